@@ -1,0 +1,1 @@
+"""Array routines that the manifold and transport estimators share."""

@@ -1,0 +1,1 @@
+"""Coordinates on the manifold behind a sample."""

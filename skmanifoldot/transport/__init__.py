@@ -1,0 +1,1 @@
+"""Maps that carry one distribution onto another."""
