@@ -1,0 +1,208 @@
+"""Nested cells of nearby rows.
+
+The tree is implicit. Rows are put in an order in which every cell is a run, and each boundary between
+two consecutive rows remembers the cell that was split there. Any level is then one comparison away.
+The order depends on the set of rows alone, not on the order in which they came.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._parallel import thread_map
+from skmanifoldot._typing import Floats, Integers
+
+# Just off the middle, so that rounding does not decide the side of rows on a lattice.
+_MIDDLE = 0.499871
+# Extents this close count as equal, for the same reason.
+_TIE = 1 + 1e-6
+# Below this many rows a thread costs more than it saves.
+_ROWS_PER_JOB = 16_384
+
+
+@dataclass(frozen=True)
+class CellTree:
+    """Row order, and for each position `i` in it the cell that was split just before that position."""
+
+    order: Integers
+    split_size: Floats  # The cell's diameter: infinite at 0, and 0 between rows that were not parted.
+    split_span: Integers  # (n, 2): where that cell starts and stops in the order.
+
+    def starts(self, size: float) -> Integers:
+        """Return where each cell starts when cells are split until none is over `size` across."""
+        return np.flatnonzero(self.split_size > size)
+
+
+def build_tree(positions: Floats, min_size: float = 0.0, n_threads: int = 1) -> CellTree:
+    """Halve bounding boxes across their longest side, until their diagonals are `min_size` or less."""
+    n = len(positions)
+    columns = np.array(positions.T, order="C")
+    tree = _unsplit_tree(n)
+
+    def split(span: tuple[int, int], max_rows: int = 1) -> None:
+        _split_boxes(columns, tree.order, tree.split_size, tree.split_span, *span, float(min_size), max_rows)
+
+    split((0, n), max(_ROWS_PER_JOB, n // (3 * n_threads)))
+    starts = tree.starts(0).tolist()
+    thread_map(split, zip(starts, [*starts[1:], n], strict=True), n_threads)
+    return tree
+
+
+def build_metric_tree(points: Points, min_size: float = 0.0, n_threads: int = 1) -> CellTree:
+    """Build cells that are round in the points' own metric, and sized in it."""
+    if points.is_euclidean:
+        return build_tree(points.positions, min_size, n_threads)
+    tree = _unsplit_tree(len(points))
+    # Poles are found from a cell's first row, so begin with an order that the caller's does not affect.
+    first = build_tree(points.positions, 0.0, n_threads).order
+    points = points[first]
+    _split_at_poles(
+        points.positions, points.scale, points.shrink, tree.order, tree.split_size, tree.split_span, min_size
+    )
+    return CellTree(first[tree.order], tree.split_size, tree.split_span)
+
+
+def distinct_rows(X: Floats, weights: Floats, n_threads: int = 1) -> tuple[Floats, Floats, Integers]:
+    """Return the distinct rows in tree order, their summed weights, and each row's place among them."""
+    tree = build_tree(X, 0.0, n_threads)
+    is_new = tree.split_size > 0
+    place = np.empty(len(X), np.intp)
+    place[tree.order] = np.cumsum(is_new) - 1
+    return X.take(tree.order[is_new], axis=0), np.bincount(place, weights), place
+
+
+def centroids(rows: Floats, weights: Floats, starts: Integers) -> Floats:
+    """Return the weighted mean of each run of `rows`. A run of one row gives that row exactly."""
+    first = rows[starts]
+    mass = np.add.reduceat(weights, starts)
+    lengths = np.diff(starts, append=len(rows))
+    offsets = rows - np.repeat(first, lengths, axis=0)
+    offsets *= weights[:, None]
+    return first + np.add.reduceat(offsets, starts) / mass[:, None]
+
+
+def _unsplit_tree(n: int) -> CellTree:
+    tree = CellTree(np.arange(n), np.zeros(n), np.zeros((n, 2), np.intp))
+    tree.split_size[0], tree.split_span[0, 1] = np.inf, n
+    return tree
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+def _split_boxes(
+    columns: Floats,
+    order: Integers,
+    split_size: Floats,
+    split_span: Integers,
+    start: int,
+    stop: int,
+    min_size: float,
+    max_rows: int,
+) -> None:
+    """Split one run of rows in place, leaving alone any box with `max_rows` rows or fewer."""
+    # The smaller half goes first, so 64 levels of pending work are never exceeded.
+    pending = np.empty(128, np.intp)
+    misplaced = np.empty(stop - start + 2, np.intp)
+    pending[0], pending[1], depth = start, stop, 2
+    while depth:
+        depth -= 2
+        start, stop = pending[depth], pending[depth + 1]
+        if stop - start <= max_rows:
+            continue
+        # Unsigned indices spare numba the test for negative ones, which would keep these loops scalar.
+        first, last = np.uintp(start), np.uintp(stop)
+        squared_size, longest, middle, axis = 0.0, 0.0, 0.0, 0
+        for column in range(len(columns)):
+            low = high = columns[column, first]
+            for row in range(first, last):
+                value = columns[column, row]
+                low = value if value < low else low
+                high = value if value > high else high
+            squared_size += (high - low) * (high - low)
+            if high - low > _TIE * longest:
+                longest, middle, axis = high - low, low + _MIDDLE * (high - low), column
+        if squared_size <= min_size * min_size:
+            continue
+
+        cut = start
+        for row in range(first, last):
+            cut += columns[axis, row] <= middle
+        count = 0
+        for row in range(first, last):
+            misplaced[np.uintp(count)] = row
+            count += (columns[axis, row] <= middle) != (np.intp(row) < cut)
+        half = count // 2
+        for column in range(len(columns)):
+            for swap in range(half):
+                i, j = np.uintp(misplaced[swap]), np.uintp(misplaced[half + swap])
+                columns[column, i], columns[column, j] = columns[column, j], columns[column, i]
+        for swap in range(half):
+            i, j = np.uintp(misplaced[swap]), np.uintp(misplaced[half + swap])
+            order[i], order[j] = order[j], order[i]
+
+        split_size[cut], split_span[cut, 0], split_span[cut, 1] = np.sqrt(squared_size), start, stop
+        left, right = (depth + 2, depth) if cut - start < stop - cut else (depth, depth + 2)
+        pending[left], pending[left + 1], pending[right], pending[right + 1] = start, cut, cut, stop
+        depth += 4
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _farthest(
+    positions: Floats, scale: Floats, shrink: Floats, rows: Integers, origin: int, squared: Floats
+) -> int:
+    """Fill `squared` with the squared distances from `origin` to `rows`; return the place of the largest."""
+    farthest = 0
+    for place in range(len(rows)):
+        row, total = rows[place], 0.0
+        for column in range(positions.shape[1]):
+            total += (positions[row, column] - positions[origin, column]) ** 2
+        total *= scale[row] + scale[origin]
+        # Rounding must not make distinct rows coincide.
+        least = 1e-14 * total
+        for direction in range(shrink.shape[1]):
+            here = there = 0.0
+            for column in range(positions.shape[1]):
+                step = positions[row, column] - positions[origin, column]
+                here += shrink[origin, direction, column] * step
+                there += shrink[row, direction, column] * step
+            total -= here * here + there * there
+        squared[place] = max(total, least) / 2
+        if squared[place] > squared[farthest]:
+            farthest = place
+    return farthest
+
+
+@njit(cache=True, nogil=True)
+def _split_at_poles(
+    positions: Floats,
+    scale: Floats,
+    shrink: Floats,
+    order: Integers,
+    split_size: Floats,
+    split_span: Integers,
+    min_size: float,
+) -> None:
+    """Split each cell by which of two far-apart rows, its poles, a row is nearer to."""
+    to_north, to_south = np.empty(len(order)), np.empty(len(order))
+    pending = [(0, len(order), np.inf)]
+    while pending:
+        start, stop, parent_size = pending.pop()
+        if stop - start < 2:
+            continue
+        rows = order[start:stop]
+        north = rows[_farthest(positions, scale, shrink, rows, rows[0], to_north)]
+        south = _farthest(positions, scale, shrink, rows, north, to_north)
+        size = min(np.sqrt(to_north[south]), parent_size)
+        if size <= min_size:
+            continue
+        _farthest(positions, scale, shrink, rows, rows[south], to_south)
+        cut = 0
+        for place in range(len(rows)):
+            if to_north[place] < to_south[place]:
+                rows[cut], rows[place] = rows[place], rows[cut]
+                cut += 1
+        cut += start
+        split_size[cut], split_span[cut, 0], split_span[cut, 1] = size, start, stop
+        pending.append((start, cut, size))
+        pending.append((cut, stop, size))
