@@ -1,0 +1,110 @@
+"""Times of any kind, the steps between them, and which steps are gaps."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._validation import check_number
+
+# Halfway between a usual step and a step with one reading missing.
+GAP_IN_STEPS = 1.5
+# Months, and rounded times such as 0.02, 0.05, 0.07, stay within this factor of the median step.
+STEP_SPREAD = 1.75
+# Daily data has 2/7 of its rows on weekends. Business-day data may have a rare extra session.
+WEEKEND_SHARE = 0.03
+SECONDS_IN_DAY = 86_400.0
+
+
+@dataclass(frozen=True)
+class Times:
+    """One time for each row: numbers, datetime64 or timedelta64."""
+
+    instants: NDArray[Any]
+    """In UTC, where the times have a zone."""
+    local: NDArray[Any]
+    """As the clock on the wall showed them."""
+
+    @property
+    def are_numbers(self) -> bool:
+        return self.instants.dtype.kind not in "mM"
+
+    def take(self, rows: Integers) -> "Times":
+        instants = self.instants[rows]
+        return Times(instants, instants if self.local is self.instants else self.local[rows])
+
+    def argsort(self) -> Integers:
+        # NumPy sorts integers with vector instructions, and dates without.
+        return np.argsort(self.instants if self.are_numbers else self.instants.view(np.int64))
+
+
+@dataclass(frozen=True)
+class GapRule:
+    """A step longer than `max_gap` is a gap. Weekends take no time in `business_days`."""
+
+    max_gap: float | pd.Timedelta
+    business_days: bool = False
+
+    def gaps(self, times: Times) -> Mask:
+        """Tell for each step between sorted `times` whether it is a gap."""
+        if self.max_gap == np.inf:
+            return np.zeros(len(times.instants) - 1, dtype=bool)
+        if isinstance(self.max_gap, pd.Timedelta) == times.are_numbers:
+            kind = "numbers" if times.are_numbers else "dates or durations"
+            raise ValueError(
+                f"The times are {kind}, but max_gap is {self.max_gap!r}. Use a number for numeric times, "
+                "a duration such as '90min' for the others, and the same kind of times as in fit."
+            )
+        if not isinstance(self.max_gap, pd.Timedelta):
+            # In floating point, 0.4 - 0.3 is more than 0.1.
+            rounding = np.spacing(np.abs(times.instants).max()) if times.instants.dtype.kind == "f" else 0
+            return _steps(times.instants) > self.max_gap + float(rounding)
+        limit = self.max_gap / pd.Timedelta(seconds=1)
+        # A day with a clock change is still one day, while an hour is always 3600 seconds.
+        steps = _steps(times.local if limit >= SECONDS_IN_DAY else times.instants)
+        if self.business_days:
+            days = times.local.astype("datetime64[D]")
+            steps -= SECONDS_IN_DAY * (np.diff(days).astype(int) - np.busday_count(days[:-1], days[1:]))
+        return steps > limit
+
+
+def stated_rule(max_gap: Any) -> GapRule | None:
+    """Return the rule that the parameter `max_gap` states, or None if it is left to the data."""
+    if isinstance(max_gap, str) and max_gap == "auto":
+        return None
+    if max_gap is None or (isinstance(max_gap, float) and max_gap == np.inf):
+        return GapRule(np.inf)
+    if not isinstance(max_gap, str | timedelta | np.timedelta64):
+        check_number(max_gap, "max_gap", above=0, auto=True)
+        return GapRule(float(max_gap))
+    duration = pd.to_timedelta(max_gap, errors="coerce")
+    if not duration > pd.Timedelta(0):
+        raise ValueError(
+            f"max_gap must be 'auto', None, a positive number or a duration such as '90min'; got {max_gap!r}."
+        )
+    return GapRule(duration)
+
+
+def learn_rule(times: Times, within_group: Mask) -> GapRule:
+    """Set the longest step from the usual one, among the steps of sorted `times` that stay in a group."""
+    steps = _steps(times.instants)[within_group]
+    if not len(steps):
+        return GapRule(np.inf)
+    median = np.quantile(steps, 0.5, method="lower")
+    usual = float(steps[(steps > median / STEP_SPREAD) & (steps < median * STEP_SPREAD)].mean())
+    if times.are_numbers:
+        return GapRule(GAP_IN_STEPS * usual)
+    daily = times.local.dtype.kind == "M" and round(usual / SECONDS_IN_DAY, 1) == 1
+    business_days = daily and np.is_busday(times.local.astype("datetime64[D]")).mean() > 1 - WEEKEND_SHARE
+    return GapRule(pd.Timedelta(seconds=GAP_IN_STEPS * usual), bool(business_days))
+
+
+def _steps(times: NDArray[Any]) -> Floats:
+    """Differences as floats, in seconds for dates. Subtracting first keeps the digits of large integers."""
+    if times.dtype.kind in "mM":
+        return np.diff(times) / np.timedelta64(1, "s")
+    return np.diff(times.astype(np.float64 if times.dtype.kind == "f" else np.int64)).astype(np.float64)

@@ -1,0 +1,44 @@
+"""The lags that rows lack at the start of a run, taken from complete windows."""
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from skmanifoldot._typing import Floats, Integers, Mask
+
+# In standard deviations: too small to change a best match, but enough to settle ties between
+# rounded readings the same way in every unit.
+TIE_BREAK = 1e-9
+
+
+def complete_from_nearest(windows: Floats, lacking: Mask, donors: Floats) -> Floats:
+    """Fill the `lacking` lags of each window from the donor that is closest in the readings that it has.
+
+    `windows` and `donors` have shape (rows, lags, channels), and `lacking` has shape (rows, lags).
+    A reading that is NaN stays so, and takes no part in the match.
+    """
+    centre, spread = donors.mean(axis=(0, 1)), donors.std(axis=(0, 1))
+    varies = np.ptp(donors, axis=(0, 1)) > 0
+    weight = varies / np.where(varies, spread, 1)
+    known = ((windows - centre) * weight).reshape(len(windows), -1)
+    candidates = ((donors - centre) * weight).reshape(len(donors), -1)
+
+    completed = windows.copy()
+    for rows in _rows_by_pattern(np.isnan(known)):
+        has = ~np.isnan(known[rows[0]])
+        if has.any():
+            best = _nearest(candidates[:, has], known[rows][:, has])
+            completed[rows] = np.where(lacking[rows, :, None], donors[best], windows[rows])
+    return completed
+
+
+def _rows_by_pattern(missing: Mask) -> list[Integers]:
+    packed = pd.DataFrame(np.packbits(missing, axis=1))
+    return list(packed.groupby(list(packed.columns)).indices.values())
+
+
+def _nearest(candidates: Floats, queries: Floats) -> Integers:
+    # The first of equal candidates stands for them all, which also keeps the tree balanced.
+    distinct = np.flatnonzero(~pd.DataFrame(candidates).duplicated())
+    nudge = TIE_BREAK * np.exp(np.linspace(0, 1, queries.shape[1]))
+    return distinct[KDTree(candidates[distinct], balanced_tree=False).query(queries + nudge)[1]]

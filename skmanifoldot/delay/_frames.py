@@ -1,0 +1,109 @@
+"""A long frame of any library, taken apart into readings, groups and times."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import pandas as pd
+
+from skmanifoldot._typing import Integers
+from skmanifoldot.delay._clock import Times
+
+TIME_INDEXES = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex)
+
+
+@dataclass(frozen=True)
+class LongFrame:
+    """The columns of readings, not yet validated, with each row's group number and time, if any."""
+
+    readings: Any
+    groups: Integers | None = None
+    times: Times | None = None
+
+
+def key_names(group: Any, time: Hashable = None) -> list[Any]:
+    """List the columns that `group` and `time` name."""
+    groups = list(group) if pd.api.types.is_list_like(group) else [group]
+    return [name for name in [*groups, time] if name is not None]
+
+
+def split_frame(X: Any, group: Any, time: Hashable) -> LongFrame:
+    """Take the columns or index levels `group` and `time` out of `X`. An array passes through."""
+    if not isinstance(time, Hashable):
+        raise ValueError(f"time must be the name of one column of X; got a {type(time).__name__}.")
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    keys = key_names(group, time)
+    if not isinstance(frame, nw.DataFrame):
+        if keys:
+            raise ValueError(
+                f"group and time name columns, so X must be a data frame; got a {type(X).__name__}. "
+                "After another pipeline step, call set_output(transform='pandas')."
+            )
+        return LongFrame(X)
+    groups = _number_groups([_key_column(frame, name) for name in key_names(group)])
+    clock = _time_index(frame) if time is None else _key_column(frame, time)
+    readings = frame.drop([name for name in keys if name in frame.columns])
+    if keys and not readings.columns:
+        raise ValueError(f"X has no columns besides {keys}. Add at least one column of readings.")
+    return LongFrame(readings.to_native(), groups, None if clock is None else _read_times(clock))
+
+
+def _key_column(frame: nw.DataFrame[Any], name: Any) -> nw.Series[Any]:
+    if name in frame.columns:
+        return _refuse_missing(frame.get_column(name))
+    index = nw.maybe_get_index(frame)
+    if index is not None and name in index.names:
+        return _index_as_column(index.get_level_values(name))
+    raise ValueError(f"group or time names {name!r}, which is not a column of X. It has {frame.columns}.")
+
+
+def _time_index(frame: nw.DataFrame[Any]) -> nw.Series[Any] | None:
+    """The index, or its last level that holds times. Integers are row labels, often left over from a filter."""
+    index = nw.maybe_get_index(frame)
+    levels = [] if index is None else [index.get_level_values(level) for level in range(index.nlevels)]
+    for level in reversed(levels):
+        if isinstance(level, TIME_INDEXES) or level.dtype.kind in "mM" or level.inferred_type == "date":
+            return _index_as_column(level)
+    return None
+
+
+def _index_as_column(index: pd.Index) -> nw.Series[Any]:
+    return _refuse_missing(nw.from_native(pd.Series(index, name=index.name or "index"), series_only=True))
+
+
+def _refuse_missing(column: nw.Series[Any]) -> nw.Series[Any]:
+    if column.null_count() or (column.dtype.is_float() and not column.is_finite().all()):
+        raise ValueError(
+            f"{column.name!r} has missing or infinite values, so some rows have no place in a series. "
+            "Fill them in or drop those rows."
+        )
+    return column
+
+
+def _number_groups(columns: list[nw.Series[Any]]) -> Integers | None:
+    """Number the groups in the order of their labels, so that the order of the rows does not matter."""
+    groups = None
+    for column in columns:
+        labels = column.to_native() if column.implementation.is_pandas() else column.to_numpy()
+        codes, distinct = pd.factorize(labels, sort=True)
+        groups = codes if groups is None else pd.factorize(groups * len(distinct) + codes, sort=True)[0]
+    return groups
+
+
+def _read_times(column: nw.Series[Any]) -> Times:
+    native = column.to_native()
+    if isinstance(native.dtype if column.implementation.is_pandas() else None, pd.PeriodDtype):
+        values = native.dt.start_time.to_numpy()
+    else:
+        values = column.to_numpy()
+    if pd.api.types.infer_dtype(values) == "date":
+        values = pd.to_datetime(values).to_numpy()
+    if values.dtype.kind not in "iufmM":
+        raise ValueError(
+            f"The times in {column.name!r} are of type {column.dtype}. Convert them to numbers or dates, "
+            "for instance with pandas.to_datetime."
+        )
+    if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
+        return Times(values, column.dt.replace_time_zone(None).to_numpy())
+    return Times(values, values)

@@ -1,0 +1,149 @@
+"""The delay, by mutual information, and the number of delays, by false nearest neighbours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from scipy.special import entr
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.delay._neighbours import neighbours_apart_in_time
+from skmanifoldot.delay._runs import Runs, complete_ends, thin, windows_at
+
+# The share of readings clipped at each end, so that a few wild ones do not set the scale.
+WILD_SHARE = 0.005
+# Pairs for each lag, and windows and queries for each dimension: beyond these the curves hardly move.
+MAX_PAIRS, MAX_WINDOWS, MAX_QUERIES = 50_000, 10_000, 2_000
+# Every lag is tried up to 20, and from there each is 5% longer than the last.
+LAG_GROWTH = 1.05
+# A fine histogram, blurred over a few bins. Hard bins put ripples on the curve, which pass for minima.
+N_BINS, BLUR = 64, 3.0
+# A real minimum is followed by a rise of this share of the information at lag 1.
+MIN_RISE = 0.02
+# A real minimum comes within this many correlation times. A sine has its own at 1.3.
+MINIMUM_WITHIN = 2
+# Neighbours are false if their next readings differ by this many standard deviations. Kennel's ratio to
+# their present distance would call nearly all neighbours false in a long, slightly noisy series.
+FALSE_DISTANCE = 0.5
+# More delays are not worth it once the false share is this close to its lowest, absolutely plus relatively.
+FEW_FALSE, NEAR_FLOOR = 0.01, 0.2
+# Nearest neighbours mean little in more dimensions than this.
+MAX_DELAYS = 10
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A chosen value, and the curve that it was read from, indexed by the candidate values."""
+
+    value: int
+    curve: Floats | None = None
+
+
+def choose_delay(series: Floats, runs: Runs, longest: int) -> Choice:
+    """Take the first real minimum of the mutual information (Fraser and Swinney), at most `longest`.
+
+    Where the information only decays, as for maps and for noise, take the correlation time.
+    """
+    series = standardise(series)
+    memory = correlation_time(series, runs.age, longest)
+    # Twice as far as a minimum may lie, to see the rise after it.
+    lags = _lag_ladder(min(2 * MINIMUM_WITHIN * memory, runs.age.max()))
+    information = np.array([_mutual_information(_pairs(series, runs.age, lag)) for lag in lags])
+    minima = [lag for lag in lags[_real_minima(information)] if lag <= MINIMUM_WITHIN * memory]
+    delay = min(minima[0] if minima else memory, longest)
+    return Choice(int(delay), np.interp(np.arange(lags[-1] + 1), lags, information))
+
+
+def choose_n_delays(series: Floats, runs: Runs, delay: int, most: int) -> Choice:
+    """Take the fewest delays, up to `most`, past which false neighbours (Kennel et al.) hardly get rarer."""
+    series, clock = standardise(series), runs.clock()
+    shares: list[float] = []
+    for n_delays in range(min(most, MAX_DELAYS) + 1):
+        # Column 0 is the reading that follows the window.
+        lags = delay * np.arange(n_delays + 2)
+        ends = thin(complete_ends(series, runs.age, lags), MAX_WINDOWS)
+        share = _false_share(windows_at(series, ends, lags), clock[ends], exclusion=lags[-1])
+        if share is None:
+            # The runs are too short to test this many delays, and fewer left false neighbours.
+            return Choice(n_delays, np.array(shares))
+        shares.append(share)
+        if n_delays and shares[-2] <= FEW_FALSE:
+            break
+    curve = np.array(shares)
+    return Choice(int(np.argmax(curve <= FEW_FALSE + (1 + NEAR_FLOOR) * curve.min())), curve)
+
+
+def standardise(series: Floats) -> Floats:
+    """Clip the wild readings of each channel and scale it to unit variance. A constant one is dropped."""
+    channels = []
+    for channel in series.T:
+        present = channel[~np.isnan(channel)]
+        if len(present) and np.ptp(present) > 0:
+            low, high = np.quantile(present, [WILD_SHARE, 1 - WILD_SHARE])
+            clipped = channel.clip(low, high) if low < high else channel
+            channels.append((clipped - np.nanmean(clipped)) / np.nanstd(clipped))
+    return np.column_stack(channels) if channels else np.zeros((len(series), 1))
+
+
+def correlation_time(series: Floats, age: Integers, longest: int) -> int:
+    """Return the first lag, at most `longest`, with under 1/e of the autocorrelation at lag 1.
+
+    `series` is standardised. Noise on the readings lowers the correlation at all lags but 0 alike.
+    """
+    at_lag_one = None
+    for lag in _lag_ladder(longest)[1:]:
+        pairs = _pairs(series, age, lag)
+        # By differences, which a trend or a different level in each run does not bias.
+        correlation = 1 - np.square(np.diff(pairs, axis=1)).mean() / 2 if pairs.any() else 0
+        at_lag_one = at_lag_one or correlation
+        # Three standard errors of the correlation of white noise.
+        if correlation <= max(at_lag_one / np.e, 3 / np.sqrt(max(len(pairs), 1))):
+            return int(lag)
+    return longest
+
+
+def _lag_ladder(longest: int) -> Integers:
+    lags = [0]
+    while lags[-1] < longest:
+        lags.append(min(longest, max(lags[-1] + 1, round(lags[-1] * LAG_GROWTH))))
+    return np.array(lags)
+
+
+def _pairs(series: Floats, age: Integers, lag: int) -> Floats:
+    lags = np.array([0, lag])
+    # The same places at every lag, so that the sampling error does not ripple the curve.
+    ends = thin(np.arange(len(series)), MAX_PAIRS)
+    pairs = windows_at(series, ends[age[ends] >= lag], lags)
+    return pairs[~np.isnan(pairs).any(axis=(1, 2))]
+
+
+def _mutual_information(pairs: Floats) -> float:
+    """The mean over channels, in nats, between the two readings of each pair."""
+    if not pairs.any():
+        return 0.0
+    information = []
+    for channel in np.moveaxis(pairs, 2, 0):
+        bins = np.rint((channel - channel.min()) * (N_BINS - 1) / (np.ptp(channel) or 1)).astype(np.intp)
+        counts = np.bincount(bins[:, 0] * N_BINS + bins[:, 1], minlength=N_BINS**2)
+        joint = gaussian_filter(counts.reshape(N_BINS, N_BINS) / len(bins), BLUR)
+        information.append(entr(joint.sum(0)).sum() + entr(joint.sum(1)).sum() - entr(joint).sum())
+    return float(np.mean(information))
+
+
+def _real_minima(information: Floats) -> Integers:
+    """The lowest point so far, wherever the curve has since risen by a real amount."""
+    if len(information) < 3:
+        return np.array([], dtype=np.intp)
+    risen = information - np.minimum.accumulate(information) > MIN_RISE * information[1]
+    return np.array([max(1, information[:end].argmin()) for end in np.flatnonzero(risen)], dtype=np.intp)
+
+
+def _false_share(windows: Floats, clock: Integers, exclusion: int) -> float | None:
+    """The share of nearest neighbours in `windows[:, 1:]` that part in `windows[:, 0]`, if there are any."""
+    if not len(windows):
+        return None
+    queries = thin(np.arange(len(windows)), MAX_QUERIES)
+    past = windows[:, 1:].reshape(len(windows), -1)
+    nearest, found = neighbours_apart_in_time(past, clock, queries, 1, exclusion)
+    parting = np.abs(windows[queries, 0] - windows[nearest[:, 0], 0]).max(axis=1)
+    return float(np.mean(parting[found] > FALSE_DISTANCE)) if found.any() else None

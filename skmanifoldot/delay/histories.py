@@ -1,0 +1,81 @@
+"""Series and long frames, cut into short trajectories."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_number, check_sample
+from skmanifoldot.delay._clock import stated_rule
+from skmanifoldot.delay._frames import split_frame
+from skmanifoldot.delay._runs import find_runs, windows_at
+
+
+def to_histories(
+    X: Any,
+    length: int,
+    *,
+    group: Hashable | Sequence[Hashable] = None,
+    time: Hashable = None,
+    max_gap: Any = "auto",
+    stride: int | None = None,
+    return_index: bool = False,
+) -> Floats | tuple[Floats, Integers]:
+    """Cut a series or a long frame into complete histories, for ``DelayEmbedder(layout="histories")``.
+
+    Each run is cut from its start, and readings left over at its end are dropped. A history crosses
+    neither a gap nor a group. NaN readings stay NaN.
+
+    Parameters
+    ----------
+    X : array-like, series or data frame of shape (n_rows,) or (n_rows, n_columns)
+        One row for each time step.
+    length : int
+        Readings in each history.
+    group, time, max_gap
+        As in :class:`DelayEmbedder`.
+    stride : int, optional
+        Steps from one history to the next. The default is `length`, because histories that overlap
+        leak across shuffled folds.
+    return_index : bool, default=False
+        Whether to return `index` too.
+
+    Returns
+    -------
+    histories : ndarray of shape (n_histories, length) or (n_histories, length, n_channels)
+        Oldest reading first, sorted by group and time. One channel gives the first shape.
+    index : ndarray of shape (n_histories,)
+        The position in `X` of each history's last row: ``y.iloc[index]`` is aligned with the histories.
+
+    Examples
+    --------
+    >>> from skmanifoldot import to_histories
+    >>> histories, index = to_histories([10, 11, 12, 13, 14, 15, 16], 3, return_index=True)
+    >>> histories
+    array([[10., 11., 12.],
+           [13., 14., 15.]])
+    >>> index
+    array([2, 5])
+    """
+    stride = length if stride is None else stride
+    check_number(length, "length", integer=True, at_least=1)
+    check_number(stride, "stride", integer=True, at_least=1)
+    if nw.dependencies.is_into_series(X):
+        X = nw.from_native(X, series_only=True).to_frame().to_native()
+    frame = split_frame(X, group, time)
+    readings = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
+    runs = find_runs(len(readings), frame.groups, frame.times, stated_rule(max_gap))
+
+    since_first = runs.age - (length - 1)
+    ends = np.flatnonzero((since_first >= 0) & (since_first % stride == 0))
+    if not len(ends):
+        raise ValueError(
+            f"No run has {length} consecutive readings; the longest has {runs.age.max() + 1}. "
+            "Lower `length`, or raise `max_gap` if gaps cut the runs short."
+        )
+    histories = windows_at(readings[runs.order], ends, np.arange(length)[::-1])
+    if readings.shape[1] == 1:
+        histories = histories[:, :, 0]
+    return (histories, runs.order[ends]) if return_index else histories
