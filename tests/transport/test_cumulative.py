@@ -1,0 +1,178 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from skmanifoldot import CumulativeTransport1D
+
+seeds = st.integers(0, 10_000)
+TARGETS = ["uniform", "normal", stats.gamma(2), np.linspace(0, 3, 500) ** 2]
+
+
+def column(values):
+    return np.reshape(values, (-1, 1)).astype(float)
+
+
+@given(seeds, st.sampled_from([0, 1, 8]))
+def test_values_go_to_the_middle_of_their_mass(seed, decimals):
+    X = np.random.default_rng(seed).normal(size=(90, 2)).round(decimals)
+    assert_allclose(CumulativeTransport1D().fit_transform(X), (stats.rankdata(X, axis=0) - 0.5) / 90)
+
+
+@given(seeds, st.booleans())
+def test_equal_samples_are_paired_in_order_atoms_included(seed, increasing):
+    rng = np.random.default_rng(seed)
+    x, y = np.sort(rng.normal(size=70)), rng.poisson(2, 70)
+    model = CumulativeTransport1D(y, increasing=increasing)
+    paired = np.sort(y)[:: 1 if increasing else -1]
+    assert_allclose(model.fit_transform(column(x))[:, 0], paired, atol=1e-12)
+    assert model.cost_ == pytest.approx(np.mean((x - paired) ** 2))
+
+
+@given(seeds, st.sampled_from(TARGETS))
+def test_weights_equal_repeated_rows_in_any_order_and_scale(seed, target):
+    rng = np.random.default_rng(seed)
+    X, counts, new = rng.normal(size=(40, 2)).round(1), rng.integers(4, size=40), rng.normal(size=(50, 2))
+    repeated = CumulativeTransport1D(target).fit(rng.permutation(np.repeat(X, counts, axis=0)))
+    weighted = CumulativeTransport1D(target).fit(X, sample_weight=counts * 1e-7)
+    assert_allclose(weighted.transform(new), repeated.transform(new), atol=1e-10)
+    assert weighted.cost_ == pytest.approx(repeated.cost_)
+
+
+@given(seeds, st.sampled_from(TARGETS), st.booleans())
+def test_extrapolated_maps_are_strictly_monotone_and_come_back(seed, target, increasing):
+    x = column(np.random.default_rng(seed).normal(size=80).round(1))
+    model = CumulativeTransport1D(target, increasing=increasing, out_of_bounds="extrapolate").fit(x)
+    new = column(np.linspace(-9, 9, 400))
+    moved = model.transform(new)
+    assert (np.sign(np.diff(moved[:, 0])) == (1 if increasing else -1)).all()
+    assert_allclose(model.inverse_transform(moved), new, atol=1e-9)
+    assert_allclose(model.transform(x), model.set_params(out_of_bounds="clip").fit_transform(x), atol=1e-12)
+
+
+@given(seeds, st.sampled_from([1e-9, 1.0, 1e9]))
+def test_units_and_batches_do_not_matter(seed, scale):
+    X = np.random.default_rng(seed).normal(size=(60, 2))
+    moved = CumulativeTransport1D("normal").fit_transform(X)
+    model = CumulativeTransport1D("normal").fit((X + 1000) * scale)
+    assert_allclose(model.transform((X[7:9] + 1000) * scale), moved[7:9])
+
+
+def test_out_of_bounds():
+    x = column(np.random.default_rng(0).normal(size=100))
+    model = CumulativeTransport1D(2 * x + 3)
+    assert_allclose(model.fit(x).transform([[-50], [1e300]]), [[2 * x.min() + 3], [2 * x.max() + 3]])
+    assert_allclose(
+        model.set_params(out_of_bounds="extrapolate").fit(x).transform([[-50], [9]]), [[-97], [21]]
+    )
+
+
+@pytest.mark.parametrize("target", [stats.norm(3, 2), stats.Normal(mu=3, sigma=2), 2 * stats.Normal() + 3])
+def test_distributions_keep_their_digits_in_both_tails(target):
+    x = column(np.linspace(-10, 10, 41))
+    model = CumulativeTransport1D(target, source="normal")
+    assert_allclose(model.fit_transform(x), 2 * x + 3, atol=1e-9)
+    assert_allclose(model.inverse_transform(2 * x + 3), x, atol=1e-9)
+    assert model.cost_ == pytest.approx(3**2 + 1)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        stats.norm,
+        stats.cauchy(),
+        stats.poisson(3),
+        stats.rv_histogram(([1, 3], [0, 1, 2])),
+        stats.rv_discrete(values=([1, 5], [0.2, 0.8])),
+        stats.Mixture([stats.Normal(), stats.Normal(mu=4)]),
+    ],
+)
+def test_rows_outside_the_source_stay_finite_and_in_order(target):
+    moved = CumulativeTransport1D(target, source="uniform").fit_transform(column([-5, 0, 0.1, 0.9, 1, 5]))[
+        :, 0
+    ]
+    assert np.isfinite(moved).all()
+    assert (np.diff(moved) >= 0).all()
+    assert_allclose(moved[2:4], (getattr(target, "ppf", None) or target.icdf)([0.1, 0.9]))
+
+
+def test_a_discrete_source_goes_to_the_middle_of_its_atoms():
+    model = CumulativeTransport1D(source=stats.binom(2, 0.5))
+    assert_allclose(model.fit_transform(column([0, 1, 2])), column([1 / 8, 1 / 2, 7 / 8]))
+    assert_allclose(model.inverse_transform(column([0.2, 0.3, 0.8])), column([0, 1, 2]))
+
+
+def test_an_atom_of_the_target_returns_to_the_middle_of_what_it_received():
+    model = CumulativeTransport1D([0, 0, 0, 1, 5, 5, 7], source="uniform").fit([[0.5]])
+    assert_allclose(model.inverse_transform(column([0, 1, 5, 6])), column([1.5, 3.5, 5, 6]) / 7)
+
+
+def test_each_column_may_have_its_own_distribution():
+    moved = CumulativeTransport1D(["uniform", stats.expon()]).fit_transform([[1, 1], [2, 2]])
+    assert_allclose(moved, [[0.25, -np.log(0.75)], [0.75, -np.log(0.25)]])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_are_matched_by_name(frame):
+    X = frame({"a": [1, 2], "cdf": [4, 3]})
+    other = frame({"site": ["x", "y"], "cdf": [30, 40], "a": [10, 20]})
+    assert_allclose(CumulativeTransport1D(other).fit_transform(X), [[10, 40], [20, 30]])
+    assert_allclose(
+        CumulativeTransport1D(X, source=other).fit(X).transform(other[["a", "cdf"]]), [[1, 3], [2, 4]]
+    )
+    assert_allclose(
+        CumulativeTransport1D(frame({"u": [5, 6], "v": [7, 8]})).fit_transform(X), [[5, 8], [6, 7]]
+    )
+    with pytest.raises(ValueError, match=r"lacks \['a'\]"):
+        CumulativeTransport1D(frame({"cdf": [5, 6], "b": [7, 8]})).fit(X)
+
+
+def test_missing_values_pass_through_and_count_for_nothing():
+    X = pd.DataFrame({"a": pd.array([3, None, 1], dtype="Int64"), "b": np.float32([np.nan, 1, 2])})
+    model = CumulativeTransport1D([10, np.nan, 20])
+    assert_array_equal(model.fit_transform(X), [[20, np.nan], [np.nan, 10], [10, 20]])
+    assert np.isnan(model.inverse_transform([[np.nan, np.nan]])).all()
+
+
+def test_two_known_values_set_each_direction():
+    x, y = np.arange(10.0), np.full(10, np.nan)
+    y[[7, 9]] = 5, 1
+    model = CumulativeTransport1D(increasing="auto").fit(np.c_[x, -x, 0 * x], y)
+    assert model.increasing_.tolist() == [False, True, True]
+    assert_allclose(model.transform([[0, 0, 0]]), [[0.95, 0.95, 0.5]])
+
+
+def test_dask_rows_stay_lazy():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    model = CumulativeTransport1D().fit(X)
+    lazy = model.inverse_transform(model.transform(da.from_array(X, chunks=(20, 1))))
+    assert_allclose(lazy.compute(), X)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "y", "message"),
+    [
+        ({"target": "gaussian"}, None, "'uniform', 'normal'"),
+        ({"target": None}, None, "must be a sample"),
+        ({"target": stats.gamma}, None, "lacks its parameters"),
+        ({"target": stats.norm(0, -1)}, None, "does not allow"),
+        ({"target": stats.norm([0, 1])}, None, "a list"),
+        ({"target": stats.multivariate_normal([0, 0])}, None, "one variable"),
+        ({"target": ["normal"] * 3}, None, "3 distributions"),
+        ({"source": np.ones((4, 3))}, None, "source has 3 features"),
+        ({"target": [[1, np.nan]]}, None, "no values in column 1"),
+        ({"target": [1, np.inf]}, None, "infinity"),
+        ({"out_of_bounds": "nan"}, None, "out_of_bounds"),
+        ({"increasing": "auto"}, None, "requires y"),
+        ({"increasing": "auto"}, [1, 2], "3 rows"),
+        ({"increasing": "auto"}, [1, np.nan, np.nan], "two rows"),
+    ],
+)
+def test_bad_input_is_named(parameters, y, message):
+    with pytest.raises(ValueError, match=message):
+        CumulativeTransport1D(**parameters).fit([[0, 1], [1, 2], [2, 0]], y)
