@@ -1,0 +1,30 @@
+"""The systems of "A geometric approach to the transport of discontinuous densities", with their truth.
+
+Each `make_*` returns the readings and the hidden state behind each row. The maps are here as well.
+"""
+
+from skmanifoldot.datasets._curves import make_closed_curve, make_fold, make_many_folds
+from skmanifoldot.datasets._maps import closed_curve, cusp, fold, many_folds, mushroom
+from skmanifoldot.datasets._surfaces import (
+    make_cusp,
+    make_cusp_bursts,
+    make_mushroom,
+    make_mushroom_bursts,
+    make_mushroom_walk,
+)
+
+__all__ = [
+    "closed_curve",
+    "cusp",
+    "fold",
+    "make_closed_curve",
+    "make_cusp",
+    "make_cusp_bursts",
+    "make_fold",
+    "make_many_folds",
+    "make_mushroom",
+    "make_mushroom_bursts",
+    "make_mushroom_walk",
+    "many_folds",
+    "mushroom",
+]

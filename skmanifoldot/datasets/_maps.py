@@ -1,0 +1,146 @@
+"""The maps from hidden states to readings."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.integrate import cumulative_trapezoid
+from scipy.interpolate import CubicSpline
+
+from skmanifoldot._typing import Floats
+
+# With this many knots the loop's speed is constant to six digits.
+_LOOP_KNOTS = 4097
+
+
+def fold(x: ArrayLike) -> Floats:
+    """Evaluate the cubic of the paper's figure 1, which folds [0, 1] over at x = 1/2.
+
+    Parameters
+    ----------
+    x : array-like
+        Hidden states.
+
+    Returns
+    -------
+    ndarray
+        `-2 (1 - x)³ + 1.5 (1 - x) + 0.5`, in the shape of `x`.
+
+    Examples
+    --------
+    >>> from skmanifoldot.datasets import fold
+    >>> fold([0, 0.5, 1])
+    array([0. , 1. , 0.5])
+    """
+    rest = 1 - np.asarray(x, dtype=np.float64)
+    return 0.5 + rest * (1.5 - 2 * rest**2)
+
+
+def many_folds(x: ArrayLike) -> Floats:
+    """Evaluate a rising wave with five folds in [0, 1], like the one in the paper's figure 5.
+
+    Parameters
+    ----------
+    x : array-like
+        Hidden states.
+
+    Returns
+    -------
+    ndarray
+        `x + 0.2 sin(5 π x)`, in the shape of `x`.
+
+    Examples
+    --------
+    >>> from skmanifoldot.datasets import many_folds
+    >>> many_folds([0.1, 0.3, 0.5]).round(2)
+    array([0.3, 0.1, 0.7])
+    """
+    x = np.asarray(x, dtype=np.float64)
+    return x + 0.2 * np.sin(5 * np.pi * x)
+
+
+def closed_curve(s: ArrayLike) -> Floats:
+    """Evaluate a loop with a dent, like the one in the paper's figure 6, at constant speed.
+
+    Parameters
+    ----------
+    s : array-like
+        Arclength, as a share of one turn.
+
+    Returns
+    -------
+    ndarray of shape (..., 2)
+        The position across, and the height.
+
+    Examples
+    --------
+    >>> from skmanifoldot.datasets import closed_curve
+    >>> closed_curve([0, 1]).round(2)
+    array([[1. , 0.5],
+           [1. , 0.5]])
+    """
+    return _loop()(s)
+
+
+@cache
+def _loop() -> CubicSpline:
+    angle = np.linspace(0, 2 * np.pi, _LOOP_KNOTS)
+    height = 0.7 * np.sin(angle) + 0.5 * np.cos(2 * angle) + 0.15 * np.sin(2 * angle)
+    points = np.c_[np.cos(angle), height]
+    points[-1] = points[0]
+    speed = np.linalg.norm(CubicSpline(angle, points, bc_type="periodic")(angle, 1), axis=1)
+    arc = cumulative_trapezoid(speed, angle, initial=0)
+    return CubicSpline(arc / arc[-1], points, bc_type="periodic")
+
+
+def cusp(state: ArrayLike) -> Floats:
+    """Evaluate the cusp surface of the paper's section 4.1.
+
+    Parameters
+    ----------
+    state : array-like of shape (..., 2)
+        Hidden states `(x, β₁)`.
+
+    Returns
+    -------
+    ndarray of shape (...)
+        `β₂ = x³ - β₁ x`.
+
+    Examples
+    --------
+    >>> from skmanifoldot.datasets import cusp
+    >>> cusp([[1, 0.5], [-0.5, 1]])
+    array([0.5  , 0.375])
+    """
+    x, beta1 = _coordinates(state)
+    return x * (x**2 - beta1)
+
+
+def mushroom(state: ArrayLike) -> Floats:
+    """Evaluate the mushroom map, equation (11) of the paper.
+
+    Parameters
+    ----------
+    state : array-like of shape (..., 2)
+        Hidden states `(x₁, x₂)`.
+
+    Returns
+    -------
+    ndarray of shape (..., 2)
+        `(x₁ + x₂³, x₂ - x₁³)`.
+
+    Examples
+    --------
+    >>> from skmanifoldot.datasets import mushroom
+    >>> mushroom([1, 0.5])
+    array([ 1.125, -0.5  ])
+    """
+    first, second = _coordinates(state)
+    return np.stack([first + second**3, second - first**3], axis=-1)
+
+
+def _coordinates(state: ArrayLike) -> Floats:
+    state = np.asarray(state, dtype=np.float64)
+    if state.shape[-1:] != (2,):
+        raise ValueError(f"state has shape {state.shape}. Put the two hidden coordinates on its last axis.")
+    return np.moveaxis(state, -1, 0)
