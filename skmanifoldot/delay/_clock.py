@@ -72,21 +72,16 @@ class GapRule:
         return steps > limit
 
 
-def stated_rule(max_gap: Any) -> GapRule | None:
+def stated_rule(max_gap: Any, times: Times | None) -> GapRule | None:
     """Return the rule that the parameter `max_gap` states, or None if it is left to the data."""
     if isinstance(max_gap, str) and max_gap == "auto":
         return None
     if max_gap is None or (isinstance(max_gap, float) and max_gap == np.inf):
         return GapRule(np.inf)
-    if not isinstance(max_gap, str | timedelta | np.timedelta64):
-        check_number(max_gap, "max_gap", above=0, auto=True)
-        return GapRule(float(max_gap))
-    duration = pd.to_timedelta(max_gap, errors="coerce")
-    if not duration > pd.Timedelta(0):
-        raise ValueError(
-            f"max_gap must be 'auto', None, a positive number or a duration such as '90min'; got {max_gap!r}."
-        )
-    return GapRule(duration)
+    rule = GapRule(_check_gap(max_gap))
+    if times is None:
+        raise ValueError("max_gap is set, but X has no times. Name their column or index level in `time`.")
+    return rule
 
 
 def learn_rule(times: Times, within_group: Mask) -> GapRule:
@@ -101,6 +96,19 @@ def learn_rule(times: Times, within_group: Mask) -> GapRule:
     daily = times.local.dtype.kind == "M" and round(usual / SECONDS_IN_DAY, 1) == 1
     business_days = daily and np.is_busday(times.local.astype("datetime64[D]")).mean() > 1 - WEEKEND_SHARE
     return GapRule(pd.Timedelta(seconds=GAP_IN_STEPS * usual), bool(business_days))
+
+
+def _check_gap(max_gap: Any) -> float | pd.Timedelta:
+    if not isinstance(max_gap, str | timedelta | np.timedelta64):
+        check_number(max_gap, "max_gap", above=0, auto=True)
+        return float(max_gap)
+    duration = pd.to_timedelta(max_gap, errors="coerce")
+    # pandas would read digits without a unit as nanoseconds.
+    if not duration > pd.Timedelta(0) or (isinstance(max_gap, str) and max_gap.isdigit()):
+        raise ValueError(
+            f"max_gap must be 'auto', None, a positive number or a duration such as '90min'; got {max_gap!r}."
+        )
+    return duration
 
 
 def _steps(times: NDArray[Any]) -> Floats:

@@ -24,14 +24,17 @@ class LongFrame:
 
 def key_names(group: Any, time: Hashable = None) -> list[Any]:
     """List the columns that `group` and `time` name."""
-    groups = list(group) if pd.api.types.is_list_like(group) else [group]
+    groups = list(group) if isinstance(group, list | tuple) else [group]
     return [name for name in [*groups, time] if name is not None]
 
 
 def split_frame(X: Any, group: Any, time: Hashable) -> LongFrame:
     """Take the columns or index levels `group` and `time` out of `X`. An array passes through."""
-    if not isinstance(time, Hashable):
-        raise ValueError(f"time must be the name of one column of X; got a {type(time).__name__}.")
+    if not isinstance(time, Hashable) or not isinstance(group, Hashable | list):
+        raise ValueError(
+            "group and time take the names of columns, not their values: one name for time, and one or "
+            "a list for group. Put the values in X."
+        )
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     keys = key_names(group, time)
     if not isinstance(frame, nw.DataFrame):
@@ -59,7 +62,7 @@ def _key_column(frame: nw.DataFrame[Any], name: Any) -> nw.Series[Any]:
 
 
 def _time_index(frame: nw.DataFrame[Any]) -> nw.Series[Any] | None:
-    """The index, or its last level that holds times. Integers are row labels, often left over from a filter."""
+    """The index, or its last level that holds times. Integers are mere row labels."""
     index = nw.maybe_get_index(frame)
     levels = [] if index is None else [index.get_level_values(level) for level in range(index.nlevels)]
     for level in reversed(levels):

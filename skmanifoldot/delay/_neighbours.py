@@ -5,17 +5,28 @@ from scipy.spatial import KDTree
 
 from skmanifoldot._typing import Floats, Integers, Mask
 
+# Each search asks for this many times more candidates than the last.
+GROWTH = 3
+
 
 def neighbours_apart_in_time(
     points: Floats, clock: Integers, queries: Integers, n_neighbours: int, exclusion: int
 ) -> tuple[Integers, Mask]:
     """Find the nearest `points` to each of `points[queries]` that are over `exclusion` away on the `clock`.
 
-    The clock increases. Returns indices of shape (queries, n_neighbours), and which queries have that many.
+    Returns indices of shape (queries, n_neighbours), and which queries have that many.
     """
-    close = np.searchsorted(clock, clock + exclusion, "right") - np.searchsorted(clock, clock - exclusion)
-    n_candidates = min(len(points), n_neighbours + close.max())
-    candidates = KDTree(points).query(points[queries], n_candidates)[1].reshape(len(queries), -1)
-    apart = np.abs(clock[candidates] - clock[queries, None]) > exclusion
-    first_apart = np.argsort(~apart, axis=1, kind="stable")[:, :n_neighbours]
-    return np.take_along_axis(candidates, first_apart, axis=1), apart.sum(axis=1) >= n_neighbours
+    tree = KDTree(points)
+    neighbours = np.zeros((len(queries), n_neighbours), dtype=np.intp)
+    found = np.zeros(len(queries), dtype=bool)
+    n_candidates = n_neighbours
+    # Most queries have few close times among their neighbours, so only the others search further.
+    while n_candidates < len(points) and not found.all():
+        n_candidates = min(len(points), GROWTH * n_candidates)
+        pending = np.flatnonzero(~found)
+        candidates = tree.query(points[queries[pending]], n_candidates)[1]
+        apart = np.abs(clock[candidates] - clock[queries[pending], None]) > exclusion
+        first_apart = np.argsort(~apart, axis=1, kind="stable")[:, :n_neighbours]
+        neighbours[pending] = np.take_along_axis(candidates, first_apart, axis=1)
+        found[pending] = apart.sum(axis=1) >= n_neighbours
+    return neighbours, found

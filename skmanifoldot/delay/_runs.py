@@ -71,7 +71,7 @@ def all_windows(series: Floats, age: Integers, lags: Integers) -> Floats:
 def complete_ends(series: Floats, age: Integers, lags: Integers) -> Integers:
     """Return the sorted places whose window stays within their run and holds no NaN."""
     ends = np.flatnonzero(age >= lags.max())
-    missing = np.isnan(series).any(axis=1)
+    missing = np.isnan(series.sum(axis=1))
     return ends[~missing[ends[:, None] - lags].any(axis=1)] if missing.any() else ends
 
 

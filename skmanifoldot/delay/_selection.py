@@ -1,5 +1,6 @@
 """The delay, by mutual information, and the number of delays, by false nearest neighbours."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,20 +14,27 @@ from skmanifoldot.delay._runs import Runs, complete_ends, thin, windows_at
 # The share of readings clipped at each end, so that a few wild ones do not set the scale.
 WILD_SHARE = 0.005
 # Pairs for each lag, and windows and queries for each dimension: beyond these the curves hardly move.
-MAX_PAIRS, MAX_WINDOWS, MAX_QUERIES = 50_000, 10_000, 2_000
+MAX_PAIRS, MAX_WINDOWS, MAX_QUERIES = 50_000, 10_000, 4_000
 # Every lag is tried up to 20, and from there each is 5% longer than the last.
 LAG_GROWTH = 1.05
 # A fine histogram, blurred over a few bins. Hard bins put ripples on the curve, which pass for minima.
 N_BINS, BLUR = 64, 3.0
-# A real minimum is followed by a rise of this share of the information at lag 1.
-MIN_RISE = 0.02
+# A real minimum comes after a fall, and before a rise, of these shares of the information at lag 1.
+MIN_FALL, MIN_RISE = 0.1, 0.02
 # A real minimum comes within this many correlation times. A sine has its own at 1.3.
-MINIMUM_WITHIN = 2
+MINIMUM_WITHIN = 1.5
 # Neighbours are false if their next readings differ by this many standard deviations. Kennel's ratio to
 # their present distance would call nearly all neighbours false in a long, slightly noisy series.
 FALSE_DISTANCE = 0.5
-# More delays are not worth it once the false share is this close to its lowest, absolutely plus relatively.
-FEW_FALSE, NEAR_FLOOR = 0.01, 0.2
+# They must also differ by this many times the noise, the median difference that no more delays remove.
+# Gaussian noise does so less than once in a hundred.
+FALSE_IN_NOISE = 4
+# In standard deviations. Without it, the neighbours in a periodic series are exact repeats, never false.
+JITTER = 0.01
+# Each delay must cut the false share by this factor. Less is gained just by averaging out noise.
+PRICE_OF_DELAY = 1.2
+# Added to the share first, so that removing the last few stray neighbours does not count as a cut.
+STRAY_SHARE = 0.03
 # Nearest neighbours mean little in more dimensions than this.
 MAX_DELAYS = 10
 
@@ -47,8 +55,8 @@ def choose_delay(series: Floats, runs: Runs, longest: int) -> Choice:
     series = standardise(series)
     memory = correlation_time(series, runs.age, longest)
     # Twice as far as a minimum may lie, to see the rise after it.
-    lags = _lag_ladder(min(2 * MINIMUM_WITHIN * memory, runs.age.max()))
-    information = np.array([_mutual_information(_pairs(series, runs.age, lag)) for lag in lags])
+    lags = _lag_ladder(min(int(2 * MINIMUM_WITHIN * memory), runs.age.max()))
+    information = np.array([_mutual_information(pairs) for pairs in _pairs(series, runs.age, lags)])
     minima = [lag for lag in lags[_real_minima(information)] if lag <= MINIMUM_WITHIN * memory]
     delay = min(minima[0] if minima else memory, longest)
     return Choice(int(delay), np.interp(np.arange(lags[-1] + 1), lags, information))
@@ -57,20 +65,26 @@ def choose_delay(series: Floats, runs: Runs, longest: int) -> Choice:
 def choose_n_delays(series: Floats, runs: Runs, delay: int, most: int) -> Choice:
     """Take the fewest delays, up to `most`, past which false neighbours (Kennel et al.) hardly get rarer."""
     series, clock = standardise(series), runs.clock()
-    shares: list[float] = []
+    partings: list[Floats] = []
     for n_delays in range(min(most, MAX_DELAYS) + 1):
         # Column 0 is the reading that follows the window.
         lags = delay * np.arange(n_delays + 2)
         ends = thin(complete_ends(series, runs.age, lags), MAX_WINDOWS)
-        share = _false_share(windows_at(series, ends, lags), clock[ends], exclusion=lags[-1])
-        if share is None:
-            # The runs are too short to test this many delays, and fewer left false neighbours.
-            return Choice(n_delays, np.array(shares))
-        shares.append(share)
-        if n_delays and shares[-2] <= FEW_FALSE:
+        parting = _parting_of_neighbours(windows_at(series, ends, lags), clock[ends], exclusion=2 * delay)
+        if not len(parting):
             break
-    curve = np.array(shares)
-    return Choice(int(np.argmax(curve <= FEW_FALSE + (1 + NEAR_FLOOR) * curve.min())), curve)
+        partings.append(parting)
+        # Stop once even a share of zero could not pay for the delay just tried.
+        if n_delays and _false_share(partings[-2], FALSE_DISTANCE) <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
+            break
+    if len(partings) < 2:
+        # Runs too short to compare two candidates get the one delay that they have room for.
+        return Choice(1, np.array([_false_share(parting, FALSE_DISTANCE) for parting in partings]))
+    noise = np.min([np.median(parting, axis=0) for parting in partings], axis=0)
+    limit = np.maximum(FALSE_DISTANCE, FALSE_IN_NOISE * noise)
+    shares = np.array([_false_share(parting, limit) for parting in partings])
+    cost = (shares + STRAY_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
+    return Choice(int(cost.argmin()), shares)
 
 
 def standardise(series: Floats) -> Floats:
@@ -91,13 +105,12 @@ def correlation_time(series: Floats, age: Integers, longest: int) -> int:
     `series` is standardised. Noise on the readings lowers the correlation at all lags but 0 alike.
     """
     at_lag_one = None
-    for lag in _lag_ladder(longest)[1:]:
-        pairs = _pairs(series, age, lag)
-        # By differences, which a trend or a different level in each run does not bias.
+    lags = _lag_ladder(longest)[1:]
+    for lag, pairs in zip(lags, _pairs(series, age, lags), strict=True):
         correlation = 1 - np.square(np.diff(pairs, axis=1)).mean() / 2 if pairs.any() else 0
         at_lag_one = at_lag_one or correlation
         # Three standard errors of the correlation of white noise.
-        if correlation <= max(at_lag_one / np.e, 3 / np.sqrt(max(len(pairs), 1))):
+        if correlation <= max(at_lag_one * np.exp(-1), 3 / np.sqrt(max(len(pairs), 1))):
             return int(lag)
     return longest
 
@@ -109,12 +122,13 @@ def _lag_ladder(longest: int) -> Integers:
     return np.array(lags)
 
 
-def _pairs(series: Floats, age: Integers, lag: int) -> Floats:
-    lags = np.array([0, lag])
+def _pairs(series: Floats, age: Integers, lags: Integers) -> Iterator[Floats]:
+    """For each lag, pairs of readings that far apart, with shape (pairs, 2, channels)."""
     # The same places at every lag, so that the sampling error does not ripple the curve.
     ends = thin(np.arange(len(series)), MAX_PAIRS)
-    pairs = windows_at(series, ends[age[ends] >= lag], lags)
-    return pairs[~np.isnan(pairs).any(axis=(1, 2))]
+    for lag in lags:
+        pairs = windows_at(series, ends[age[ends] >= lag], np.array([0, lag]))
+        yield pairs[~np.isnan(pairs).any(axis=(1, 2))]
 
 
 def _mutual_information(pairs: Floats) -> float:
@@ -130,20 +144,24 @@ def _mutual_information(pairs: Floats) -> float:
     return float(np.mean(information))
 
 
-def _real_minima(information: Floats) -> Integers:
-    """The lowest point so far, wherever the curve has since risen by a real amount."""
+def _real_minima(information: Floats) -> list[int]:
+    """The place of the lowest point so far, wherever the curve has really fallen to it and risen since."""
     if len(information) < 3:
-        return np.array([], dtype=np.intp)
-    risen = information - np.minimum.accumulate(information) > MIN_RISE * information[1]
-    return np.array([max(1, information[:end].argmin()) for end in np.flatnonzero(risen)], dtype=np.intp)
+        return []
+    lowest = np.minimum.accumulate(information)
+    real = (lowest < (1 - MIN_FALL) * information[1]) & (information - lowest > MIN_RISE * information[1])
+    return [max(1, int(information[:end].argmin())) for end in np.flatnonzero(real)]
 
 
-def _false_share(windows: Floats, clock: Integers, exclusion: int) -> float | None:
-    """The share of nearest neighbours in `windows[:, 1:]` that part in `windows[:, 0]`, if there are any."""
+def _parting_of_neighbours(windows: Floats, clock: Integers, exclusion: int) -> Floats:
+    """How far nearest neighbours in `windows[:, 1:]` are apart in each channel of `windows[:, 0]`."""
     if not len(windows):
-        return None
+        return np.empty(0)
     queries = thin(np.arange(len(windows)), MAX_QUERIES)
-    past = windows[:, 1:].reshape(len(windows), -1)
+    past = np.random.default_rng(0).normal(windows[:, 1:].reshape(len(windows), -1), JITTER)
     nearest, found = neighbours_apart_in_time(past, clock, queries, 1, exclusion)
-    parting = np.abs(windows[queries, 0] - windows[nearest[:, 0], 0]).max(axis=1)
-    return float(np.mean(parting[found] > FALSE_DISTANCE)) if found.any() else None
+    return np.abs(windows[queries[found], 0] - windows[nearest[found, 0], 0])
+
+
+def _false_share(parting: Floats, limit: float | Floats) -> float:
+    return float((parting > limit).any(axis=1).mean())

@@ -120,7 +120,7 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                 "A series cannot be embedded block by block, because its rows depend on earlier ones. "
                 "Call X.compute() first, or use layout='histories'."
             )
-        return self._embed_series(*self._read_series(X, self._rule, reset=False))
+        return self._embed_series(*self._read_series(X, reset=False))
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:
         """Return ``fit(X).transform(X)``, sorting the rows once instead of twice."""
@@ -155,6 +155,9 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
     def _lags(self) -> Integers:
         return self.delay_ * np.arange(self.n_delays_ + 1)
 
+    def _gap_rule(self) -> GapRule | None:
+        return None if self.max_gap_ is None else GapRule(self.max_gap_, self.business_days_)
+
     def _fit(self, X: Any) -> tuple[Floats, Runs]:
         self._check_parameters()
         if self.layout == "histories":
@@ -164,9 +167,8 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                 Runs.of_equal_length(*histories.shape[:2]),
             )
         else:
-            series, runs = self._read_series(X, stated_rule(self.max_gap), reset=True)
+            series, runs = self._read_series(X, reset=True)
         self.n_channels_ = series.shape[1]
-        self._rule = runs.rule or stated_rule(self.max_gap)
         self.max_gap_ = runs.rule.max_gap if runs.rule else None
         self.business_days_ = bool(runs.rule and runs.rule.business_days)
         self._choose_lags(series, runs)
@@ -198,14 +200,17 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
             )
         return histories
 
-    def _read_series(self, X: Any, rule: GapRule | None, *, reset: bool) -> tuple[Floats, Runs]:
+    def _read_series(self, X: Any, *, reset: bool) -> tuple[Floats, Runs]:
         """Return the readings, sorted by group and time, and their runs."""
+        if len(getattr(X, "shape", ())) == 3:
+            raise ValueError(f"X has shape {X.shape}, but a series has two axes. Use layout='histories'.")
         frame = split_frame(X, self.group, self.time)
         if key_names(self.group, self.time):
             validate_data(self, X, reset=reset, skip_check_array=True)
             readings = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
         else:
             readings = check_rows(self, X, reset=reset, ensure_all_finite="allow-nan")
+        rule = stated_rule(self.max_gap, frame.times) if reset else self._gap_rule()
         runs = find_runs(len(readings), frame.groups, frame.times, rule)
         return readings.take(runs.order, axis=0), runs
 

@@ -66,7 +66,7 @@ def to_histories(
         X = nw.from_native(X, series_only=True).to_frame().to_native()
     frame = split_frame(X, group, time)
     readings = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
-    runs = find_runs(len(readings), frame.groups, frame.times, stated_rule(max_gap))
+    runs = find_runs(len(readings), frame.groups, frame.times, stated_rule(max_gap, frame.times))
 
     since_first = runs.age - (length - 1)
     ends = np.flatnonzero((since_first >= 0) & (since_first % stride == 0))

@@ -1,0 +1,220 @@
+"""Scorers and a refit rule for searches without labels.
+
+The scorers judge an embedding against the raw input of the whole pipeline, so that every candidate
+faces the same task. Pass them as ``scoring=`` to any scikit-learn search.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+from sklearn.pipeline import Pipeline
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_number, check_sample, check_weights
+from skmanifoldot.delay._frames import split_frame
+from skmanifoldot.delay._neighbours import neighbours_apart_in_time
+from skmanifoldot.delay._runs import Runs, find_runs, thin
+from skmanifoldot.delay._selection import correlation_time, standardise
+from skmanifoldot.delay.embedder import DelayEmbedder
+
+__all__ = ["make_forecast_scorer", "reconstruction_scorer", "simplest_best"]
+
+# Enough to average out noise, and few enough to stay local in a small fold.
+N_NEIGHBOURS = 5
+# Predicting more rows than this would not change the ranking of the candidates. All serve as neighbours.
+MAX_SCORED_ROWS = 20_000
+# Close times reach at most this share of the rows either way, so that a trend leaves some neighbours.
+MAX_CLOSE_SHARE = 0.05
+
+
+def reconstruction_scorer(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
+    """Score how well neighbours in the embedding reproduce the raw rows of `X`.
+
+    Each row is predicted by the mean of its five nearest other rows. In a series, rows within a
+    correlation time of it are left out too. Use this scorer for histories and point clouds: a row of
+    a series is reproduced best without any delays, so use :func:`make_forecast_scorer` there.
+
+    Parameters
+    ----------
+    estimator : fitted transformer or pipeline
+        A final predictor is left out.
+    X : array-like or data frame
+        Held-out input of `estimator`. Rows with a NaN in their readings or embedding are left out.
+    y : ignored
+    sample_weight : array-like of shape (n_rows,), optional
+        Weight of each row's error.
+
+    Returns
+    -------
+    float
+        R², averaged over the columns that vary. The best is 1.
+
+    Examples
+    --------
+    A circle needs two coordinates.
+
+    >>> import numpy as np
+    >>> from sklearn.decomposition import PCA
+    >>> from skmanifoldot.metrics import reconstruction_scorer
+    >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 1000)
+    >>> X = np.c_[2 * np.cos(angle), np.sin(angle)]
+    >>> [round(reconstruction_scorer(PCA(n).fit(X), X), 1) for n in (1, 2)]
+    [0.4, 1.0]
+    """
+    return _score(estimator, X, sample_weight=sample_weight, horizon=0)
+
+
+def make_forecast_scorer(horizon: int = 1) -> Callable[..., float]:
+    """Make a scorer of how well neighbours in the embedding predict the raw series `horizon` steps ahead.
+
+    It works like :func:`reconstruction_scorer`. Groups, times and gaps are those of the pipeline's
+    :class:`~skmanifoldot.DelayEmbedder`, and a forecast never crosses the end of a run.
+
+    Parameters
+    ----------
+    horizon : int, default=1
+        Steps ahead. Choose enough of them for the series to change, such as a quarter of its period.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, X, y=None, *, sample_weight=None)``, which returns R² averaged over the channels.
+
+    Examples
+    --------
+    One reading of a wave does not tell whether it is rising.
+
+    >>> import numpy as np
+    >>> from skmanifoldot import DelayEmbedder
+    >>> from skmanifoldot.metrics import make_forecast_scorer
+    >>> wave = np.sin(0.3 * np.arange(1000))[:, None]
+    >>> scorer = make_forecast_scorer(horizon=5)
+    >>> [scorer(DelayEmbedder(n, 5).fit(wave), wave) > 0.9 for n in (0, 1)]
+    [False, True]
+    """
+    check_number(horizon, "horizon", integer=True, at_least=1)
+    return partial(_score, horizon=horizon)
+
+
+def simplest_best(cv_results: Mapping[str, Any], metric: str = "score") -> int:
+    """Pick the fewest delays and components within one standard error of the best score.
+
+    Pass it as ``refit=`` to a search. The size of a candidate is the sum of its `n_delays` and
+    `n_components`, in any step; "auto" counts as larger than any number. The better score settles ties.
+    In a halving search, only the last round counts.
+
+    Parameters
+    ----------
+    cv_results : dict
+        The search's ``cv_results_``.
+    metric : str, default="score"
+        Which scorer to go by, if the search has several. Set it with :func:`functools.partial`.
+
+    Returns
+    -------
+    int
+        The index of the chosen candidate.
+
+    Examples
+    --------
+    >>> from skmanifoldot.metrics import simplest_best
+    >>> simplest_best({
+    ...     "params": [{"delayembedder__n_delays": n} for n in (0, 1, 2)],
+    ...     "mean_test_score": [0.50, 0.90, 0.91],
+    ...     "std_test_score": [0.02, 0.02, 0.02],
+    ...     "split0_test_score": [0.48, 0.88, 0.89],
+    ...     "split1_test_score": [0.52, 0.92, 0.93],
+    ... })
+    1
+    """
+    if f"mean_test_{metric}" not in cv_results:
+        raise ValueError(
+            f"The search has no scorer named {metric!r}. With several scorers, name one: "
+            "refit=functools.partial(simplest_best, metric=name)."
+        )
+    scores = np.array(cv_results[f"mean_test_{metric}"], dtype=np.float64)
+    if "iter" in cv_results:
+        scores[np.asarray(cv_results["iter"]) < max(cv_results["iter"])] = np.nan
+    if np.isnan(scores).all():
+        raise ValueError("No candidate has a score. Search with error_score='raise' to see why.")
+    best = np.nanargmax(scores)
+    n_splits = sum(f"split{split}_test_{metric}" in cv_results for split in range(len(cv_results)))
+    standard_error = np.asarray(cv_results[f"std_test_{metric}"])[best] / np.sqrt(max(n_splits, 1))
+    as_good = np.flatnonzero(scores >= scores[best] - standard_error)
+    return int(min(as_good, key=lambda index: (_size(cv_results["params"][index]), -scores[index])))
+
+
+def _size(parameters: Mapping[str, Any]) -> tuple[int, int]:
+    """How many sizes are left to the data, and the sum of the others."""
+    sizes = [
+        size for name, size in parameters.items() if name.split("__")[-1] in ("n_delays", "n_components")
+    ]
+    stated = [int(size) for size in sizes if isinstance(size, Integral)]
+    return len(sizes) - len(stated), sum(stated)
+
+
+def _score(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, horizon: int) -> float:
+    embedder = next((step for step in _steps(estimator) if isinstance(step, DelayEmbedder)), None)
+    raw, runs = _raw_rows(X, embedder, horizon)
+    embedding = _embed(estimator, X)[runs.order]
+    weights = check_weights(sample_weight, len(raw))[runs.order]
+
+    rows = np.flatnonzero(runs.age >= horizon) - horizon
+    rows = rows[np.isfinite(embedding[rows]).all(axis=1) & np.isfinite(raw[rows + horizon]).all(axis=1)]
+    rows = rows[weights[rows] > 0]
+    # From the raw rows and not from the lags, so that it is the same for every candidate.
+    close = max(horizon, _close_times(raw, runs))
+    return _neighbour_r2(embedding[rows], raw[rows + horizon], weights[rows], runs.clock()[rows], close)
+
+
+def _steps(estimator: Any) -> Iterator[Any]:
+    if isinstance(estimator, Pipeline):
+        for _, step in estimator.steps:
+            yield from _steps(step)
+    else:
+        yield estimator
+
+
+def _raw_rows(X: Any, embedder: DelayEmbedder | None, horizon: int) -> tuple[Floats, Runs]:
+    """Return the readings of `X` in order of time, and their runs. Independent rows are runs of one."""
+    is_series = embedder.layout == "series" if embedder else horizon > 0
+    if horizon and not is_series:
+        raise ValueError("Histories end at the present, so they have no future. Use reconstruction_scorer.")
+    if not is_series:
+        raw = check_sample(X, "X", allow_nd=True, ensure_all_finite="allow-nan")
+        return raw.reshape(len(raw), -1), Runs.of_equal_length(len(raw), 1)
+    frame = split_frame(X, embedder.group, embedder.time) if embedder else split_frame(X, None, None)
+    rule = embedder._gap_rule() if embedder else None
+    raw = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
+    runs = find_runs(len(raw), frame.groups, frame.times, rule)
+    return raw[runs.order], runs
+
+
+def _embed(estimator: Any, X: Any) -> Floats:
+    if isinstance(estimator, Pipeline) and not hasattr(estimator, "transform"):
+        estimator = estimator[:-1]
+    return check_sample(estimator.transform(X), "the embedding", ensure_all_finite="allow-nan")
+
+
+def _close_times(raw: Floats, runs: Runs) -> int:
+    longest = min(runs.age.max(), int(MAX_CLOSE_SHARE * len(raw)))
+    return correlation_time(standardise(raw), runs.age, longest) if longest else 0
+
+
+def _neighbour_r2(embedding: Floats, wanted: Floats, weights: Floats, clock: Integers, close: int) -> float:
+    queries = thin(np.arange(len(embedding)), MAX_SCORED_ROWS)
+    neighbours, found = neighbours_apart_in_time(embedding, clock, queries, N_NEIGHBOURS, close)
+    if found.sum() < 2:
+        raise ValueError(
+            f"Only {len(embedding)} held-out rows can be scored, too few for each to have {N_NEIGHBOURS} "
+            "neighbours at other times. Use larger folds or a shorter horizon."
+        )
+    queries, wanted = queries[found], wanted[:, np.ptp(wanted, axis=0) > 0]
+    if not wanted.size:
+        raise ValueError("The held-out readings are constant, so R² is undefined. Use larger folds.")
+    predicted = wanted[neighbours[found]].mean(axis=1)
+    return float(r2_score(wanted[queries], predicted, sample_weight=weights[queries]))

@@ -1,0 +1,164 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from skmanifoldot import DelayEmbedder
+
+N = 60
+STEPS = np.arange(N)
+CLOCKS = {
+    "integers": 7 * STEPS - 100,
+    "unsigned": (4 * STEPS).astype(np.uint8),
+    "nanoseconds as integers": 1_700_000_000_000_000_000 + STEPS,
+    "tiny decimals": 1e-9 * STEPS,
+    "rounded decimals": np.round(STEPS / 42, 2),
+    "float32": (1000 + 0.1 * STEPS).astype(np.float32),
+    "decimal years": np.round(1990 + STEPS / 12, 2),
+    "durations": pd.to_timedelta(20 * STEPS, "ms"),
+    "nanoseconds": pd.date_range("2024-01-01", periods=N, freq="100ns"),
+    "days": pd.date_range("2024-01-01", periods=N),
+    "business days": pd.bdate_range("2024-01-03", periods=N),
+    "local business days": pd.bdate_range("2024-03-20", periods=N, tz="Australia/Sydney"),
+    "month ends": pd.date_range("2023-01-31", periods=N, freq="ME"),
+    "early years": pd.date_range("1500-01-01", periods=N, freq="YS", unit="s"),
+    "hours as clocks go forward": pd.date_range("2024-03-30", periods=N, freq="h", tz="Europe/Berlin"),
+    "hours as clocks go back": pd.date_range("2024-10-26", periods=N, freq="h", tz="Europe/Berlin"),
+    "local midnights": pd.date_range("2024-10-01", periods=N, tz="America/New_York"),
+}
+PANDAS_CLOCKS = {
+    "quarters": pd.period_range("2001Q1", periods=N, freq="Q"),
+    "date objects": pd.Index(pd.bdate_range("2024-01-03", periods=N).date),
+    "arrow timestamps": pd.Index(
+        CLOCKS["hours as clocks go back"], dtype="timestamp[us, tz=Europe/Berlin][pyarrow]"
+    ),
+    "arrow dates": pd.Index(CLOCKS["days"].date, dtype="date32[pyarrow]"),
+}
+LIBRARIES = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
+
+
+def gapped(times):
+    """Shuffled rows whose reading is their step, with some steps missing."""
+    frame = pd.DataFrame({"t": times, "y": STEPS}).drop([9, 27, 40, 41, 42])
+    return frame.sample(frac=1, random_state=0).reset_index(drop=True)
+
+
+def run_starts(X, **parameters):
+    now, before = DelayEmbedder(1, incomplete="nan", **parameters).fit_transform(X).T
+    return sorted(now[np.isnan(before)])
+
+
+def long_frame(seed):
+    rng = np.random.default_rng(seed)
+    keys = pd.MultiIndex.from_product(
+        [["north", "south"], [3, 1, 2], range(40)], names=["site", "probe", "t"]
+    )
+    frame = keys.to_frame(index=False).assign(a=rng.integers(9, size=240), b=rng.normal(size=240))
+    return frame.sample(frac=0.97, random_state=rng)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_only_missing_rows_are_gaps(clock, library):
+    assert run_starts(LIBRARIES[library](gapped(CLOCKS[clock])), time="t") == [0, 10, 28, 43]
+
+
+@pytest.mark.parametrize("clock", [*PANDAS_CLOCKS, "durations", "local business days", "month ends"])
+def test_times_may_be_the_index(clock):
+    frame = gapped((CLOCKS | PANDAS_CLOCKS)[clock])
+    assert run_starts(frame.set_index("t")) == run_starts(frame, time="t") == [0, 10, 28, 43]
+
+
+def test_an_integer_index_is_not_time_unless_it_is_named():
+    frame = pd.DataFrame({"y": [0, 1, 2, 3]}, index=pd.Index([9, 1, 2, 3], name="t"))
+    assert run_starts(frame) == [0]
+    assert run_starts(frame, time="t") == [0, 1]
+
+
+def test_holidays_are_gaps_until_max_gap_spans_them():
+    days = pd.bdate_range(
+        "2024-03-01", periods=N, freq="C", holidays=["2024-03-29", "2024-04-01", "2024-05-01"]
+    )
+    frame = pd.DataFrame({"y": STEPS}, index=days)
+    after_holidays = frame.loc[["2024-04-02", "2024-05-02"], "y"]
+    assert run_starts(frame) == [0, *after_holidays]
+    assert run_starts(frame, max_gap="5D") == run_starts(frame, max_gap=None) == [0]
+
+
+def test_a_missing_weekend_is_a_gap_in_daily_data():
+    frame = pd.DataFrame({"y": STEPS}, index=pd.date_range("2024-01-01", periods=N))
+    assert run_starts(frame.drop(pd.to_datetime(["2024-01-06", "2024-01-07"]))) == [0, 7]
+
+
+@pytest.mark.parametrize(
+    ("times", "max_gap"), [(0.1 * STEPS, 0.1), (CLOCKS["float32"], 0.1), (CLOCKS["local midnights"], "24h")]
+)
+def test_a_step_of_exactly_max_gap_is_no_gap(times, max_gap):
+    assert run_starts(gapped(times), time="t", max_gap=max_gap) == [0, 10, 28, 43]
+
+
+def test_the_usual_step_is_learned_in_fit():
+    frame = pd.DataFrame({"y": STEPS}, index=CLOCKS["days"].as_unit("s"))
+    embedder = DelayEmbedder(1, incomplete="nan").fit(frame)
+    assert embedder.max_gap_ == pd.Timedelta(hours=36)
+    frame.index = frame.index.as_unit("ns")
+    assert np.isnan(embedder.transform(frame[::2])[:, 1]).all()
+    assert not np.isnan(embedder.transform(frame)[1:]).any()
+
+
+@given(st.integers(0, 1000))
+def test_long_frames_agree_with_a_join_on_earlier_times(seed):
+    frame = long_frame(seed)
+    untouched, keys = frame.copy(), ["site", "probe", "t"]
+    embedder = DelayEmbedder(2, group=keys[:2], time="t", incomplete="nan").set_output(transform="pandas")
+    result = embedder.fit_transform(frame)
+
+    earlier = [frame[keys].merge(frame.assign(t=frame.t + lag), how="left")[["a", "b"]] for lag in range(3)]
+    earlier[2][earlier[1]["a"].isna()] = np.nan
+    assert_array_equal(result, np.hstack(earlier))
+    assert list(result) == ["a_lag0", "b_lag0", "a_lag1", "b_lag1", "a_lag2", "b_lag2"]
+    assert result.index.equals(frame.index)
+    assert frame.equals(untouched)
+
+
+@given(st.integers(0, 1000))
+def test_completed_rows_depend_on_neither_row_order_nor_library(seed):
+    frame = long_frame(seed).drop(columns="b")
+    embedder = DelayEmbedder(2, group=["site", "probe"], time="t")
+    expected = embedder.fit_transform(frame)
+    assert_array_equal(embedder.transform(frame), expected)
+    assert_array_equal(embedder.fit_transform(frame[::-1]), expected[::-1])
+    assert_array_equal(embedder.fit_transform(pl.from_pandas(frame)), expected)
+    assert_array_equal(embedder.fit_transform(frame.astype({"site": "category", "t": "Int32"})), expected)
+    assert_array_equal(embedder.fit_transform(frame.set_index(["site", "probe", "t"])), expected)
+
+
+def test_interleaved_groups_without_times_keep_their_order():
+    frame = pd.DataFrame({"id": np.random.default_rng(0).choice(list("xyz"), N), "y": STEPS})
+    result = DelayEmbedder(1, group="id", incomplete="nan").fit_transform(frame)
+    assert_array_equal(result[:, 1], frame.groupby("id")["y"].shift())
+
+
+@pytest.mark.parametrize(
+    ("columns", "parameters", "message"),
+    [
+        ({"t": [0, 1, 1]}, {"time": "t"}, "duplicate times.*positions 1 and 2"),
+        ({"t": [0, np.nan, 2]}, {"time": "t"}, "'t' has missing"),
+        ({"id": ["a", None, "a"]}, {"group": "id"}, "'id' has missing"),
+        ({"t": ["9:00", "10:00", "11:00"]}, {"time": "t"}, "to_datetime"),
+        ({"t": [0, 1, 2]}, {"time": "when"}, "'when', which is not a column"),
+        ({"t": [0, 1, 2]}, {"time": "t", "max_gap": "1h"}, "times are numbers"),
+        ({"t": CLOCKS["days"][:3]}, {"time": "t", "max_gap": 2}, "times are dates"),
+        ({"t": [0, 1, 2], "site": list("aaa")}, {"time": "t"}, "site"),
+        ({}, {"time": "y"}, "no columns besides"),
+    ],
+)
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_bad_frames_are_explained(library, columns, parameters, message):
+    frame = LIBRARIES[library](pd.DataFrame({**columns, "y": [1.0, 2.0, 3.0]}))
+    with pytest.raises(ValueError, match=message):
+        DelayEmbedder(1, **parameters).fit(frame)

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.integrate import odeint
+from scipy.signal import lfilter
+from scipy.spatial.distance import cdist
+
+from skmanifoldot import DelayEmbedder
+from skmanifoldot.delay._neighbours import neighbours_apart_in_time
+
+
+def noisy(series, noise, seed=0):
+    return np.random.default_rng(seed).normal(series, noise * series.std())[:, None]
+
+
+def sine(period, n=3000):
+    return np.sin(2 * np.pi * np.arange(n) / period)
+
+
+def choices(X, **parameters):
+    embedder = DelayEmbedder("auto", "auto", **parameters).fit(X)
+    return embedder.delay_, embedder.n_delays_
+
+
+@pytest.mark.parametrize("noise", [0, 0.03, 0.1])
+@pytest.mark.parametrize("period", [12, 57.7, 300])
+def test_a_sine_gets_one_delay_of_a_quarter_period(period, noise):
+    assert choices(noisy(sine(period), noise)) == (pytest.approx(period / 4, rel=0.15), 1)
+
+
+@pytest.mark.parametrize(("noise", "n_delays"), [(0, [2]), (0.03, [2]), (0.1, [2, 3])])
+def test_the_lorenz_attractor_needs_three_readings(noise, n_delays):
+    def flow(state, _):
+        x, y, z = state
+        return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+    delay, chosen = choices(noisy(odeint(flow, [1, 1, 20], 0.02 * np.arange(8000))[500:, 0], noise))
+    assert 0.14 <= 0.02 * delay <= 0.26
+    assert chosen in n_delays
+
+
+def test_the_henon_map_depends_on_its_last_two_values():
+    x = [0.1, 0.1]
+    while len(x) < 3000:
+        x.append(1 - 1.4 * x[-1] ** 2 + 0.3 * x[-2])
+    assert choices(noisy(np.array(x), 0.02)) == (1, 1)
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_a_markov_process_needs_no_delays_and_gets_its_correlation_time(memory):
+    series = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(5000, 1)), axis=0)
+    assert choices(series) == (pytest.approx(1 / (1 - memory), rel=0.3), 0)
+
+
+def test_units_wild_readings_holes_and_idle_channels_change_nothing():
+    clean = noisy(sine(40.3), 0.02)
+    spoiled = clean.copy()
+    spoiled[::500], spoiled[7::300] = 1e6, np.nan
+    for X in (1e-9 * clean, 1e9 + clean, spoiled, np.c_[clean, np.full_like(clean, 0.1)]):
+        assert choices(X) == choices(clean) == (10, 1)
+
+
+def test_short_runs_and_histories_are_pooled():
+    rng = np.random.default_rng(0)
+    histories = np.sin(2 * np.pi * (rng.random((200, 1)) + np.arange(40) / 20))
+    frame = pd.DataFrame(
+        {"id": np.repeat(range(200), 40), "t": np.tile(range(40), 200), "y": histories.ravel()}
+    )
+    assert choices(frame.sample(frac=1, random_state=rng), group="id", time="t") == (5, 1)
+    assert choices(histories, layout="histories") == (5, 1)
+
+
+@pytest.mark.parametrize("n", [6, 15, 60])
+def test_choices_fit_into_a_short_series(n):
+    delay, n_delays = choices(sine(200, n)[:, None])
+    assert 3 * delay * n_delays <= n
+
+
+def test_a_constant_series_needs_nothing():
+    assert choices(np.ones((100, 1))) == (1, 0)
+
+
+def test_the_curves_show_the_choices():
+    X = noisy(sine(40.3), 0.05)
+    embedder = DelayEmbedder("auto", "auto").fit(X)
+    assert embedder.mutual_information_[:20].argmin() == embedder.delay_
+    # Half of the neighbours of a single reading are moving the other way.
+    assert embedder.false_neighbors_[:2] == pytest.approx([0.45, 0], abs=0.05)
+    embedder.set_params(n_delays=1, delay=1).fit(X)
+    assert embedder.mutual_information_ is embedder.false_neighbors_ is None
+
+
+@pytest.mark.parametrize("exclusion", [0, 3, 60])
+def test_neighbours_agree_with_a_full_search(exclusion):
+    points, clock = np.random.default_rng(0).normal(size=(100, 2)).cumsum(axis=0), np.arange(100)
+    distances = np.where(abs(clock - clock[:, None]) > exclusion, cdist(points, points), np.inf)
+    neighbours, found = neighbours_apart_in_time(points, clock, clock, 4, exclusion)
+    assert np.array_equal(found, np.isfinite(distances).sum(axis=1) >= 4)
+    assert np.array_equal(neighbours[found], distances.argsort(axis=1)[found, :4])

@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.neighbors import NearestNeighbors
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from skmanifoldot import DelayEmbedder
+from skmanifoldot.metrics import make_forecast_scorer, reconstruction_scorer, simplest_best
+
+WAVE = np.sin(0.3 * np.arange(600))[:, None]
+
+
+@given(st.integers(0, 1000))
+def test_reconstruction_is_leave_one_out_regression_on_the_embedding(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(80, 3)) * [3, 2, 1], rng.integers(1, 4, 80)
+    model = PCA(2).fit(X)
+    predicted = X[NearestNeighbors(n_neighbors=5).fit(model.transform(X)).kneighbors()[1]].mean(axis=1)
+    assert reconstruction_scorer(model, X) == pytest.approx(r2_score(X, predicted))
+    weighted = r2_score(X, predicted, sample_weight=weights)
+    assert reconstruction_scorer(model, X, sample_weight=weights) == pytest.approx(weighted)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_units_and_constant_columns_do_not_matter(unit):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    first_column = FunctionTransformer(lambda X: X[:, :1])
+    changed = np.c_[unit * X[:, 0], 1e6 + X[:, 1], np.full(200, 0.1)]
+    assert reconstruction_scorer(first_column, changed) == pytest.approx(
+        reconstruction_scorer(first_column, X)
+    )
+
+
+def test_histories_are_judged_on_all_their_readings():
+    histories = np.sin(np.random.default_rng(0).uniform(0, 2 * np.pi, (500, 1, 1)) + np.arange(3)[:, None])
+    scores = [
+        reconstruction_scorer(DelayEmbedder(n, layout="histories").fit(histories), histories) for n in (0, 1)
+    ]
+    assert scores[0] < 0.5
+    assert scores[1] > 0.99
+
+
+def test_long_windows_of_smoothed_noise_get_no_credit_from_close_times():
+    noise = np.convolve(np.random.default_rng(0).normal(size=3000), np.hanning(40), "valid")[:, None]
+    # The series forgets everything within 40 steps, yet each window's nearest ones are those next to it.
+    assert make_forecast_scorer(40)(DelayEmbedder(10, 10).fit(noise), noise) < 0.05
+
+
+@pytest.mark.parametrize("incomplete", ["nan", "nearest"])
+def test_forecasts_on_a_long_frame_cross_neither_groups_nor_gaps(incomplete):
+    ids, t = np.divmod(np.arange(1200), 30)
+    # Each run stays at its own level, so any forecast within a run is exact.
+    frame = pd.DataFrame({"id": ids.astype(str), "t": t + 50 * (t >= 15), "y": (ids + (t >= 15)) % 4})
+    frame = frame.sample(frac=1, random_state=0)
+    embedder = DelayEmbedder(1, group="id", time="t", incomplete=incomplete)
+    for X in (frame, pl.from_pandas(frame)):
+        assert make_forecast_scorer(3)(embedder.fit(X), X) == 1
+        assert reconstruction_scorer(embedder, X) == 1
+
+
+def test_nested_steps_are_found_and_a_final_predictor_is_left_out():
+    frame = pd.DataFrame({"t": range(600), "y": WAVE[:, 0]}).sample(frac=1, random_state=0)
+    model = make_pipeline(make_pipeline(DelayEmbedder(time="t")), Ridge()).fit(frame, frame.y)
+    assert (
+        make_forecast_scorer(5)(model, frame)
+        == make_forecast_scorer(5)(DelayEmbedder().fit(WAVE), WAVE)
+        > 0.98
+    )
+
+
+def test_missing_readings_are_left_out():
+    holed = WAVE.copy()
+    holed[50::100] = np.nan
+    assert make_forecast_scorer(5)(DelayEmbedder().fit(holed), holed) > 0.98
+
+
+def test_what_cannot_be_scored_is_explained():
+    embedder = DelayEmbedder().fit(WAVE)
+    with pytest.raises(ValueError, match="horizon must"):
+        make_forecast_scorer(0)
+    with pytest.raises(ValueError, match="larger folds or a shorter horizon"):
+        make_forecast_scorer(20)(embedder, WAVE[:20])
+    with pytest.raises(ValueError, match="constant"):
+        reconstruction_scorer(embedder, np.ones((50, 1)))
+    with pytest.raises(ValueError, match="no future"):
+        make_forecast_scorer()(DelayEmbedder(layout="histories").fit(np.eye(9)), np.eye(9))
+
+
+def results(*candidates, metric="score"):
+    """Four splits with a deviation of 0.02, so that the standard error is 0.01."""
+    scores = [score for *_, score in candidates]
+    return {
+        "params": [
+            {"a__n_delays": n_delays, "b__n_components": n, "a__delay": 9} for n_delays, n, _ in candidates
+        ],
+        f"mean_test_{metric}": scores,
+        f"std_test_{metric}": [0.02] * len(scores),
+    } | {f"split{split}_test_{metric}": np.add(scores, 0.02 * (-1) ** split) for split in range(4)}
+
+
+@pytest.mark.parametrize(
+    ("candidates", "chosen"),
+    [
+        ([(3, 3, 0.9), (2, 3, 0.895), (2, 2, 0.891), (1, 1, 0.889)], 2),
+        ([(1, 2, 0.895), (2, 1, 0.899), (2, 2, 0.9)], 1),
+        ([(0, 1, np.nan), ("auto", 1, 0.9), (4, 4, 0.895)], 2),
+    ],
+)
+def test_simplest_best_takes_the_smallest_within_one_standard_error(candidates, chosen):
+    assert simplest_best(results(*candidates)) == chosen
+
+
+def test_simplest_best_reads_the_last_round_of_a_halving_search():
+    assert simplest_best(results((0, 1, 0.99), (2, 2, 0.9), (1, 2, 0.9)) | {"iter": [0, 1, 1]}) == 2
+
+
+def test_simplest_best_needs_a_named_metric_and_a_score():
+    several = results((2, 2, 0.9), (1, 1, 0.9), metric="forecast")
+    assert simplest_best(several, metric="forecast") == 1
+    with pytest.raises(ValueError, match="metric=name"):
+        simplest_best(several)
+    with pytest.raises(ValueError, match="error_score"):
+        simplest_best(results((1, 1, np.nan)))
