@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
+from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import thread_map
@@ -75,12 +76,9 @@ def distinct_rows(X: Floats, weights: Floats, n_threads: int = 1) -> tuple[Float
 
 def centroids(rows: Floats, weights: Floats, starts: Integers) -> Floats:
     """Return the weighted mean of each run of `rows`. A run of one row gives that row exactly."""
-    first = rows[starts]
-    mass = np.add.reduceat(weights, starts)
-    lengths = np.diff(starts, append=len(rows))
-    offsets = rows - np.repeat(first, lengths, axis=0)
-    offsets *= weights[:, None]
-    return first + np.add.reduceat(offsets, starts) / mass[:, None]
+    bounds = np.append(starts, len(rows))
+    shares = weights / np.repeat(np.add.reduceat(weights, starts), np.diff(bounds))
+    return csr_array((shares, np.arange(len(rows)), bounds), shape=(len(starts), len(rows))) @ rows
 
 
 def _unsplit_tree(n: int) -> CellTree:

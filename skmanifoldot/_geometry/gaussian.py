@@ -1,0 +1,254 @@
+"""The Gaussian kernel between points and nodes, at the cost of the pairs that it reaches.
+
+A pair's exponent is its squared distance over the smaller of its two bandwidths, so a wide kernel in a
+thin region never reaches into a dense one. Points go in tiles of near neighbours: each tile gathers the
+nodes in reach once, and its points then run over those in vectorised loops.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numba import njit
+from scipy.sparse import csr_array
+
+from skmanifoldot._geometry.cells import build_metric_tree
+from skmanifoldot._geometry.exponential import exp
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._parallel import thread_map
+from skmanifoldot._typing import Floats, Integers, Mask
+
+# Diameter of a tile in kernel widths: larger ones gather less often, but gather more nodes out of reach.
+_TILE = 1.5
+# Tiles in one job. A job first gathers the nodes near all of them, so few tiles look at every node.
+_TILES_PER_JOB = 128
+# Most points have a node within this exponent. The others are done again with a longer reach.
+_FIRST_SLACK = 1.0
+
+
+@dataclass(frozen=True)
+class GaussianKernel:
+    """``exp(-t) - exp(-reach)`` where the exponent `t` is below `reach`, and 0 beyond."""
+
+    nodes: Points
+    bandwidths: Floats
+    reach: float
+
+    def restricted(self, kept: Mask) -> "GaussianKernel":
+        return GaussianKernel(self.nodes[kept], self.bandwidths[kept], self.reach)
+
+    def exponents(self, n_threads: int) -> csr_array:
+        """Return the exponent of each pair of nodes in reach. The nodes must be in tree order."""
+        nodes, table = self.nodes, self._table(np.arange(len(self.nodes))[:, None])
+        steps = nodes[1:].squared_distances(nodes[:-1])
+        # Runs of eight make tiles, and so does each leap, which would make a tile reach everywhere.
+        opens_tile = np.r_[True, steps > 2 * self.reach * self.bandwidths[1:]]
+        opens_tile[::8] = True
+        job = partial(_pairs, table, nodes.positions, nodes.scale, nodes.shrink, self.reach, 1 / self.bandwidths)
+        parts = thread_map(job, _jobs(np.flatnonzero(opens_tile), len(nodes)), n_threads)
+        lengths, columns, exponents = map(np.concatenate, zip(*parts, strict=True))
+        bounds = np.r_[0, np.cumsum(lengths)].astype(np.int32)
+        return csr_array((exponents, columns, bounds), shape=(len(nodes),) * 2)
+
+    def average(
+        self, points: Points, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return each point's mean of the nodes' `values` under the kernel times `weights`.
+
+        The reach counts from a point's nearest node, so the mean exists however far away the point is.
+        Also returns the logarithm of the total weight, and the point's bandwidth.
+        """
+        table = self._table(np.c_[weights, values])
+        results = np.empty((len(points), values.shape[1] + 2))
+        todo, slack = np.arange(len(points)), _FIRST_SLACK
+        while len(todo):
+            tile = _TILE * np.sqrt(slack) * np.sqrt(np.median(self.bandwidths))
+            tree = build_metric_tree(points, tile, n_threads)
+            points, todo = points[tree.order], todo[tree.order]
+            job = partial(
+                _average, table, points.positions, points.scale, points.shrink, self.reach, slack, todo, results
+            )
+            again = np.concatenate(thread_map(job, _jobs(tree.starts(tile), len(todo)), n_threads, progress))
+            points, todo, progress = points[again], todo[again], None
+            slack = 8 * slack if slack < 500 else 1e300
+        return results[:, 2:], results[:, 0], results[:, 1]
+
+    def _table(self, extra: Floats) -> Floats:
+        """Lay the nodes out one a column: position, shrink, scale, inverse bandwidth, then `extra`."""
+        nodes = self.nodes
+        rows = np.c_[nodes.positions, nodes.shrink.reshape(len(nodes), -1), nodes.scale, 1 / self.bandwidths, extra]
+        return np.ascontiguousarray(rows.T)
+
+
+def _jobs(starts: Integers, n_points: int) -> list[Integers]:
+    bounds = np.append(starts, n_points)
+    return [bounds[first : first + _TILES_PER_JOB + 1] for first in range(0, len(starts), _TILES_PER_JOB)]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _measure(table: Floats, count: int, position: Floats, scale: float, shrink: Floats, work: Floats) -> None:
+    """Fill `work[0]` with the squared distances from one point to the first `count` nodes."""
+    rank, n_columns = shrink.shape
+    squared, here, there = work[0], work[1], work[2]
+    for node in range(count):
+        squared[node] = 0.0
+    for column in range(n_columns):
+        coordinates, coordinate = table[column], position[column]
+        for node in range(count):
+            step = coordinates[node] - coordinate
+            squared[node] += step * step
+    scales = table[n_columns * (rank + 1)]
+    for node in range(count):
+        squared[node] *= 0.5 * (scale + scales[node])
+    for direction in range(rank):
+        for node in range(count):
+            here[node] = there[node] = 0.0
+        for column in range(n_columns):
+            coordinates, coordinate = table[column], position[column]
+            own, theirs = shrink[direction, column], table[n_columns * (direction + 1) + column]
+            for node in range(count):
+                step = coordinates[node] - coordinate
+                here[node] += own * step
+                there[node] += theirs[node] * step
+        for node in range(count):
+            rest = squared[node] - 0.5 * (here[node] * here[node] + there[node] * there[node])
+            squared[node] = rest if rest > 0 else 0.0
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    table: Floats,
+    count: int,
+    positions: Floats,
+    scale: Floats,
+    shrink: Floats,
+    start: int,
+    stop: int,
+    reach: float,
+    near: Floats,
+    work: Floats,
+) -> int:
+    """Copy to `near` every node that may reach one of a run of points, and return their number."""
+    rank, n_columns = shrink.shape[1:]
+    centre, no_shrink = np.zeros(n_columns), np.zeros((rank, n_columns))
+    for point in range(start, stop):
+        for column in range(n_columns):
+            centre[column] += positions[point, column] / (stop - start)
+    # No point of the run is farther than `radius` from the centre, or charges a step less than `cheapest`.
+    radius, cheapest = 0.0, np.inf
+    for point in range(start, stop):
+        squared, charge = 0.0, scale[point]
+        for column in range(n_columns):
+            step = positions[point, column] - centre[column]
+            squared += step * step
+            for direction in range(rank):
+                charge -= shrink[point, direction, column] * shrink[point, direction, column]
+        radius = squared if squared > radius else radius
+        cheapest = charge if charge < cheapest else cheapest
+    cheapest = cheapest if cheapest > 0 else 0.0
+
+    _measure(table, count, centre, cheapest, no_shrink, work)
+    beyond, scales, sharpness = work[0], table[n_columns * (rank + 1)], table[n_columns * (rank + 1) + 1]
+    for node in range(count):
+        gap = np.sqrt(beyond[node]) - np.sqrt(0.5 * (cheapest + scales[node]) * radius)
+        beyond[node] = gap * abs(gap) * sharpness[node]
+    found = 0
+    for node in range(count):
+        if beyond[node] <= reach:
+            for row in range(len(table)):
+                near[row, found] = table[row, node]
+            found += 1
+    return found
+
+
+@njit(cache=True, nogil=True)
+def _pairs(
+    table: Floats, positions: Floats, scale: Floats, shrink: Floats, reach: float, own: Floats, tiles: Integers
+) -> tuple[Integers, Integers, Floats]:
+    """Return the rows of the sparse matrix of exponents for the nodes of some tiles."""
+    region, near, work = np.empty(table.shape), np.empty(table.shape), np.empty((3, table.shape[1]))
+    first, last = tiles[0], tiles[-1]
+    in_region = _gather(table, table.shape[1], positions, scale, shrink, first, last, reach, region, work)
+    room = (last - first) * in_region + 1
+    lengths, columns, exponents = np.empty(last - first, np.intp), np.empty(room, np.int32), np.empty(room)
+    sharpness, names, filled = near[-2], near[-1], 0
+    for tile in range(len(tiles) - 1):
+        start, stop = tiles[tile], tiles[tile + 1]
+        count = _gather(region, in_region, positions, scale, shrink, start, stop, reach, near, work)
+        for point in range(start, stop):
+            _measure(near, count, positions[point], scale[point], shrink[point], work)
+            before = filled
+            for node in range(count):
+                exponent = work[0, node] * (sharpness[node] if sharpness[node] > own[point] else own[point])
+                columns[filled], exponents[filled] = names[node], exponent
+                filled += exponent < reach
+            lengths[point - first] = filled - before
+    return lengths, columns[:filled], exponents[:filled]
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nnan", "nsz"})
+def _weigh(
+    squared: Floats, sharpness: Floats, own: float, weights: Floats, count: int, reach: float, kernel: Floats
+) -> tuple[float, float]:
+    """Fill `kernel` with the weighted kernel, counted from its least exponent. Return that and the sum."""
+    least = 1e300
+    for node in range(count):
+        exponent = squared[node] * (sharpness[node] if sharpness[node] > own else own)
+        kernel[node] = exponent
+        least = exponent if exponent < least else least
+    total, edge = 0.0, exp(-reach)
+    for node in range(count):
+        height = exp(least - kernel[node]) - edge
+        kernel[node] = weights[node] * (height if height > 0 else 0.0)
+        total += kernel[node]
+    return least, total
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+def _average(
+    table: Floats,
+    positions: Floats,
+    scale: Floats,
+    shrink: Floats,
+    reach: float,
+    slack: float,
+    places: Integers,
+    results: Floats,
+    tiles: Integers,
+) -> Integers:
+    """Fill in the results of some tiles, and return the points with no node within `slack`."""
+    region, near, work = np.empty(table.shape), np.empty(table.shape), np.empty((3, table.shape[1]))
+    first, last, far = tiles[0], tiles[-1], reach + slack
+    in_region = _gather(table, table.shape[1], positions, scale, shrink, first, last, far, region, work)
+    row = shrink.shape[2] * (shrink.shape[1] + 1) + 1
+    sharpness, weights, squared, kernel = near[row], near[row + 1], work[0], work[1]
+    again, n_again = np.empty(last - first, np.intp), 0
+    for tile in range(len(tiles) - 1):
+        start, stop = tiles[tile], tiles[tile + 1]
+        count = _gather(region, in_region, positions, scale, shrink, start, stop, far, near, work)
+        varies = False
+        for node in range(count):
+            varies |= sharpness[node] != sharpness[0]
+        for point in range(start, stop):
+            _measure(near, count, positions[point], scale[point], shrink[point], work)
+            least, total = _weigh(squared, sharpness, 0.0, weights, count, reach, kernel)
+            own = sharpness[0]
+            if varies:
+                # A point takes the bandwidth of the nodes that reach it.
+                own = 0.0
+                for node in range(count):
+                    own += kernel[node] * sharpness[node]
+                own /= total
+                least, total = _weigh(squared, sharpness, own, weights, count, reach, kernel)
+            if least > slack:
+                again[n_again] = point
+                n_again += 1
+                continue
+            result = results[places[point]]
+            result[0], result[1] = np.log(total) - least, 1 / own
+            for column in range(len(result) - 2):
+                values, mean = near[row + 2 + column], 0.0
+                for node in range(count):
+                    mean += kernel[node] * values[node]
+                result[column + 2] = mean / total
+    return again[:n_again]

@@ -1,0 +1,182 @@
+"""The automatic bandwidth: climb a ladder of epsilon to the first plateau of the Laplacian's eigenvalues.
+
+Below the plateau the kernel covers too few rows, and the eigenvalues depend on the luck of the sample.
+Above it the kernel bridges gaps between sheets of the manifold. A second, false plateau lies beyond.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+
+import numpy as np
+from tqdm import tqdm
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold._graph import Graph
+from skmanifoldot.manifold._listed import ListedSample
+from skmanifoldot.manifold._sample import PointSample
+from skmanifoldot.manifold._shortcuts import Geodesics, leak
+from skmanifoldot.manifold._spacing import CURVE_DIMENSION
+from skmanifoldot.manifold._spectrum import Solver, Spectrum
+
+# Each rung is this many times the last. The usable range of a rolled sheet can be as narrow as that.
+_STEP = np.sqrt(2)
+# So many rungs span widths of nineteen orders of magnitude, which is more than a float can hold.
+_TOP = 256
+# Accuracy of a rung's eigenvectors; its eigenvalues are good to the square of this.
+_TOLERANCE = 0.03
+# The climb starts where the bulk has this many cells, plus one for this many rows.
+_CELLS, _ROWS_PER_CELL = 1500, 400
+# A rung whose doubt is below the first is on a plateau. Below the second, no other is worth the time.
+_PLATEAU, _SETTLED = 0.3, 0.03
+# Rungs climbed past the best of a plateau before giving up on a better one.
+_PATIENCE = 4
+# With 1 - eigenvalue above this, the kernel spans a seventh of the manifold, and blurs it.
+_WIDEST = 0.05
+# Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
+_LEAK = 0.12
+# Going down from rung 0 eigenvalues fall anyway. Only a steeper slope than this shows a gap reopening.
+_REOPENING = 1.1
+# The lowest rungs tried, at which a kernel covers about three rows of a sheet or six of a curve.
+_LOWEST, _LOWEST_ON_CURVE = -2, -5
+# Rate times volume squared is π / 4 on an open curve and π on a loop. This means five strands or more.
+_TANGLED = 20.0
+
+
+@dataclass(frozen=True)
+class Rung:
+    index: int
+    spectrum: Spectrum
+    doubt: float = np.inf
+
+    @property
+    def eigenvalues(self) -> Floats:
+        """The first two Laplacian eigenvalues beyond those of the clusters."""
+        values = self.spectrum.laplacian_eigenvalues[self.spectrum.n_clusters - 1 :]
+        return np.resize(values if len(values) else [np.nan], 2).clip(1e-300)
+
+    @property
+    def rate(self) -> float:
+        rates = self.spectrum.rates[self.spectrum.n_clusters - 1 :]
+        return float(rates[0]) if len(rates) else 1.0
+
+    @property
+    def widening(self) -> float:
+        return min(1.0, _STEP**self.index)
+
+    def slope_from(self, lower: "Rung") -> Floats:
+        """Return the power of epsilon with which the eigenvalues grow from a lower rung to this."""
+        return np.log(self.eigenvalues / lower.eigenvalues) / np.log(_STEP) / (self.index - lower.index)
+
+
+@dataclass
+class Ladder:
+    """The search for one sample. `tried` maps each epsilon solved to its two eigenvalues."""
+
+    sample: PointSample | ListedSample
+    solve: Solver
+    verbose: bool = False
+    tried: dict[float, Floats] = field(default_factory=dict)
+
+    def choose(self) -> Rung | None:
+        """Return the rung to use, or `None` if every kernel leaves the sample as dust."""
+        start = self._first_affordable()
+        graph = self._graph(start)
+        if start > 0 and (finer := self._below_hidden_gap(start, graph)) < start:
+            rung = self._climb(finer, self._graph(finer))
+            if rung and rung.doubt < _PLATEAU:
+                return rung
+        if start == 0 and (lower := self._below_first_rung(graph)):
+            return lower
+        return self._climb(start, graph)
+
+    def _climb(self, start: int, graph: Graph) -> Rung | None:
+        """Return the best rung of the first plateau or, without one, the last before a gap is bridged."""
+        best = last = None
+        # Once the sample has shown itself as dust or strands, gaps have to be bridged to find the manifold.
+        in_pieces = False
+        indices = iter(range(start, _TOP))
+        for index in tqdm(indices, desc="Choosing epsilon", unit=" rungs") if self.verbose else indices:
+            graph = graph if index == start else self._graph(index)
+            if last and (best or not in_pieces) and leak(graph, last.spectrum.at(graph)) > _LEAK:
+                break
+            rung = self._rung(index, graph, last)
+            if rung is None:
+                in_pieces = True
+                continue
+            last = rung
+            if self._is_tangled(rung):
+                in_pieces = True
+            elif rung.doubt < (best.doubt if best else _PLATEAU):
+                best = rung
+            if best and (best.doubt < _SETTLED or index - best.index >= _PATIENCE):
+                break
+            if rung.rate > _WIDEST and not (in_pieces and rung.spectrum.n_clusters > 1):
+                break
+            if isinstance(self.sample, ListedSample) and self.sample.is_cut_short(_STEP * graph.epsilon):
+                break
+        return best or last
+
+    def _below_first_rung(self, graph: Graph) -> Rung | None:
+        """Return a narrower kernel if the sample is so small that rung 0 already bridges a gap."""
+        upper = self._rung(0, graph, None)
+        lowest = _LOWEST_ON_CURVE if self.sample.spacing.is_curve else _LOWEST
+        while upper and upper.index > lowest:
+            lower = self._rung(upper.index - 1, self._graph(upper.index - 1), upper)
+            if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
+                break
+            if upper.slope_from(lower)[0] < _REOPENING or leak(upper.spectrum.graph, lower.spectrum.at(upper.spectrum.graph)) < _LEAK:
+                break
+            upper = lower
+        return upper if upper and upper.index < 0 and not self._is_tangled(upper) else None
+
+    def _below_hidden_gap(self, index: int, graph: Graph) -> int:
+        """Return a rung under any gap that the graph of rung `index` bridges; that rung if there is none."""
+        # Beyond three dimensions the finest affordable cells are barely finer than the ladder's own.
+        if not isinstance(self.sample, PointSample) or self.sample.dimension > 3.2:
+            return index
+        geodesics = Geodesics(self.sample)
+        if not geodesics.are_cut_by(graph):
+            return index
+        while index > 0 and len(graph.starts) < len(geodesics.starts):
+            index = max(0, index - 2)
+            graph = self._graph(index)
+            if not geodesics.are_cut_by(graph):
+                break
+        return max(0, index - 1)
+
+    def _first_affordable(self) -> int:
+        sample = self.sample
+        if not isinstance(sample, PointSample):
+            return 0
+        cells = _CELLS + len(sample) // _ROWS_PER_CELL
+        index = bisect_left(range(_TOP - 1), True, key=lambda i: sample.bulk_cells(self._epsilon(i)) <= cells)
+        # So close to the bottom, starting there costs no more than looking for hidden gaps.
+        return 0 if index <= 3 and sample.dimension < 2.5 else index
+
+    def _epsilon(self, index: int) -> float:
+        return float(self.sample.spacing.epsilon * _STEP**index)
+
+    def _graph(self, index: int) -> Graph:
+        return self.sample.graph(self._epsilon(index), widening=min(1.0, _STEP**index))
+
+    def _rung(self, index: int, graph: Graph, last: Rung | None) -> Rung | None:
+        spectrum = self.solve(graph, 2, _TOLERANCE, last.spectrum if last else None)
+        if spectrum is None:
+            return None
+        rung = Rung(index, spectrum)
+        self.tried[graph.epsilon] = rung.eigenvalues
+        if last is None or last.spectrum.n_clusters != spectrum.n_clusters:
+            return rung
+        # Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
+        # plateau between them. Each counts against the rung, as does a kernel wide enough to blur.
+        widened = graph.mass @ (graph.kernel.bandwidths > graph.epsilon)
+        doubt = np.abs(rung.slope_from(last)).max() + 2 / graph.rows_covered + widened / 2 + rung.rate
+        return Rung(index, spectrum, float(doubt))
+
+    def _is_tangled(self, rung: Rung) -> bool:
+        """Tell whether the graph follows the strands of a trajectory, not the surface that they fill."""
+        graph = rung.spectrum.graph
+        if not self.sample.spacing.is_curve or graph.dimension > CURVE_DIMENSION:
+            return False
+        volume = (graph.mass / graph.density)[rung.spectrum.kept].sum() / rung.spectrum.n_clusters
+        return bool(rung.rate * volume**2 > _TANGLED)

@@ -1,0 +1,139 @@
+"""The smallest eigenpairs of a normalised graph Laplacian, with every copy of a repeated eigenvalue.
+
+Lanczos methods follow one vector, and can miss copies. This is a block method (LOBPCG, Knyazev 2001)
+with a multilevel preconditioner, so the number of steps does not grow with the size of the graph.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import njit
+from scipy.linalg import cho_solve_banded, cholesky_banded, eigh
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from skmanifoldot._typing import Floats, Integers
+
+# Up to this many nodes a dense solve is faster.
+_DENSE_NODES = 250
+# Vectors iterated beyond those wanted. They speed up the last ones, and show copies at the cut.
+_GUARDS = 2
+# Eigenvalues below this are rounding error.
+_TINY = 1e-12
+# A level is factorised once that takes no more operations than this many products with the matrix.
+_FACTOR_COST = 1000
+# An edge is strong at this share of the strongest at either of its ends.
+_STRONG = 0.15
+# Ten to forty steps are usual.
+_MAX_STEPS = 2000
+
+
+def smallest_eigenpairs(
+    S: csr_array, null: csr_array, k: int, tolerance: float, rng: np.random.Generator, guess: Floats | None
+) -> tuple[Floats, Floats]:
+    """Return the `k` smallest eigenpairs of ``I - S`` beyond the orthonormal columns of `null`.
+
+    `tolerance` bounds each vector's relative error in energy norm; eigenvalues are good to its square.
+    """
+    n, width = null.shape[0], k + _GUARDS + k // 4
+    if not k:
+        return np.empty(0), np.empty((n, 0))
+    if n - null.shape[1] <= max(_DENSE_NODES, 5 * width):
+        return eigh(np.eye(n) - S.toarray() + 3 * (null @ null.T).toarray(), subset_by_index=[0, k - 1])
+    precondition, null_rows = _multilevel(S, null.sum(axis=1), _FACTOR_COST * S.nnz), null.T.tocsr()
+
+    def deflate(vectors: Floats) -> Floats:
+        return vectors - null @ (null_rows @ vectors)
+
+    start = precondition(deflate(rng.standard_normal((n, width))))
+    if guess is not None:
+        # Some noise stays in, so that an eigenvector which the guess lacks is still found.
+        guessed = start[:, : guess.shape[1]]
+        guessed += 1e3 * guess * np.linalg.norm(guessed, axis=0) / (np.linalg.norm(guess, axis=0) + _TINY)
+    basis = np.linalg.qr(deflate(np.linalg.qr(deflate(start))[0]))[0]
+    image = basis - S @ basis
+    for _ in range(_MAX_STEPS):
+        values, mixtures = np.linalg.eigh(basis.T @ image)
+        values, mixtures = values[:width], mixtures[:, :width]
+        vectors = basis @ mixtures
+        residuals = deflate(image @ mixtures - vectors * values)
+        corrections = precondition(residuals)
+        # Near 1 it is the kernel's eigenvalue, 1 - value, that needs the digits.
+        allowed = tolerance**2 * np.minimum(values, (1 - values) ** 2) + _TINY**2 / values.clip(_TINY) ** 0.5
+        unsettled = np.einsum("ij,ij->j", residuals, corrections) > allowed
+        if not unsettled[:k].any():
+            return values[:k], vectors[:, :k]
+        # Keep the span of this step's vectors and the last step's, which lead the basis.
+        kept = np.linalg.qr(np.hstack([mixtures, np.eye(len(mixtures), width)]))[0]
+        basis, image, fresh = basis @ kept, image @ kept, corrections[:, unsettled]
+        # The second pass undoes the rounding error of the first.
+        for _ in range(2):
+            fresh = _orthonormal(deflate(fresh - basis @ (basis.T @ fresh)))
+        basis, image = np.hstack([basis, fresh]), np.hstack([image, fresh - S @ fresh])
+    raise RuntimeError(
+        f"The eigenvectors did not converge in {_MAX_STEPS} steps. Raise epsilon or epsilon_factor, "
+        "which spreads the eigenvalues apart."
+    )
+
+
+def _orthonormal(vectors: Floats) -> Floats:
+    """Return an orthonormal basis of the vectors' span, without the directions lost to rounding."""
+    gram = vectors.T @ vectors
+    lengths = np.sqrt(gram.diagonal()) + 1e-150
+    spread, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
+    independent = spread > _TINY
+    return vectors @ (axes[:, independent] / np.sqrt(spread[independent]) / lengths[:, None])
+
+
+def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats]:
+    """Return an approximate inverse of ``I - S``: its diagonal, plus the same on a graph of aggregates."""
+    labels = np.empty(len(null), np.intp)
+    n_coarse = _aggregate(S.indptr, S.indices, S.data, labels)
+    coarse_null = np.sqrt(np.bincount(labels, null**2))
+    spread = csr_array((null / coarse_null[labels], labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
+    collect = spread.T.tocsr()
+    coarse = collect @ S @ spread
+    solve = _banded_inverse(coarse, budget) or _multilevel(coarse, coarse_null, budget)
+    inverse_diagonal = 1 / np.maximum(1 - S.diagonal(), _TINY)[:, None]
+    return lambda residuals: inverse_diagonal * residuals + spread @ solve(collect @ residuals)
+
+
+def _banded_inverse(S: csr_array, budget: float) -> Callable[[Floats], Floats] | None:
+    """Return the inverse of ``I - S`` by a Cholesky factor, unless that takes over `budget` operations."""
+    order = reverse_cuthill_mckee(S, symmetric_mode=True)
+    place, edges = np.argsort(order), S.tocoo()
+    rows, columns = place[edges.row], place[edges.col]
+    lower = rows >= columns
+    bandwidth = int((rows - columns).max(initial=0))
+    if len(order) * bandwidth**2 > budget:
+        return None
+    bands = np.zeros((bandwidth + 1, len(order)), order="F")
+    bands[(rows - columns)[lower], columns[lower]] = -edges.data[lower]
+    bands[0] += 1 + _TINY
+    factor = cholesky_banded(bands, lower=True, overwrite_ab=True, check_finite=False)
+    return lambda residuals: cho_solve_banded((factor, True), residuals[order], check_finite=False)[place]
+
+
+@njit(cache=True, nogil=True)
+def _aggregate(bounds: Integers, columns: Integers, strengths: Floats, labels: Integers) -> int:
+    """Label groups of nodes joined by strong edges, and return the number of groups."""
+    strongest, partner = np.zeros(len(labels)), np.empty(len(labels), np.intp)
+    for node in range(len(labels)):
+        labels[node], partner[node] = -1, node
+        for edge in range(bounds[node], bounds[node + 1]):
+            if columns[edge] != node and strengths[edge] > strongest[node]:
+                strongest[node], partner[node] = strengths[edge], columns[edge]
+    count = 0
+    for node in range(len(labels)):
+        if labels[node] >= 0:
+            continue
+        if labels[partner[node]] >= 0:
+            labels[node] = labels[partner[node]]
+            continue
+        labels[node] = labels[partner[node]] = count
+        for edge in range(bounds[node], bounds[node + 1]):
+            other, strength = columns[edge], strengths[edge] / _STRONG
+            if labels[other] < 0 and strength >= strongest[node] and strength >= strongest[other]:
+                labels[other] = count
+        count += 1
+    return count

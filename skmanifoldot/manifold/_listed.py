@@ -1,0 +1,198 @@
+"""A sample known by lists of nearest neighbours: other metrics, given distances, many dimensions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._graph import REACH, Graph, refuse_too_many_pairs, with_entries
+from skmanifoldot.manifold._lookups import Lookup
+from skmanifoldot.manifold._spacing import RANKS_NEEDED, Spacing, bandwidth_to_cover, growth_dimension
+
+# Under automatic epsilon the lists hold about this many pairs, and at least this many for each node.
+_LISTED_PAIRS, _SHORTEST_LIST = 3_000_000, 150
+# The neighbour graph links each node to this many times the logarithm of their number: 6 of 72, 14 of 20,000.
+_LINKS_PER_LOG = 1.5
+# The exponent at which its kernel ends, at the first neighbour that is not linked.
+_NEIGHBOUR_REACH = 2.0
+# Rows looked up at a time, which bounds the memory of a transform.
+_ROWS_PER_BLOCK = 20_000
+
+
+@dataclass(frozen=True)
+class ListedKernel:
+    """The Gaussian kernel of `GaussianKernel`, on each row's `k` nearest nodes."""
+
+    lookup: Lookup
+    k: int
+    bandwidths: Floats
+    reach: float
+
+    def restricted(self, kept: Mask) -> "ListedKernel":
+        lookup, k = self.lookup.restricted(kept), min(self.k, int(kept.sum()))
+        return replace(self, lookup=lookup, k=k, bandwidths=self.bandwidths[kept])
+
+    def average(
+        self, rows: Any, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        def average_block(block: slice) -> tuple[Floats, Floats, Floats]:
+            squared, found = self.lookup(rows[block], self.k, n_threads)
+            # A sparse row may list no node at all. It gets the mean, and no density.
+            listed = np.isfinite(squared[:, 0])
+            squared[~listed, 0] = 0
+            kernel, log_peak, bandwidths = self._weigh(squared, found, weights)
+            total = kernel.sum(axis=1)
+            means = _sparse(kernel / total[:, None], found, len(values)) @ values
+            return means * listed[:, None], np.where(listed, np.log(total) + log_peak, -np.inf), bandwidths
+
+        size = min(_ROWS_PER_BLOCK, 1 + _LISTED_PAIRS // self.k)
+        parts = thread_map(average_block, blocks(_length(rows), size), 1, progress)
+        means, log_totals, bandwidths = map(np.concatenate, zip(*parts, strict=True))
+        return means, log_totals, bandwidths
+
+    def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the weighted kernel relative to its peak, the peak's logarithm, and the rows' bandwidths."""
+
+        def weigh(exponents: Floats) -> tuple[Floats, Floats]:
+            least = exponents.min(axis=1)
+            return weights[found] * _taper(exponents - least[:, None], self.reach), -least
+
+        sharpness = 1 / self.bandwidths[found]
+        kernel = weigh(squared * sharpness)[0]
+        own = (kernel * sharpness).sum(axis=1) / kernel.sum(axis=1)
+        return *weigh(squared * np.maximum(sharpness, own[:, None])), 1 / own
+
+
+@dataclass(frozen=True)
+class NeighbourKernel(ListedKernel):
+    """A kernel that falls from 1 at a row's nearest other node to 0 at its `k`-th node.
+
+    In many dimensions all distances are nearly equal, so only their excess over the nearest tells them apart.
+    """
+
+    def heights(self, squared: Floats) -> tuple[Floats, Floats]:
+        """Return the kernel and its exponents. The very nearest node may be the row itself, so is not the base."""
+        squared = _fill_missing(squared)
+        excess = (squared - squared[:, 1:2]).clip(0)
+        exponents = self.reach * excess / excess[:, -1:].clip(1e-300)
+        return _taper(exponents, self.reach) / -np.expm1(-self.reach), exponents
+
+    def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        kernel = weights[found] * self.heights(squared)[0] * np.isfinite(squared)
+        return kernel, np.zeros(len(squared)), _fill_missing(squared)[:, -1].clip(1e-300)
+
+
+class ListedSample:
+    """Nodes that stand for runs of distinct rows. `queries` are the nodes in the form that `lookup` takes."""
+
+    def __init__(
+        self, lookup: Lookup, queries: Any, rows: Integers, starts: Integers, mass: Floats, n_threads: int
+    ) -> None:
+        self.lookup, self.queries, self.n_threads = lookup, queries, n_threads
+        self.rows, self.starts, self.mass = rows, starts, mass
+        self._lists = np.empty((len(starts), 0)), np.empty((len(starts), 0), np.intp)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def spacing(self) -> Spacing:
+        return Spacing.from_distances(self._distances_to_others(4 * RANKS_NEEDED), len(self))
+
+    @cached_property
+    def dimension(self) -> float:
+        """The dimension at the largest scale listed, up to a fiftieth of the sample, which is above most noise."""
+        stride = min(self._list_length, len(self) // 50) // RANKS_NEEDED
+        if stride < 2 or not np.isfinite(self._nearest(stride * RANKS_NEEDED)[0]).all():
+            return self.spacing.dimension
+        squared = self._distances_to_others(stride * RANKS_NEEDED)[:, stride - 1 :: stride]
+        return growth_dimension(np.pad(squared, [(0, 0), (0, 3 * RANKS_NEEDED)], "edge"))
+
+    def graph(
+        self, epsilon: float, *, widening: float, exact: bool = True, reach: float = REACH, n_vectors: int = 0
+    ) -> Graph:
+        """Return the Gaussian graph of the nodes. Without widening, the lists grow to hold all in reach."""
+        k = self._list_length if widening else self._length_to_reach(epsilon, reach)
+        squared, found = self._nearest(k)
+        bandwidths = np.full(len(self), epsilon)
+        if widening:
+            local = bandwidth_to_cover(self._distances_to_others(self.spacing.n_neighbours)[:, -1])
+            bandwidths = np.maximum(bandwidths, widening * local)
+        exponents = squared / np.minimum(bandwidths[:, None], bandwidths[found])
+        # Offsets from the end of the reach are positive, so sparse arithmetic keeps every pair.
+        room = _sparse((reach - exponents).clip(0), found, len(self))
+        room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
+        kernel = ListedKernel(self.lookup, k, bandwidths, reach)
+        return Graph.gaussian(kernel, epsilon, with_entries(room, reach - room.data), reach, self.starts, self.mass)
+
+    def neighbour_graph(self, factor: float, links: float = 1.0) -> Graph:
+        """Return the graph that links each node to its nearest few, `links` times as many as usual."""
+        k = min(len(self), 2 + round(links * max(factor, 1) * _LINKS_PER_LOG * np.log(len(self))))
+        squared, found = self._nearest(k)
+        reach = _NEIGHBOUR_REACH / min(factor, 1)
+        bandwidths = _fill_missing(squared)[:, -1] / reach
+        kernel = NeighbourKernel(self.lookup, k, bandwidths, reach)
+        affinity = _sparse(kernel.heights(squared)[0] * np.isfinite(squared), found, len(self))
+        affinity = ((affinity + affinity.T) / 2).maximum(eye_array(len(self), format="csr"))
+        exponents = with_entries(affinity, -np.log(affinity.data))
+        return Graph(kernel, float(np.median(bandwidths)), exponents, affinity, self.starts, self.mass)
+
+    def is_cut_short(self, epsilon: float) -> bool:
+        """Tell whether most lists end before this kernel has faded."""
+        squared = _fill_missing(self._nearest(self._list_length)[0])
+        return self._list_length < len(self) and bool(np.median(squared[:, -1]) < REACH / 2 * epsilon)
+
+    @property
+    def _list_length(self) -> int:
+        return min(len(self), max(_SHORTEST_LIST, _LISTED_PAIRS // len(self)))
+
+    def _length_to_reach(self, epsilon: float, reach: float) -> int:
+        probes = self.queries[np.unique(np.linspace(0, len(self) - 1, 16).astype(int))]
+        in_reach = (self.lookup(probes, len(self), self.n_threads)[0] < reach * epsilon).sum(axis=1)
+        k = min(len(self), int(1.25 * in_reach.max()) + 8)
+        while True:
+            refuse_too_many_pairs(len(self) * k, epsilon)
+            if k == len(self) or self._nearest(k)[0][:, -1].min() >= reach * epsilon:
+                return k
+            k = min(len(self), 2 * k)
+
+    def _nearest(self, k: int) -> tuple[Floats, Integers]:
+        k = min(k, len(self))
+        if self._lists[0].shape[1] < k:
+            size = 1 + _LISTED_PAIRS // k
+            parts = [self.lookup(self.queries[block], k, self.n_threads) for block in blocks(len(self), size)]
+            self._lists = np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+        return self._lists[0][:, :k], self._lists[1][:, :k]
+
+    def _distances_to_others(self, k: int) -> Floats:
+        """Return each node's first `k` positive squared distances, the last repeated where there are fewer."""
+        squared = _fill_missing(self._nearest(self._list_length)[0])
+        if not (squared[:, -1] > 0).any():
+            raise ValueError("All distances between the rows are zero. A diffusion map needs distinct rows.")
+        ranks = (squared == 0).sum(axis=1, keepdims=True) + np.arange(min(k, len(self) - 1))
+        squared = np.take_along_axis(squared, ranks.clip(max=squared.shape[1] - 1), 1)
+        return np.where(squared > 0, squared, squared[squared > 0].min())
+
+
+def _taper(exponents: Floats, reach: float) -> Floats:
+    return (np.exp(-exponents) - np.exp(-reach)).clip(0)
+
+
+def _fill_missing(squared: Floats) -> Floats:
+    """Repeat each list's last distance in place of those that are missing."""
+    listed = np.isfinite(squared)
+    return squared if listed.all() else np.maximum.accumulate(np.where(listed, squared, 0), axis=1)
+
+
+def _sparse(entries: Floats, columns: Integers, n_columns: int) -> csr_array:
+    stored = entries > 0
+    bounds = np.r_[0, np.cumsum(stored.sum(axis=1))]
+    return csr_array((entries[stored], columns[stored], bounds), shape=(len(entries), n_columns))
+
+
+def _length(rows: Any) -> int:
+    return rows.shape[0] if hasattr(rows, "shape") else len(rows)

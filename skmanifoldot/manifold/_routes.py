@@ -1,0 +1,96 @@
+"""From the estimator's parameters to the graph that is solved."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.manifold._bandwidth import Ladder
+from skmanifoldot.manifold._graph import FULL_REACH, REACH, Graph
+from skmanifoldot.manifold._listed import ListedSample
+from skmanifoldot.manifold._lookups import Lookup
+from skmanifoldot.manifold._sample import PointSample
+from skmanifoldot.manifold._spectrum import Solver, Spectrum
+
+# Up to this many distinct rows, making every row a node takes a fraction of a second.
+_EXACT_ROWS = 1500
+# Above this dimension, cells as small as a useful kernel hold one row each.
+_HIGH_DIMENSION = 5.0
+# Lists of neighbours are found by comparing all pairs, so their nodes are limited to keep time linear.
+_LISTED_NODES = 20_000
+
+Sample = PointSample | ListedSample
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    graph: Graph
+    dimension: float
+    near: Spectrum | None = None  # A rough solution to start from.
+    ladder: dict[float, Floats] = field(default_factory=dict)
+
+
+def given_route(sample: Sample, epsilon: float, solver: str, n_vectors: int) -> Route:
+    """Return the textbook kernel for a bandwidth, unless that leaves the sample as dust."""
+    exact = _is_exact(sample, solver)
+
+    def graph_at(epsilon: float) -> Graph:
+        reach = FULL_REACH if exact else REACH
+        return sample.graph(epsilon, widening=0, exact=exact, reach=reach, n_vectors=n_vectors)
+
+    graph = graph_at(epsilon)
+    if not graph.is_dust(graph.clusters()):
+        return Route("exact" if exact else "cells", graph, graph.dimension)
+    problem = f"epsilon={epsilon:.3g} (with epsilon_factor) cuts the data into dust: the kernel links too few rows."
+    # Try round numbers, so that the one printed is the one that was tried.
+    enough = max(epsilon, sample.spacing.epsilon)
+    for _ in range(64):
+        enough = float(f"{2 * enough:.2g}")
+        graph = graph_at(enough)
+        if not graph.is_dust(graph.clusters()):
+            raise ValueError(f"{problem} Use epsilon='auto', or a value such as epsilon={enough:g}.")
+    raise ValueError(f"{problem} No epsilon helps: pass distances that link each row to more neighbours.")
+
+
+def automatic_route(
+    sample: Sample, factor: float, solver: str, n_vectors: int, solve: Solver, verbose: bool
+) -> Route:
+    """Return the kernel that the ladder chooses or, in many dimensions, a neighbour graph."""
+    if solver != "cells" and sample.dimension > _HIGH_DIMENSION:
+        return _neighbour_route(sample, factor, solver)
+    ladder = Ladder(sample, solve, verbose)
+    rung = ladder.choose()
+    if rung is None:
+        raise ValueError("The distances cut the data into dust. Link each row to more neighbours.")
+    graph, exact = rung.spectrum.graph, _is_exact(sample, solver)
+    if factor != 1 or len(graph.starts) < (len(sample) if exact else min(len(sample), 4 * n_vectors)):
+        # A narrower kernel keeps its widening, or it would fall to dust.
+        widening = rung.widening * max(factor, 1)
+        epsilon = factor * graph.epsilon
+        graph = sample.graph(epsilon, widening=widening, exact=exact, n_vectors=n_vectors)
+    return Route("exact" if exact else "cells", graph, graph.dimension, rung.spectrum, ladder.tried)
+
+
+def listed_starts(n_rows: int, solver: str) -> Integers:
+    """Return which of the distinct rows, in tree order, are nodes of a sample known by lists."""
+    n_nodes = n_rows if solver == "exact" else min(n_rows, _LISTED_NODES)
+    return np.arange(n_nodes) * n_rows // n_nodes
+
+
+def _is_exact(sample: Sample, solver: str) -> bool:
+    return solver == "exact" or (solver == "auto" and (isinstance(sample, ListedSample) or len(sample) <= _EXACT_ROWS))
+
+
+def _neighbour_route(sample: Sample, factor: float, solver: str) -> Route:
+    dimension = sample.dimension
+    if isinstance(sample, PointSample):
+        starts = listed_starts(len(sample), solver)
+        nodes = sample.points[starts]
+        sample = ListedSample(Lookup(nodes), nodes, sample.rows, starts, sample.mass, sample.n_threads)
+    # Clumps of near-duplicates link only among themselves, until the lists are longer than the clumps.
+    for links in 4.0 ** np.arange(4):
+        graph = sample.neighbour_graph(factor, links)
+        if not graph.is_dust(graph.clusters()):
+            break
+    return Route("neighbors", graph, dimension)

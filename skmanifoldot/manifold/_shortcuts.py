@@ -1,0 +1,85 @@
+"""Signs that a kernel joins parts of the manifold that are near in space but far along the manifold."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold._graph import Graph, with_entries
+from skmanifoldot.manifold._sample import PointSample
+
+# A pair is long beyond this exponent. A smooth function has a tenth of its energy on such pairs.
+_LONG = 4.0
+# The fine graph has this many cells, plus one for this many rows: a fifth of the time of a fit.
+_FINE_CELLS, _ROWS_PER_FINE_CELL = 12_000, 25
+# Each fine cell is linked to this many others.
+_FINE_LINKS = 7
+# No path along a smooth manifold is this many times as long as a short chord.
+_DETOUR = 3.0
+# Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
+_SHORTCUT_SHARE = 0.1
+
+
+def leak(graph: Graph, vectors: Floats) -> float:
+    """Return the largest excess share of a vector's energy that lies on the graph's longest pairs.
+
+    The vectors come from a narrower kernel. Where this one begins to bridge a gap, they differ widely
+    across it. Pairs that are long only for the denser of their two nodes span a step in density, not a gap.
+    """
+    K, exponents = graph.affinity, graph.exponents.data
+    weights = graph.mass / graph.density
+    one, other = graph.at_both_ends(graph.kernel.bandwidths)
+    long = with_entries(K, K.data * (exponents * np.minimum(one, other) > _LONG * np.maximum(one, other)))
+
+    def energy(pairs: csr_array) -> Floats:
+        weighted = weights[:, None] * vectors
+        return (pairs @ weights) @ (weighted * vectors) - np.einsum("ij,ij->j", weighted, pairs @ weighted)
+
+    def second_moment(pairs: csr_array) -> float:
+        return float(weights @ (with_entries(pairs, pairs.data * exponents) @ weights))
+
+    # A vector that is constant on each piece of the graph has no energy but rounding error.
+    total = energy(K) + 1e-13 * weights @ (K @ weights)
+    return float((energy(long) / total).max()) - second_moment(long) / max(second_moment(K), 1e-300)
+
+
+class Geodesics:
+    """Distances along the manifold from two far-apart places, on cells much finer than the ladder's.
+
+    The ladder starts where cells are affordable, which may be past a narrow gap. Shortest paths cost
+    far less than eigenvectors, so they can look for such gaps at nearly the scale of the rows.
+    """
+
+    def __init__(self, sample: PointSample) -> None:
+        self.starts = sample.starts(sample.size_for(_FINE_CELLS + len(sample) // _ROWS_PER_FINE_CELL))
+        nodes = sample.nodes(self.starts)
+        squared, found = nearest(nodes, nodes, _FINE_LINKS + 1, sample.n_threads)
+        lengths, radius = np.sqrt(squared[:, 1:]), np.sqrt(squared[:, -1])
+        # A stray row between two sheets would link them, but it is not near to either by their measure.
+        linked = lengths <= 2 * radius[found[:, 1:]]
+        bounds = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
+        links = csr_array((lengths[linked], found[:, 1:][linked].astype(np.int32), bounds), shape=(len(nodes),) * 2)
+
+        pieces = connected_components(links, directed=False)[1]
+        first = dijkstra(links, False, np.unique(pieces, return_index=True)[1], min_only=True)
+        by_distance = np.argsort(-first)
+        farthest = by_distance[np.unique(pieces[by_distance], return_index=True)[1]]
+        self.distances = np.c_[first, dijkstra(links, False, farthest, min_only=True), pieces * first.max()]
+        self.distances[np.bincount(pieces, np.add.reduceat(sample.mass, self.starts))[pieces] < 0.01] = np.nan
+        self.radius = radius
+
+    def are_cut_by(self, graph: Graph) -> bool:
+        """Tell whether the graph takes shortcuts."""
+        fine = np.searchsorted(self.starts, graph.starts, side="right") - 1
+        one, other = graph.at_both_ends(graph.kernel.bandwidths)
+        chords = np.sqrt(graph.exponents.data * np.minimum(one, other))
+        # A node's distances are those of one of its rows, which may be a cell's width from its centre.
+        chords += np.add(*graph.at_both_ends(np.sqrt(graph.kernel.bandwidths) + self.radius[fine])) / 2
+        pair_weights = graph.affinity.data * np.multiply(*graph.at_both_ends(graph.mass / graph.density))
+        for distances in self.distances[fine].T:
+            paths = np.nan_to_num(np.abs(np.subtract(*graph.at_both_ends(distances))))
+            shortcuts = paths > _DETOUR * chords
+            if pair_weights[shortcuts] @ paths[shortcuts] ** 2 > _SHORTCUT_SHARE * pair_weights @ paths**2:
+                return True
+        return False

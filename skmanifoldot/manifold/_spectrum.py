@@ -1,0 +1,115 @@
+"""The diffusion operator of appendix B on a weighted graph, and its leading eigenvectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._eigensolver import smallest_eigenpairs
+from skmanifoldot.manifold._graph import Graph, submatrix, with_entries
+
+# Stop setting aside the rows that carry an eigenvector alone once they add up to this share.
+_EROSION_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Non-trivial eigenpairs of the Markov matrix, largest first, on the nodes that are not strays.
+
+    With `c` clusters the first ``c - 1`` have the eigenvalue 1, and are constant on each cluster.
+    """
+
+    graph: Graph
+    kept: Mask
+    n_clusters: int
+    weights: Floats  # Of the kept nodes, after the density is divided out.
+    rates: Floats  # 1 - eigenvalue.
+    vectors: Floats  # Of unit variance over the sample.
+
+    @property
+    def mass(self) -> Floats:
+        return self.graph.mass[self.kept] / self.graph.mass[self.kept].sum()
+
+    @property
+    def eigenvalues(self) -> Floats:
+        return 1 - self.rates
+
+    @property
+    def laplacian_eigenvalues(self) -> Floats:
+        return -4 * np.log1p(-self.rates.clip(0, 1 - 1e-15)) / self.graph.epsilon
+
+    def at(self, graph: Graph) -> Floats:
+        """Return the vectors on the nodes of another graph of the same sample."""
+        starts = self.graph.starts[self.kept]
+        nodes = (np.searchsorted(starts, graph.starts, side="right") - 1).clip(0)
+        return self.vectors[nodes]
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Finds spectra. With `robust`, rows that would carry an eigenvector alone are set aside as strays."""
+
+    alpha: float
+    robust: bool
+    rng: np.random.Generator
+
+    def __call__(self, graph: Graph, k: int, tolerance: float, near: Spectrum | None = None) -> Spectrum | None:
+        """Return up to `k` eigenpairs beyond those of the clusters, or `None` if the graph is dust."""
+        among = near.kept if near is not None and near.graph is graph else None
+        clusters = graph.clusters(among)
+        if graph.is_dust(clusters):
+            return None
+        allowance = graph.mass[clusters < 0].sum() + _EROSION_SHARE
+        while True:
+            near = self._solve(graph, clusters, k, tolerance, near)
+            strays = _lone_carriers(near) & self.robust
+            among = near.kept.copy()
+            among[near.kept] = ~strays
+            if not strays.any() or graph.mass[~among].sum() > allowance:
+                return near
+            clusters = graph.clusters(among)
+            if graph.mass[clusters < 0].sum() > allowance:
+                return near
+
+    def _solve(self, graph: Graph, clusters: Integers, k: int, tolerance: float, near: Spectrum | None) -> Spectrum:
+        kept = clusters >= 0
+        K = submatrix(graph.affinity, kept)
+        mass, clusters = graph.mass[kept], clusters[kept]
+        n_clusters = int(clusters.max()) + 1
+
+        weights = mass * (K @ mass) ** -self.alpha
+        root_degree = np.sqrt(weights * (K @ weights))
+        factor = weights / root_degree
+        entries = K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr))
+        volumes = np.bincount(clusters, root_degree**2)
+        null = csr_array((root_degree / np.sqrt(volumes[clusters]), clusters, np.arange(len(mass) + 1)))
+
+        k = min(k, len(mass) - n_clusters)
+        guess = None if near is None else near.at(graph)[kept, near.n_clusters - 1 :][:, :k] * root_degree[:, None]
+        rates, vectors = smallest_eigenpairs(with_entries(K, entries), null, k, tolerance, self.rng, guess)
+        vectors = np.c_[_contrasts(clusters, mass), vectors / root_degree[:, None]]
+        vectors /= np.sqrt(np.average(_centred(vectors, mass) ** 2, axis=0, weights=mass))
+        return Spectrum(graph, kept, n_clusters, weights, np.r_[np.zeros(n_clusters - 1), rates], vectors)
+
+
+def _contrasts(clusters: Integers, mass: Floats) -> Floats:
+    """Return a basis of the functions constant on clusters, whose first alone tells all of them apart."""
+    masses, first_nodes = np.bincount(clusters, mass), np.unique(clusters, return_index=True)[1]
+    rank = np.argsort(np.argsort(first_nodes))
+    waves = np.cos(np.pi * np.outer((rank + 0.5) / len(rank), np.arange(len(rank))))
+    root = np.sqrt(masses)[:, None]
+    return (np.linalg.qr(waves * root)[0] / root)[clusters, 1:]
+
+
+def _centred(vectors: Floats, mass: Floats) -> Floats:
+    return vectors - mass @ vectors / mass.sum()
+
+
+def _lone_carriers(spectrum: Spectrum) -> Mask:
+    """Mark the nodes that carry an eigenvector which is all but constant on the rest of the sample."""
+    mass = spectrum.mass
+    squares = _centred(spectrum.vectors[:, spectrum.n_clusters - 1 :], mass) ** 2
+    # The inverse of the fourth moment is the share of the sample that takes part in a vector.
+    local = mass @ squares**2 > 1 / spectrum.graph.stray_share
+    return (squares[:, local] > 0.25 / spectrum.graph.stray_share).any(axis=1)
