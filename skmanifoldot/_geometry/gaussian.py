@@ -44,7 +44,9 @@ class GaussianKernel:
         # Runs of eight make tiles, and so does each leap, which would make a tile reach everywhere.
         opens_tile = np.r_[True, steps > 2 * self.reach * self.bandwidths[1:]]
         opens_tile[::8] = True
-        job = partial(_pairs, table, nodes.positions, nodes.scale, nodes.shrink, self.reach, 1 / self.bandwidths)
+        job = partial(
+            _pairs, table, nodes.positions, nodes.scale, nodes.shrink, self.reach, 1 / self.bandwidths
+        )
         parts = thread_map(job, _jobs(np.flatnonzero(opens_tile), len(nodes)), n_threads)
         lengths, columns, exponents = map(np.concatenate, zip(*parts, strict=True))
         bounds = np.r_[0, np.cumsum(lengths)].astype(np.int32)
@@ -66,7 +68,15 @@ class GaussianKernel:
             tree = build_metric_tree(points, tile, n_threads)
             points, todo = points[tree.order], todo[tree.order]
             job = partial(
-                _average, table, points.positions, points.scale, points.shrink, self.reach, slack, todo, results
+                _average,
+                table,
+                points.positions,
+                points.scale,
+                points.shrink,
+                self.reach,
+                slack,
+                todo,
+                results,
             )
             again = np.concatenate(thread_map(job, _jobs(tree.starts(tile), len(todo)), n_threads, progress))
             points, todo, progress = points[again], todo[again], None
@@ -76,7 +86,9 @@ class GaussianKernel:
     def _table(self, extra: Floats) -> Floats:
         """Lay the nodes out one a column: position, shrink, scale, inverse bandwidth, then `extra`."""
         nodes = self.nodes
-        rows = np.c_[nodes.positions, nodes.shrink.reshape(len(nodes), -1), nodes.scale, 1 / self.bandwidths, extra]
+        rows = np.c_[
+            nodes.positions, nodes.shrink.reshape(len(nodes), -1), nodes.scale, 1 / self.bandwidths, extra
+        ]
         return np.ascontiguousarray(rows.T)
 
 
@@ -163,7 +175,13 @@ def _gather(
 
 @njit(cache=True, nogil=True)
 def _pairs(
-    table: Floats, positions: Floats, scale: Floats, shrink: Floats, reach: float, own: Floats, tiles: Integers
+    table: Floats,
+    positions: Floats,
+    scale: Floats,
+    shrink: Floats,
+    reach: float,
+    own: Floats,
+    tiles: Integers,
 ) -> tuple[Integers, Integers, Floats]:
     """Return the rows of the sparse matrix of exponents for the nodes of some tiles."""
     region, near, work = np.empty(table.shape), np.empty(table.shape), np.empty((3, table.shape[1]))

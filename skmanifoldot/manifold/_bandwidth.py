@@ -124,7 +124,10 @@ class Ladder:
             lower = self._rung(upper.index - 1, self._graph(upper.index - 1), upper)
             if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
                 break
-            if upper.slope_from(lower)[0] < _REOPENING or leak(upper.spectrum.graph, lower.spectrum.at(upper.spectrum.graph)) < _LEAK:
+            if (
+                upper.slope_from(lower)[0] < _REOPENING
+                or leak(upper.spectrum.graph, lower.spectrum.at(upper.spectrum.graph)) < _LEAK
+            ):
                 break
             upper = lower
         return upper if upper and upper.index < 0 and not self._is_tangled(upper) else None

@@ -74,7 +74,9 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_is_fitted(self)
         X = check_sample(X, "X").clip(-_LARGEST, _LARGEST)
         if X.shape[1] != self._n_features_out:
-            raise ValueError(f"X has {X.shape[1]} columns. Pass the {self._n_features_out} that transform returns.")
+            raise ValueError(
+                f"X has {X.shape[1]} columns. Pass the {self._n_features_out} that transform returns."
+            )
         return regress(X, self._coordinates(self._node_rows), self._node_rows, thread_count(self.n_jobs))
 
     @rowwise
@@ -98,21 +100,31 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """Learn the diffusion coordinates of validated rows."""
         self._check_parameters()
         sample = self._sample(X, weights)
-        self._require_nodes(len(sample), f"X has {len(sample)} distinct rows of positive weight (n_samples={X.shape[0]})")
+        self._require_nodes(
+            len(sample), f"X has {len(sample)} distinct rows of positive weight (n_samples={X.shape[0]})"
+        )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         route = self._route(sample, rng)
         spectrum, independent = self._spectrum(route, rng)
-        columns = np.argsort(~independent, kind="stable") if self._drops_harmonics else np.arange(len(independent))
+        columns = (
+            np.argsort(~independent, kind="stable") if self._drops_harmonics else np.arange(len(independent))
+        )
         columns = columns[: independent.sum() if self.n_components == "auto" else self.n_components]
 
         if self._has_rows:
-            self._node_rows = centroids(X.take(sample.rows, axis=0), sample.mass, route.graph.starts)[spectrum.kept]
-        signs = orientation(spectrum.vectors[:, columns], spectrum.mass, self._node_rows if self._has_rows else None)
+            self._node_rows = centroids(X.take(sample.rows, axis=0), sample.mass, route.graph.starts)[
+                spectrum.kept
+            ]
+        signs = orientation(
+            spectrum.vectors[:, columns], spectrum.mass, self._node_rows if self._has_rows else None
+        )
         self._extension = Extension.of(spectrum, columns, signs, self.diffusion_time, route.dimension)
 
         self.solver_, self.epsilon_ = route.name, route.graph.epsilon
         self.ladder_epsilons_ = np.array(sorted(route.ladder))
-        self.ladder_eigenvalues_ = np.reshape([route.ladder[epsilon] for epsilon in self.ladder_epsilons_], (-1, 2))
+        self.ladder_eigenvalues_ = np.reshape(
+            [route.ladder[epsilon] for epsilon in self.ladder_epsilons_], (-1, 2)
+        )
         self.spectrum_, self.is_harmonic_ = spectrum.eigenvalues, ~independent
         self.eigenvector_indices_, self.n_independent_ = columns, int(independent[columns].sum())
         self.eigenvalues_ = spectrum.eigenvalues[columns]
@@ -147,7 +159,9 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _check_rows(self, X: Any, *, reset: bool) -> Any:
         X = check_rows(self, X, reset=reset)
         if max(X.max(), -X.min()) > _LARGEST:
-            raise ValueError(f"X has values beyond {_LARGEST:g}, whose squared distances overflow. Rescale it.")
+            raise ValueError(
+                f"X has values beyond {_LARGEST:g}, whose squared distances overflow. Rescale it."
+            )
         return X
 
     # Steps of the fit.
@@ -188,7 +202,9 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """Solve for enough eigenvectors, and mark the independent ones."""
         solve, tolerance = Solver(self.alpha, self.epsilon == "auto", rng), _TOLERANCE[route.name]
         # One more than wanted shows whether the last ones separate clusters.
-        spectrum = solve(route.graph, self._wanted + (self._wanted > 1) if self._wanted else 6, tolerance, route.near)
+        spectrum = solve(
+            route.graph, self._wanted + (self._wanted > 1) if self._wanted else 6, tolerance, route.near
+        )
         if spectrum is None:
             raise ValueError(
                 f"epsilon={route.graph.epsilon:.3g} cuts the data into dust: the kernel links too few rows. "

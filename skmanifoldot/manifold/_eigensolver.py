@@ -90,7 +90,9 @@ def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats],
     labels = np.empty(len(null), np.intp)
     n_coarse = _aggregate(S.indptr, S.indices, S.data, labels)
     coarse_null = np.sqrt(np.bincount(labels, null**2))
-    spread = csr_array((null / coarse_null[labels], labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
+    spread = csr_array(
+        (null / coarse_null[labels], labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse)
+    )
     collect = spread.T.tocsr()
     coarse = collect @ S @ spread
     solve = _banded_inverse(coarse, budget) or _multilevel(coarse, coarse_null, budget)

@@ -22,7 +22,9 @@ class Extension:
     dimension: int
 
     @classmethod
-    def of(cls, spectrum: Spectrum, columns: Integers, signs: Floats, time: float, dimension: float) -> "Extension":
+    def of(
+        cls, spectrum: Spectrum, columns: Integers, signs: Floats, time: float, dimension: float
+    ) -> "Extension":
         # One step of the kernel multiplies an eigenvector by its eigenvalue, which leaves `time - 1` to go.
         scales = spectrum.eigenvalues[columns].clip(_SMALLEST_EIGENVALUE) ** (time - 1)
         values = spectrum.vectors[:, columns] * signs * scales

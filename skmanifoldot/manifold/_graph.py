@@ -51,7 +51,13 @@ class Graph:
 
     @classmethod
     def gaussian(
-        cls, kernel: Kernel, epsilon: float, exponents: csr_array, reach: float, starts: Integers, row_mass: Floats
+        cls,
+        kernel: Kernel,
+        epsilon: float,
+        exponents: csr_array,
+        reach: float,
+        starts: Integers,
+        row_mass: Floats,
     ) -> "Graph":
         affinity = with_entries(exponents, np.exp(-exponents.data) - np.exp(-reach))
         return cls(kernel, epsilon, exponents, affinity, starts, row_mass)
@@ -96,7 +102,9 @@ class Graph:
 
     def at_both_ends(self, values: Floats) -> tuple[Floats, Floats]:
         """Return the values of the first and of the second node of every pair."""
-        return np.repeat(values, np.diff(self.affinity.indptr), axis=0), values.take(self.affinity.indices, axis=0)
+        return np.repeat(values, np.diff(self.affinity.indptr), axis=0), values.take(
+            self.affinity.indices, axis=0
+        )
 
 
 def with_entries(matrix: csr_array, entries: Floats) -> csr_array:

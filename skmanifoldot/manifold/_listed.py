@@ -127,7 +127,9 @@ class ListedSample:
         room = _sparse((reach - exponents).clip(0), found, len(self))
         room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
         kernel = ListedKernel(self.lookup, k, bandwidths, reach)
-        return Graph.gaussian(kernel, epsilon, with_entries(room, reach - room.data), reach, self.starts, self.mass)
+        return Graph.gaussian(
+            kernel, epsilon, with_entries(room, reach - room.data), reach, self.starts, self.mass
+        )
 
     def neighbour_graph(self, factor: float, links: float = 1.0) -> Graph:
         """Return the graph that links each node to its nearest few, `links` times as many as usual."""

@@ -35,7 +35,9 @@ class MetricLookup(Lookup):
         search = NearestNeighbors(n_neighbors=k, metric=self.metric, n_jobs=n_threads).fit(self.nodes)
         distances, found = search.kneighbors(rows)
         if not np.isfinite(distances).all():
-            raise ValueError(f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric.")
+            raise ValueError(
+                f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."
+            )
         return distances**2, found
 
 
@@ -44,7 +46,9 @@ class PrecomputedLookup(Lookup):
     """The nodes are column numbers, and the rows are distances, dense or sparse."""
 
     def __call__(self, rows: Any, k: int, n_threads: int) -> tuple[Floats, Integers]:
-        distances, columns = _padded(csr_array(rows)[:, self.nodes], k) if issparse(rows) else (rows[:, self.nodes], None)
+        distances, columns = (
+            _padded(csr_array(rows)[:, self.nodes], k) if issparse(rows) else (rows[:, self.nodes], None)
+        )
         found = np.argpartition(distances, k - 1, axis=1)[:, :k]
         found = np.take_along_axis(found, np.argsort(np.take_along_axis(distances, found, 1), axis=1), 1)
         squared = np.take_along_axis(distances, found, 1) ** 2

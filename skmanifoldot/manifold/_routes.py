@@ -42,7 +42,9 @@ def given_route(sample: Sample, epsilon: float, solver: str, n_vectors: int) -> 
     graph = graph_at(epsilon)
     if not graph.is_dust(graph.clusters()):
         return Route("exact" if exact else "cells", graph, graph.dimension)
-    problem = f"epsilon={epsilon:.3g} (with epsilon_factor) cuts the data into dust: the kernel links too few rows."
+    problem = (
+        f"epsilon={epsilon:.3g} (with epsilon_factor) cuts the data into dust: the kernel links too few rows."
+    )
     # Try round numbers, so that the one printed is the one that was tried.
     enough = max(epsilon, sample.spacing.epsilon)
     for _ in range(64):
@@ -79,7 +81,9 @@ def listed_starts(n_rows: int, solver: str) -> Integers:
 
 
 def _is_exact(sample: Sample, solver: str) -> bool:
-    return solver == "exact" or (solver == "auto" and (isinstance(sample, ListedSample) or len(sample) <= _EXACT_ROWS))
+    return solver == "exact" or (
+        solver == "auto" and (isinstance(sample, ListedSample) or len(sample) <= _EXACT_ROWS)
+    )
 
 
 def _neighbour_route(sample: Sample, factor: float, solver: str) -> Route:

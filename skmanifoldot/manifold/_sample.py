@@ -29,7 +29,9 @@ _PROBES, _WINDOW = 200, 512
 class PointSample:
     """The distinct rows of positive weight, in an order in which every cell is a run."""
 
-    def __init__(self, positions: Floats, weights: Floats, locate: Callable[[Floats], Points], n_threads: int):
+    def __init__(
+        self, positions: Floats, weights: Floats, locate: Callable[[Floats], Points], n_threads: int
+    ):
         self.locate, self.n_threads = locate, n_threads
         present = None if weights.all() else np.flatnonzero(weights)
         points = locate(positions if present is None else positions[present])
@@ -58,7 +60,13 @@ class PointSample:
         return growth_dimension(self._probe(stride)) if stride > 1 else self.spacing.dimension
 
     def graph(
-        self, epsilon: float, *, widening: float, exact: bool = False, reach: float = REACH, n_vectors: int = 0
+        self,
+        epsilon: float,
+        *,
+        widening: float,
+        exact: bool = False,
+        reach: float = REACH,
+        n_vectors: int = 0,
     ) -> Graph:
         """Return the graph of cells, or of all rows if `exact`.
 
@@ -147,5 +155,8 @@ class PointSample:
         width = min(len(points), _WINDOW)
         probes = np.unique(np.linspace(0, len(points) - 1, _PROBES).astype(int))
         firsts = (probes - width // 2).clip(0, len(points) - width)
-        squared = [points[i : i + 1].squared_distances(points[a : a + width]) for i, a in zip(probes, firsts, strict=True)]
+        squared = [
+            points[i : i + 1].squared_distances(points[a : a + width])
+            for i, a in zip(probes, firsts, strict=True)
+        ]
         return np.sort(squared, axis=1)[:, 1:]

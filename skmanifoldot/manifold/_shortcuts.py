@@ -59,7 +59,9 @@ class Geodesics:
         # A stray row between two sheets would link them, but it is not near to either by their measure.
         linked = lengths <= 2 * radius[found[:, 1:]]
         bounds = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
-        links = csr_array((lengths[linked], found[:, 1:][linked].astype(np.int32), bounds), shape=(len(nodes),) * 2)
+        links = csr_array(
+            (lengths[linked], found[:, 1:][linked].astype(np.int32), bounds), shape=(len(nodes),) * 2
+        )
 
         pieces = connected_components(links, directed=False)[1]
         first = dijkstra(links, False, np.unique(pieces, return_index=True)[1], min_only=True)

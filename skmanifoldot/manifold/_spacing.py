@@ -29,7 +29,9 @@ class Spacing:
         dimension = growth_dimension(squared)
         wanted = _NEIGHBOURS_ON_CURVE if dimension < CURVE_DIMENSION else _NEIGHBOURS
         n_neighbours = min(wanted, n_rows // 10 + 2, squared.shape[1])
-        return cls(dimension, n_neighbours, float(np.median(bandwidth_to_cover(squared[:, n_neighbours - 1]))))
+        return cls(
+            dimension, n_neighbours, float(np.median(bandwidth_to_cover(squared[:, n_neighbours - 1])))
+        )
 
     @property
     def is_curve(self) -> bool:

@@ -54,7 +54,9 @@ class Solver:
     robust: bool
     rng: np.random.Generator
 
-    def __call__(self, graph: Graph, k: int, tolerance: float, near: Spectrum | None = None) -> Spectrum | None:
+    def __call__(
+        self, graph: Graph, k: int, tolerance: float, near: Spectrum | None = None
+    ) -> Spectrum | None:
         """Return up to `k` eigenpairs beyond those of the clusters, or `None` if the graph is dust."""
         among = near.kept if near is not None and near.graph is graph else None
         clusters = graph.clusters(among)
@@ -72,7 +74,9 @@ class Solver:
             if graph.mass[clusters < 0].sum() > allowance:
                 return near
 
-    def _solve(self, graph: Graph, clusters: Integers, k: int, tolerance: float, near: Spectrum | None) -> Spectrum:
+    def _solve(
+        self, graph: Graph, clusters: Integers, k: int, tolerance: float, near: Spectrum | None
+    ) -> Spectrum:
         kept = clusters >= 0
         K = submatrix(graph.affinity, kept)
         mass, clusters = graph.mass[kept], clusters[kept]
@@ -86,7 +90,11 @@ class Solver:
         null = csr_array((root_degree / np.sqrt(volumes[clusters]), clusters, np.arange(len(mass) + 1)))
 
         k = min(k, len(mass) - n_clusters)
-        guess = None if near is None else near.at(graph)[kept, near.n_clusters - 1 :][:, :k] * root_degree[:, None]
+        guess = (
+            None
+            if near is None
+            else near.at(graph)[kept, near.n_clusters - 1 :][:, :k] * root_degree[:, None]
+        )
         rates, vectors = smallest_eigenpairs(with_entries(K, entries), null, k, tolerance, self.rng, guess)
         vectors = np.c_[_contrasts(clusters, mass), vectors / root_degree[:, None]]
         vectors /= np.sqrt(np.average(_centred(vectors, mass) ** 2, axis=0, weights=mass))

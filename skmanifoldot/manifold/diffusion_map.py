@@ -149,7 +149,9 @@ class DiffusionMap(BaseDiffusionMap):
         if not callable(self.metric):
             check_option(self.metric, "metric", _METRICS)
         if self.solver == "cells" and self.metric not in _EUCLIDEAN:
-            raise ValueError(f"solver='cells' needs metric='euclidean', not {self.metric!r}. Use solver='auto'.")
+            raise ValueError(
+                f"solver='cells' needs metric='euclidean', not {self.metric!r}. Use solver='auto'."
+            )
         X = self._check_rows(X, reset=True)
         self._fit_diffusion(X, check_weights(sample_weight, X.shape[0]))
         return self
@@ -169,9 +171,13 @@ class DiffusionMap(BaseDiffusionMap):
         X = check_rows(self, X, reset=reset, accept_sparse="csr")
         check_non_negative(X, "DiffusionMap(metric='precomputed'), which takes distances")
         if reset and X.shape[0] != X.shape[1]:
-            raise ValueError(f"metric='precomputed' needs a square matrix of distances; X has shape {X.shape}.")
+            raise ValueError(
+                f"metric='precomputed' needs a square matrix of distances; X has shape {X.shape}."
+            )
         if reset and X.diagonal().max() > 1e-3 * X.max():
-            raise ValueError("metric='precomputed' needs distances, with zeros on the diagonal, not similarities.")
+            raise ValueError(
+                "metric='precomputed' needs distances, with zeros on the diagonal, not similarities."
+            )
         return X
 
     def _queries(self, X: Any) -> Any:
@@ -185,7 +191,9 @@ class DiffusionMap(BaseDiffusionMap):
             distinct = super()._sample(X, weights)
             starts = listed_starts(len(distinct), self.solver if self.epsilon == "auto" else "exact")
             nodes = X[distinct.rows[starts]]
-            return ListedSample(MetricLookup(nodes, self.metric), nodes, distinct.rows, starts, distinct.mass, n_threads)
+            return ListedSample(
+                MetricLookup(nodes, self.metric), nodes, distinct.rows, starts, distinct.mass, n_threads
+            )
         if not issparse(X):
             # Equal rows hand their weight to the first of them.
             weights = np.bincount(np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1), weights, len(X))
