@@ -1,0 +1,178 @@
+"""The spanning tree of the network simplex, and the pivot that changes it.
+
+Sources are numbered first, then targets, then a root. The root is a target that wants nothing. Each
+piece of the plan hangs from it by an empty arc whose cost is a guess at the piece's potential: that
+is how a warm start keeps its potentials. Empty arcs always lead towards the root, which rules out
+cycling (Cunningham's strongly feasible trees).
+
+A node's *height* is its potential u for a source, and -v for a target.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._tour import CUTS, Records, even_out, is_twig, join, move_branch, move_twig
+
+Nodes = NDArray[np.uint32]
+
+# `flow` and `cost` belong to the arc to the parent; `down` and `up` are that arc's stops on the tour.
+NODE = np.dtype(
+    [("parent", "u4"), ("down", "u4"), ("up", "u4"), ("seen", "u4"), ("flow", "f8"), ("cost", "f8")]
+)
+STATE = np.dtype(
+    [(name, "i8") for name in ("n_sources", "run_length", "n_runs", "clock", "pivots", "group", "lap")]
+)
+
+# A cycle must gain this share of its arcs' costs. Less than two units of rounding may be no gain at all.
+LEAST_GAIN = 2.0**-51
+
+
+@njit(cache=True, nogil=True)
+def plant(
+    tree: Records, tour: Records, ends: Nodes, flows: Floats, costs: Floats, anchors: Integers, guess: Floats
+) -> None:
+    """Span the arcs (`ends[2k]`, `ends[2k + 1]`), and zero in `flows` those that the tree takes.
+
+    Each piece hangs from the root by the first of its sources in `anchors`, at that source's `guess`.
+    """
+    root = len(tree) - 1
+    first, following = np.empty(root, np.intp), np.empty(len(ends), np.intp)
+    queue = np.empty(root, np.intp)
+    for node in range(root):
+        first[node], tree[node].parent = -1, node
+    for end in range(len(ends)):
+        following[end], first[ends[end]] = first[ends[end]], end
+    tree[root].parent = root
+    tour[3 * root].next = tour[3 * root].previous = 3 * root
+    done = size = 0
+    for anchor in anchors:
+        if tree[anchor].parent == anchor:
+            tree[anchor].parent, tree[anchor].cost = root, guess[anchor]
+            queue[size] = anchor
+            size += 1
+        while done < size:
+            node = queue[done]
+            done += 1
+            above, own = np.uint32(3 * tree[node].parent), np.uint32(3 * node)
+            down, up = np.uint32(own + 1), np.uint32(own + 2)
+            tree[node].down, tree[node].up = down, up
+            join(tour, up, tour[above].next)
+            join(tour, above, down)
+            join(tour, down, own)
+            join(tour, own, up)
+            end = first[node]
+            while end >= 0:
+                child, arc = ends[end ^ 1], end // 2
+                if tree[child].parent == child:
+                    tree[child].parent, tree[child].flow, tree[child].cost = node, flows[arc], costs[arc]
+                    flows[arc] = 0.0
+                    queue[size] = child
+                    size += 1
+                end = following[end]
+
+
+@njit(cache=True, nogil=True)
+def refresh(tree: Records, tour: Records, runs: Records, paths: Nodes, states: Records) -> None:
+    """Work out every height from the arcs' costs, which sheds the rounding that pivots pile up."""
+    root, state = len(tree) - 1, states[0]
+    for node in range(root):
+        tree[node].seen = 0
+    tree[root].seen = state.clock = 1
+    for start in range(root):
+        node, depth = start, 0
+        while not tree[node].seen:
+            tree[node].seen, paths[0, depth] = 1, node
+            node, depth = tree[node].parent, depth + 1
+        level = tour[3 * node].height
+        while depth:
+            depth -= 1
+            node = paths[0, depth]
+            level += tree[node].cost if node < state.n_sources else -tree[node].cost
+            tour[3 * node].height = level
+    state.n_runs = even_out(tour, runs, state.run_length)
+
+
+@njit(cache=True, nogil=True)
+def _trace_cycle(tree: Records, paths: Nodes, clock: int, source: int, target: int) -> int:
+    """Climb from both ends of an arc into the two rows of `paths`, and return the node where they meet."""
+    step = 0
+    paths[0, 0], paths[1, 0] = source, target
+    while True:
+        for side in range(2):
+            node = paths[side, step]
+            if tree[node].seen == clock + 1 - side:
+                return node
+            tree[node].seen, paths[side, step + 1] = clock + side, tree[node].parent
+        step += 1
+
+
+@njit(cache=True, nogil=True)
+def _climb_to(tree: Records, paths: Nodes, side: np.intp, apex: int) -> tuple[int, float, float]:
+    """Return the number of arcs on one side of the cycle, and their costs' alternating and plain sums."""
+    length, sign, gain, size = 0, 1.0, 0.0, 0.0
+    while paths[side, length] != apex:
+        cost = tree[paths[side, length]].cost
+        length, sign, gain, size = length + 1, -sign, gain + sign * cost, size + abs(cost)
+    return length, gain, size
+
+
+@njit(cache=True, nogil=True)
+def pivot(
+    tree: Records,
+    tour: Records,
+    runs: Records,
+    paths: Nodes,
+    states: Records,
+    source: int,
+    target: int,
+    cost: float,
+    held: float,
+) -> bool:
+    """Send flow round the cycle of an arc outside the tree, and tell whether that was worth doing.
+
+    The arc may already carry the flow `held`. Then the cycle is always cancelled, in whichever
+    direction is no dearer. Where the arc gains flow, the even steps of both paths lose it.
+    """
+    state = states[0]
+    state.clock += 2
+    apex = _trace_cycle(tree, paths, state.clock, source, target)
+    n_left, left_gain, left_size = _climb_to(tree, paths, np.intp(0), apex)
+    n_right, right_gain, right_size = _climb_to(tree, paths, np.intp(1), apex)
+    lengths, gain = (n_left, n_right), left_gain + right_gain - cost
+    if held == 0 and gain <= LEAST_GAIN * (left_size + right_size):
+        return False
+
+    # Of the arcs that empty first, the last one met from the apex leaves. That keeps the tree strong.
+    back = 0 if gain > 0 else 1
+    amount, side, position = held if back else np.inf, -1, 0
+    for path in (back, 1 - back):
+        for step in range(back, lengths[path], 2):
+            flow = tree[paths[path, step]].flow
+            if flow < amount or (flow == amount and path != back):
+                amount, side, position = flow, path, step
+    change = -amount if back else amount
+    for path in range(2):
+        for step in range(lengths[path] if amount else 0):
+            tree[paths[path, step]].flow += change if step % 2 else -change
+    if side < 0:
+        return True
+
+    inner, outer, rise = (target, source, gain) if side else (source, target, -gain)
+    down, up = tree[paths[side, position]].down, tree[paths[side, position]].up
+    if is_twig(tour, down, up, outer, 2 * state.run_length):
+        move_twig(tour, runs, down, up, inner, outer, rise)
+    else:
+        state.n_runs = move_branch(tour, runs, state.n_runs, down, up, inner, outer, rise)
+    # The path from the new arc to the old one turns upside down.
+    parent, flow = outer, held + change
+    for step in range(position + 1):
+        node = tree[paths[side, step]]
+        node.parent, parent = parent, paths[side, step]
+        node.flow, flow = flow, node.flow
+        node.cost, cost = cost, node.cost
+        node.down, node.up, down, up = down, up, node.up, node.down
+    if state.n_runs + CUTS > len(runs):
+        refresh(tree, tour, runs, paths, states)
+    return True

@@ -1,0 +1,105 @@
+"""Nested cells of a weighted sample, and the way from a plan between cells to one between their parts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from skmanifoldot._typing import Floats, Integers
+
+Indices = NDArray[np.int32]
+
+# Points to a cell. Two would double the work on coarse levels; eight guides the next level poorly.
+BRANCHING = 4
+
+
+def balanced_order(points: Floats, cell_size: int) -> Integers:
+    """Order the rows so that each aligned block of `cell_size * 2**k` of them is a cell of a k-d tree."""
+    columns = np.ascontiguousarray(points.T)
+    order = np.arange(len(points))
+    half = cell_size << ((len(points) - 1) // cell_size).bit_length()
+    while (half := half // 2) >= cell_size:
+        starts = np.arange(0, len(points), 2 * half)
+        extent = np.maximum.reduceat(columns, starts, axis=1) - np.minimum.reduceat(columns, starts, axis=1)
+        # Infinite keys fill up the last cell, and sort to its end.
+        keys = np.full((len(starts), 2 * half), np.inf)
+        widest = np.repeat(extent.argmax(axis=0), 2 * half)[: len(points)]
+        keys.ravel()[: len(points)] = columns[widest, np.arange(len(points))]
+        moves = (np.argpartition(keys, half, axis=1) + starts[:, None]).ravel()
+        moves = moves[moves < len(points)]
+        order, columns = order[moves], columns.take(moves, axis=1)
+    return order
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Weighted points, in balanced order."""
+
+    points: Floats
+    mass: Floats
+
+    def __len__(self) -> int:
+        return len(self.mass)
+
+    def coarsened(self) -> "Cloud":
+        """Merge each `BRANCHING` consecutive points into their centre of mass."""
+        starts = np.arange(0, len(self), BRANCHING)
+        mass = np.add.reduceat(self.mass, starts)
+        share = self.mass / np.repeat(mass, BRANCHING)[: len(self)]
+        return Cloud(np.add.reduceat(self.points * share[:, None], starts), mass)
+
+
+def split_rows(plan: csr_array, mass: Floats) -> csr_array:
+    """Share out each row of `plan` among the points of its cell, which have the given `mass`."""
+    size = plan.nnz + len(mass)
+    rows, columns, flows = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size)
+    count = _share_out(plan.indptr, plan.indices, plan.data, mass, rows, columns, flows)
+    return csr_array((flows[:count], (rows[:count], columns[:count])), shape=(len(mass), plan.shape[1]))
+
+
+@njit(cache=True, nogil=True)
+def _share_out(
+    starts: Indices,
+    heads: Indices,
+    supply: Floats,
+    mass: Floats,
+    rows: Indices,
+    columns: Indices,
+    flows: Floats,
+) -> int:
+    """Apply the north-west corner rule within each cell, and return the number of arcs written.
+
+    The heaviest point and the fullest arc come last and take up the rounding, so that a light point
+    keeps its mass to full relative precision.
+    """
+    count = 0
+    for cell in range(len(starts) - 1):
+        first_arc, n_arcs = starts[cell], starts[cell + 1] - starts[cell]
+        first_point = BRANCHING * cell
+        n_points = min(BRANCHING, len(mass) - first_point)
+        fullest = heaviest = 0
+        for k in range(n_arcs):
+            if supply[first_arc + k] >= supply[first_arc + fullest]:
+                fullest = k
+        for k in range(n_points):
+            if mass[first_point + k] >= mass[first_point + heaviest]:
+                heaviest = k
+        arcs_left, points_left = n_arcs, n_points
+        arc = point = 0
+        offered = wanted = 0.0
+        while arcs_left or points_left:
+            if offered <= 0 and arcs_left:
+                arcs_left -= 1
+                arc = first_arc + (fullest + arcs_left) % n_arcs
+                offered = supply[arc]
+            if wanted <= 0 and points_left:
+                points_left -= 1
+                point = first_point + (heaviest + points_left) % n_points
+                wanted = mass[point]
+            flow = min(offered, wanted) if offered > 0 and wanted > 0 else max(offered, wanted)
+            rows[count], columns[count], flows[count] = point, heads[arc], flow
+            count += 1
+            offered, wanted = offered - flow, wanted - flow
+    return count

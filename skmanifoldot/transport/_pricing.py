@@ -1,0 +1,201 @@
+"""A tree search over all pairs for the least `|x - y|² - v(y)`: the source of new arcs, and the proof.
+
+Near the optimum that quantity is almost flat in y, although its two terms are steep, so a box that
+bounds each term alone prunes nothing. Each box here has an affine bound instead. With c its centre,
+w its half-widths and p the place that its points trade with,
+
+    |x - y|² - v = |x - c|² - 2 (x - p)·(y - c) + [(y - c)·(y + c - 2p) - v]
+                 ≥ |x - c|² - 2 |x - p|·w + the least bracket in the box.
+
+That holds for any p. A good p only makes it tight.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats, Integers
+
+# Points in a leaf and boxes in a box: wide enough for vector instructions and few mispredicted branches.
+LEAF_SIZE, FAN_OUT = 32, 8
+# Bounds are lowered by this share of their terms, so that rounding cannot hide a pair.
+SAFETY = 2.0**-50
+# Queries in one thread's task. Where nothing can be pruned that is still only seconds at a million points.
+TASK_SIZE = 512
+# Boxes waiting in a search: `FAN_OUT` for each level of the deepest tree that 32-bit indices allow.
+STACK_SIZE = 128
+
+
+class BoxTree:
+    """Nested boxes over points in balanced order, the leaves first and the root last."""
+
+    def __init__(self, points: Floats, n_threads: int) -> None:
+        self.points, self.n_threads = points, n_threads
+        n, n_features = points.shape
+        padded = np.pad(points, ((0, -n % LEAF_SIZE), (0, 0)))
+        self.leaves = np.ascontiguousarray(padded.reshape(-1, LEAF_SIZE, n_features).transpose(0, 2, 1))
+        levels: list[Integers] = []
+        size, below, above = LEAF_SIZE, 0, 0
+        while not levels or len(levels[-1]) > 1:
+            starts = np.arange(0, n, size)
+            children = below + FAN_OUT * np.arange(len(starts))
+            ends = np.minimum(starts + size, n), np.minimum(children + FAN_OUT, above)
+            levels.append(np.column_stack([starts, ends[0], children, ends[1]]))
+            size, below, above = size * FAN_OUT, above, above + len(starts)
+        # For each box, the range of its points and the range of its children.
+        self.ranges = np.concatenate(levels)
+
+    def cheapest(
+        self, potential: Floats, partners: Floats, queries: Floats, k: int, ceilings: Floats | None = None
+    ) -> tuple[csr_array, Floats]:
+        """Mark each query's `k` best points, and return a lower bound on its value over all points.
+
+        With `ceilings`, only points under a query's ceiling count, and the bound is at most the
+        ceiling. Without, a query may get as few as two thirds of `k`.
+        """
+        boxes, floors = _bound(self.points, potential, partners, self.ranges)
+        padded = np.r_[potential, np.full(-len(potential) % LEAF_SIZE, -np.inf)]
+        found = np.full((len(queries), min(k, len(potential))), -1, np.int32)
+        levels = np.full(len(queries), np.inf) if ceilings is None else ceilings.copy()
+        tree = self.leaves, padded, boxes, floors, self.ranges
+        thread_map(
+            lambda task: _search(*tree, queries[task], found[task], levels[task]),
+            blocks(len(queries), TASK_SIZE),
+            self.n_threads,
+        )
+        kept = np.flatnonzero(found >= 0)
+        starts = np.searchsorted(kept, found.shape[1] * np.arange(len(queries) + 1)).astype(np.int32)
+        marks = np.ones(len(kept), bool), found.ravel()[kept], starts
+        return csr_array(marks, shape=(len(queries), len(potential))), levels
+
+
+@njit(cache=True, nogil=True)
+def _bound(points: Floats, potential: Floats, partners: Floats, ranges: Integers) -> tuple[Floats, Floats]:
+    """Return each box's c, 2w and p along each axis, and its least bracket."""
+    n_features = points.shape[1]
+    boxes, floors = np.empty((len(ranges), n_features, 3)), np.empty(len(ranges))
+    for box in range(len(ranges)):
+        start, stop = ranges[box, 0], ranges[box, 1]
+        for axis in range(n_features):
+            low, high, total = np.inf, -np.inf, 0.0
+            for point in range(start, stop):
+                low, high = min(low, points[point, axis]), max(high, points[point, axis])
+                total += partners[point, axis]
+            centre = (low + high) / 2
+            boxes[box, axis, 0] = centre
+            boxes[box, axis, 1] = 2 * (1 + SAFETY) * max(high - centre, centre - low)
+            boxes[box, axis, 2] = total / (stop - start)
+        floor = np.inf
+        for point in range(start, stop):
+            bracket, size = -potential[point], abs(potential[point])
+            for axis in range(n_features):
+                offset = points[point, axis] - boxes[box, axis, 0]
+                term = offset * (offset - 2 * (boxes[box, axis, 2] - boxes[box, axis, 0]))
+                bracket, size = bracket + term, size + abs(term)
+            floor = min(floor, bracket - SAFETY * size)
+        floors[box] = floor
+    return boxes, floors
+
+
+@njit(cache=True, nogil=True)
+def _keep_least(values: Floats, points: Integers, count: int, k: int) -> float:
+    """Move the least `k` of `count` entries to the front, and return their greatest value.
+
+    Counting ranks is quadratic, but free of branches, and several times faster than a heap here.
+    """
+    highest, room = -np.inf, 0
+    for entry in range(count):
+        rank, value = 0, values[entry]
+        for other in range(count):
+            rank += values[other] < value
+        if (rank < k) & (value > highest):
+            highest, room = value, k - rank
+    kept = 0
+    for entry in range(count):
+        value = values[entry]
+        tied = (value == highest) & (room > 0)
+        values[kept], points[kept] = value, points[entry]
+        kept, room = kept + ((value < highest) | tied), room - tied
+    return highest
+
+
+@njit(cache=True, nogil=True)
+def _search(
+    leaves: Floats,
+    potential: Floats,
+    boxes: Floats,
+    floors: Floats,
+    ranges: Integers,
+    queries: Floats,
+    found: NDArray[np.int32],
+    levels: Floats,
+) -> None:
+    """Write each query's best points under its level to `found`, and lower the level to their least value.
+
+    An infinite level is first guessed from the previous query, a neighbour, and raised if too few turn up.
+    """
+    (n_leaves, n_features, width), k = leaves.shape, found.shape[1]
+    stack, bounds, row = np.empty(STACK_SIZE, np.intp), np.empty(STACK_SIZE), np.empty(width)
+    values, points = np.empty(2 * k + width), np.empty(2 * k + width, np.intp)
+    query, count, margin = 0, 0, np.inf
+    while query < len(queries):
+        ceiling = levels[query]
+        guessed = ceiling == np.inf and margin < np.inf
+        for entry in range(count if guessed else 0):
+            value = margin - potential[points[entry]]
+            for axis in range(n_features):
+                offset = (
+                    queries[query, axis] - leaves[points[entry] // LEAF_SIZE, axis, points[entry] % LEAF_SIZE]
+                )
+                value += offset * offset
+            ceiling = min(ceiling, value)
+        stack[0], bounds[0], depth, count = len(floors) - 1, -np.inf, 1, 0
+        while depth:
+            depth -= 1
+            box = stack[depth]
+            if bounds[depth] >= ceiling:
+                continue
+            if box >= n_leaves:
+                best, least = depth, ceiling
+                for child in range(np.uintp(ranges[box, 2]), np.uintp(ranges[box, 3])):
+                    bound = floors[child]
+                    for axis in range(n_features):
+                        offset = queries[query, axis] - boxes[child, axis, 0]
+                        lever = abs(queries[query, axis] - boxes[child, axis, 2])
+                        bound += (1 - SAFETY) * offset * offset - lever * boxes[child, axis, 1]
+                    stack[depth], bounds[depth] = child, bound
+                    best, least = depth if bound < least else best, min(least, bound)
+                    depth += bound < ceiling
+                if least < ceiling:
+                    # The most promising child goes first, to bring the ceiling down early.
+                    stack[best], stack[depth - 1] = stack[depth - 1], stack[best]
+                    bounds[best], bounds[depth - 1] = bounds[depth - 1], bounds[best]
+                continue
+            for slot in range(width):
+                row[slot] = -potential[np.uintp(box * width + slot)]
+            for axis in range(n_features):
+                coordinate = queries[query, axis]
+                for slot in range(width):
+                    offset = coordinate - leaves[box, axis, slot]
+                    row[slot] += offset * offset
+            hits = 0
+            for slot in range(width):
+                hits += row[slot] < ceiling
+            for slot in range(width if hits else 0):
+                values[np.uintp(count)], points[np.uintp(count)] = row[slot], box * width + slot
+                count += row[slot] < ceiling
+            if count >= 2 * k:
+                ceiling, count = _keep_least(values, points, count, k), k
+        if guessed and 3 * count < 2 * k:
+            margin = 2 * margin if 4 * count >= k and margin > 0 else np.inf
+            continue
+        if count > k:
+            ceiling, count = _keep_least(values, points, count, k), k
+        least = ceiling
+        for entry in range(count):
+            found[query, entry], least = points[entry], min(least, values[entry])
+        levels[query] = least
+        margin = (ceiling - least) * k / max(count, 1)
+        query += 1

@@ -1,0 +1,187 @@
+"""A warm-started network simplex on a list of candidate arcs, for all of a plan's rows or for some."""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._basis import NODE, STATE, Nodes, pivot, plant, refresh
+from skmanifoldot.transport._hierarchy import Indices
+from skmanifoldot.transport._tour import RUN, STOP, Records, height, is_twig, move_twig
+
+Arcs = tuple[Integers, Integers, Floats]
+
+# An arc is tried when it undercuts the potentials by this share of their size: 16 units of rounding.
+TOLERANCE = 2.0**-48
+# Past this share the gain is no artefact of rounding, and needs no check round the cycle.
+CLEAR_GAIN = 2.0**-40
+# Each pivot takes the best of a group of one source's arcs. A heavy source has many groups.
+GROUP_SIZE = 32
+# A group that keeps offering nothing is left out of up to this many laps in a row (one less than 2**k).
+LONGEST_REST = 7
+# Pivots between two returns to Python, where an interrupt is noticed: under a second at a million rows.
+PIVOTS_PER_CALL = 100_000
+# Times the square root of the tree's size, these balance walking within runs, over runs, and refreshing.
+RUN_LENGTH, SPARE_RUNS = 0.4, 30
+
+
+class Simplex:
+    """Improves the given `rows` of a plan, and keeps what they send to each column.
+
+    `plan` need not be free of cycles. `guess` holds potentials for its rows, which need not be feasible.
+    `number` is scratch space of one zero for each column, which `release` gives back clean.
+    """
+
+    def __init__(
+        self, X: Floats, Y: Floats, plan: csr_array, guess: Floats, rows: Integers, number: Nodes
+    ) -> None:
+        self.X, self.Y, self.rows, self.number = X, Y, rows, number
+        ends, flows, self.columns = _gather(rows, plan.indptr, plan.indices, plan.data, number)
+        costs = self._restrict(plan)[-1]
+        size = len(rows) + len(self.columns) + 1
+        run_length = 16 + int(RUN_LENGTH * math.sqrt(size))
+        self.tree, self.tour = np.zeros(size, NODE), np.zeros(3 * size - 2, STOP)
+        runs = np.zeros(3 * size // run_length + int(SPARE_RUNS * math.sqrt(size)), RUN)
+        self.states = np.zeros(1, STATE)
+        self.states["n_sources"], self.states["run_length"] = len(rows), run_length
+        self.basis = self.tree, self.tour, runs, np.empty((2, size + 1), np.uint32), self.states
+        # Heights are sums down from the anchors, so an anchor of large potential would cost digits.
+        guess = guess[rows]
+        plant(self.tree, self.tour, ends, flows, costs, np.argsort(np.abs(guess)), guess)
+        refresh(*self.basis)
+        for arc in np.flatnonzero(flows):
+            pivot(*self.basis, ends[2 * arc], ends[2 * arc + 1], costs[arc], flows[arc])
+
+    def optimise(self, candidates: csr_array) -> bool:
+        """Pivot until no candidate arc lowers the cost, and tell whether any did."""
+        tails, starts, heads, costs = self._restrict(candidates)
+        rests = np.zeros(len(tails), np.uint8)
+        self.states["pivots"] = self.states["group"] = 0
+        finished = False
+        while not finished:
+            finished = _descend(*self.basis, tails, starts, heads, costs, rests)
+            refresh(*self.basis)
+        return bool(self.states["pivots"][0])
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        """Return u for `rows` and v for `columns`."""
+        heights = self.tour["height"][:-1:3]
+        return heights[: len(self.rows)].copy(), -heights[len(self.rows) :]
+
+    def arcs(self) -> Arcs:
+        """Return the row, column and flow of each arc in use."""
+        nodes = np.flatnonzero(self.tree["flow"])
+        parents = self.tree["parent"][nodes]
+        sources, targets = np.minimum(nodes, parents), np.maximum(nodes, parents) - len(self.rows)
+        return self.rows[sources], self.columns[targets], self.tree["flow"][nodes]
+
+    def release(self) -> None:
+        self.number[self.columns] = 0
+
+    def _restrict(self, arcs: csr_array) -> tuple[Nodes, Nodes, Nodes, Floats]:
+        return _restrict(self.X, self.Y, self.rows, arcs.indptr, arcs.indices, self.number)
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    rows: Integers, starts: Indices, indices: Indices, data: Floats, number: Nodes
+) -> tuple[Nodes, Floats, Integers]:
+    """Number the columns that `rows` send to. Return the arcs' ends and flows, and those columns."""
+    total = 0
+    for row in rows:
+        total += starts[row + 1] - starts[row]
+    ends, flows, columns = np.empty(2 * total, np.uint32), np.empty(total), np.empty(total, np.intp)
+    count = n_columns = 0
+    for source in range(len(rows)):
+        for arc in range(starts[rows[source]], starts[rows[source] + 1]):
+            column = indices[arc]
+            if not number[column]:
+                number[column], columns[n_columns] = len(rows) + n_columns, column
+                n_columns += 1
+            ends[2 * count], ends[2 * count + 1], flows[count] = source, number[column], data[arc]
+            count += 1
+    return ends, flows, columns[:n_columns]
+
+
+@njit(cache=True, nogil=True)
+def _restrict(
+    X: Floats, Y: Floats, rows: Integers, starts: Indices, indices: Indices, number: Nodes
+) -> tuple[Nodes, Nodes, Nodes, Floats]:
+    """List the arcs from `rows` to numbered columns: groups' tails and starts, arcs' heads and costs."""
+    total = 0
+    for row in rows:
+        total += starts[row + 1] - starts[row]
+    most = len(rows) + total // GROUP_SIZE + 1
+    tails, firsts = np.empty(most, np.uint32), np.empty(most, np.uint32)
+    heads, costs = np.empty(total, np.uint32), np.empty(total)
+    count = n_groups = 0
+    for source in range(len(rows)):
+        row, room = rows[source], 0
+        for arc in range(starts[row], starts[row + 1]):
+            column = np.uint32(indices[arc])
+            if number[column]:
+                if room == 0:
+                    tails[n_groups], firsts[n_groups] = source, count
+                    n_groups, room = n_groups + 1, GROUP_SIZE
+                cost = 0.0
+                for axis in range(X.shape[1]):
+                    offset = X[row, axis] - Y[column, axis]
+                    cost += offset * offset
+                heads[count], costs[count] = number[column], cost
+                count, room = count + 1, room - 1
+    firsts[n_groups] = count
+    return tails[:n_groups], firsts, heads, costs
+
+
+@njit(cache=True, nogil=True)
+def _descend(
+    tree: Records,
+    tour: Records,
+    runs: Records,
+    paths: Nodes,
+    states: Records,
+    tails: Nodes,
+    starts: Nodes,
+    heads: Nodes,
+    costs: Floats,
+    rests: NDArray[np.uint8],
+) -> bool:
+    """Go round the groups and pivot. Return true once all in a row offer nothing, or false to pause."""
+    state, n_groups = states[0], len(tails)
+    pause = state.pivots + PIVOTS_PER_CALL
+    group, lap, idle, checked = state.group, state.lap, 0, 0
+    while checked < n_groups and state.pivots < pause:
+        group, lap = (group + 1, lap) if group + 1 < n_groups else (0, lap + 1)
+        idle += 1
+        if lap & rests[group] and idle <= n_groups:
+            checked = 0
+            continue
+        checked += 1
+        rests[group] = min(2 * rests[group] + 1, LONGEST_REST)
+        least, best = np.inf, starts[group]
+        for arc in range(starts[group], starts[group + 1]):
+            value = costs[arc] + height(tour, runs, heads[arc])
+            if value < least:
+                least, best = value, arc
+        source, target, cost = tails[group], heads[best], costs[best]
+        own = height(tour, runs, source)
+        gain, size, node = own - least, abs(own) + cost, tree[source]
+        if gain <= TOLERANCE * size:
+            continue
+        if (
+            node.flow == 0
+            and gain > CLEAR_GAIN * size
+            and is_twig(tour, node.down, node.up, target, 2 * state.run_length)
+        ):
+            # Most pivots between equal weights swap one empty arc for another, whatever their cycle.
+            move_twig(tour, runs, node.down, node.up, source, target, -gain)
+            node.parent, node.cost = target, cost
+        elif not pivot(tree, tour, runs, paths, states, source, target, cost, 0.0):
+            continue
+        state.pivots += 1
+        rests[group] = idle = checked = 0
+    state.group, state.lap = group, lap
+    return checked == n_groups

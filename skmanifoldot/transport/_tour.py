@@ -1,0 +1,121 @@
+"""Node heights of a changing tree, stored so that a whole subtree is raised cheaply.
+
+The tree is kept as an Euler tour: a ring with one stop for each node and two for each arc, in which
+a subtree is one stretch. The ring is cut into runs that share a lift, and a node's height is its
+stop's own plus its run's. Moving a subtree then touches about the square root of the tree.
+
+Node `k` is stop `3 * k`. Its arc starts out with the two stops after that, close by in memory.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Records = NDArray[np.void]
+
+STOP = np.dtype([("next", "u4"), ("previous", "u4"), ("run", "u4"), ("height", "f8")])
+RUN = np.dtype([("lift", "f8"), ("last", "u4"), ("next", "u4")])
+
+# Moving a long stretch cuts this many runs in two.
+CUTS = 6
+
+
+@njit(cache=True, nogil=True)
+def height(tour: Records, runs: Records, node: int) -> float:
+    stop = tour[3 * node]
+    return stop.height + runs[stop.run].lift
+
+
+@njit(cache=True, nogil=True)
+def join(tour: Records, first: int | np.uint32, second: int | np.uint32) -> None:
+    tour[first].next = second
+    tour[second].previous = first
+
+
+@njit(cache=True, nogil=True)
+def is_twig(tour: Records, down: int, up: int, outsider: int, limit: int) -> bool:
+    """Tell whether the stretch from `down` to `up` is within `limit` stops, and lacks node `outsider`."""
+    stop = down
+    for _ in range(limit):
+        stop = tour[stop].next
+        if stop == up or stop == 3 * outsider:
+            break
+    return stop == up
+
+
+@njit(cache=True, nogil=True)
+def move_twig(tour: Records, runs: Records, down: int, up: int, inner: int, outer: int, rise: float) -> None:
+    """Raise a short stretch stop by stop, and hang it from node `outer` by its node `inner`."""
+    before, after = tour[down].previous, tour[up].next
+    # The root's stop, the last node's, always begins a run.
+    if tour[after].run != tour[before].run or after == len(tour) - 1:
+        runs[tour[before].run].last, runs[tour[before].run].next = before, tour[after].run
+    run = tour[3 * outer].run
+    rise -= runs[run].lift
+    stop = down
+    while stop != after:
+        tour[stop].height += runs[tour[stop].run].lift + rise
+        tour[stop].run = run
+        stop = tour[stop].next
+    if runs[run].last == 3 * outer:
+        runs[run].last = up
+    _splice(tour, down, up, 3 * inner, 3 * outer)
+
+
+@njit(cache=True, nogil=True)
+def move_branch(
+    tour: Records, runs: Records, n_runs: int, down: int, up: int, inner: int, outer: int, rise: float
+) -> int:
+    """Do as `move_twig`, run by run, and return the new number of runs."""
+    seams = (
+        down,
+        tour[down].previous,
+        up,
+        tour[up].previous,
+        tour[3 * inner].previous,
+        np.uint32(3 * outer),
+    )
+    for seam in seams:
+        old = runs[tour[seam].run]
+        stop = old.last
+        if stop != seam:
+            new = runs[n_runs]
+            new.lift, new.last, new.next = old.lift, stop, old.next
+            old.last, old.next = seam, n_runs
+            while stop != seam:
+                tour[stop].run = n_runs
+                stop = tour[stop].previous
+            n_runs += 1
+    run = runs[tour[down].run].next
+    while run != tour[up].run:
+        runs[run].lift += rise
+        run = runs[run].next
+    _splice(tour, down, up, 3 * inner, 3 * outer)
+    for seam in seams:
+        runs[tour[seam].run].next = tour[tour[seam].next].run
+    return n_runs
+
+
+@njit(cache=True, nogil=True)
+def _splice(tour: Records, down: int, up: int, inner: int, outer: int) -> None:
+    """Take out the stretch, rotate it to begin at stop `inner`, and put it back after stop `outer`."""
+    join(tour, tour[down].previous, tour[up].next)
+    join(tour, tour[up].previous, tour[down].next)
+    join(tour, tour[inner].previous, up)
+    join(tour, up, tour[outer].next)
+    join(tour, np.uint32(outer), down)
+    join(tour, down, np.uint32(inner))
+
+
+@njit(cache=True, nogil=True)
+def even_out(tour: Records, runs: Records, run_length: int) -> int:
+    """Cut the ring afresh into equal runs without lift, and return their number."""
+    stop, n_runs, room = len(tour) - 1, 0, 0
+    for _ in range(len(tour)):
+        if room == 0:
+            runs[n_runs].lift, runs[n_runs].next = 0.0, n_runs + 1
+            n_runs, room = n_runs + 1, run_length
+        room -= 1
+        tour[stop].run, runs[n_runs - 1].last = n_runs - 1, stop
+        stop = tour[stop].next
+    return n_runs
