@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers, Mask
 
 # In standard deviations: too small to change a best match, but enough to settle ties between
@@ -41,4 +42,9 @@ def _nearest(candidates: Floats, queries: Floats) -> Integers:
     # The first of equal candidates stands for them all, which also keeps the tree balanced.
     distinct = np.flatnonzero(~pd.DataFrame(candidates).duplicated())
     nudge = TIE_BREAK * np.exp(np.linspace(0, 1, queries.shape[1]))
-    return distinct[KDTree(candidates[distinct], balanced_tree=False).query(queries + nudge)[1]]
+    tree = KDTree(candidates[distinct], balanced_tree=False)
+    # In this order, each query finds its part of the tree in the cache.
+    order = queries[:, 0].argsort()
+    best = np.empty_like(order)
+    best[order] = tree.query(queries[order] + nudge, workers=thread_count(None))[1]
+    return distinct[best]
