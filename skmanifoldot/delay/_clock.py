@@ -17,6 +17,8 @@ GAP_IN_STEPS = 1.5
 STEP_SPREAD = 1.75
 # Daily data has 2/7 of its rows on weekends. Business-day data may have a rare extra session.
 WEEKEND_SHARE = 0.03
+# The share of max_gap that is put down to floating point at most, so that a doubled step is always a gap.
+MAX_ROUNDING = 0.1
 SECONDS_IN_DAY = 86_400.0
 
 
@@ -62,7 +64,7 @@ class GapRule:
         if not isinstance(self.max_gap, pd.Timedelta):
             # In floating point, 0.4 - 0.3 is more than 0.1.
             rounding = np.spacing(np.abs(times.instants).max()) if times.instants.dtype.kind == "f" else 0
-            return _steps(times.instants) > self.max_gap + float(rounding)
+            return _steps(times.instants) > self.max_gap + min(float(rounding), MAX_ROUNDING * self.max_gap)
         limit = self.max_gap / pd.Timedelta(seconds=1)
         # A day with a clock change is still one day, while an hour is always 3600 seconds.
         steps = _steps(times.local if limit >= SECONDS_IN_DAY else times.instants)

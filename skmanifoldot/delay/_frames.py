@@ -99,7 +99,7 @@ def _read_times(column: nw.Series[Any]) -> Times:
     if isinstance(native.dtype if column.implementation.is_pandas() else None, pd.PeriodDtype):
         values = native.dt.start_time.to_numpy()
     else:
-        values = column.to_numpy()
+        values = (column.cast(nw.Float64) if column.dtype == nw.Decimal else column).to_numpy()
     if pd.api.types.infer_dtype(values) == "date":
         values = pd.to_datetime(values).to_numpy()
     if values.dtype.kind not in "iufmM":

@@ -72,19 +72,12 @@ def choose_n_delays(series: Floats, runs: Runs, delay: int, most: int) -> Choice
         ends = thin(complete_ends(series, runs.age, lags), MAX_WINDOWS)
         parting = _parting_of_neighbours(windows_at(series, ends, lags), clock[ends], exclusion=2 * delay)
         if not len(parting):
-            break
+            return _choose_in_short_runs(partings)
         partings.append(parting)
         # Stop once even a share of zero could not pay for the delay just tried.
         if n_delays and _false_share(partings[-2], FALSE_DISTANCE) <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
             break
-    if len(partings) < 2:
-        # Runs too short to compare two candidates get the one delay that they have room for.
-        return Choice(1, np.array([_false_share(parting, FALSE_DISTANCE) for parting in partings]))
-    noise = np.min([np.median(parting, axis=0) for parting in partings], axis=0)
-    limit = np.maximum(FALSE_DISTANCE, FALSE_IN_NOISE * noise)
-    shares = np.array([_false_share(parting, limit) for parting in partings])
-    cost = (shares + STRAY_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
-    return Choice(int(cost.argmin()), shares)
+    return _cheapest(partings)
 
 
 def standardise(series: Floats) -> Floats:
@@ -113,6 +106,24 @@ def correlation_time(series: Floats, age: Integers, longest: int) -> int:
         if correlation <= max(at_lag_one * np.exp(-1), 3 / np.sqrt(max(len(pairs), 1))):
             return int(lag)
     return longest
+
+
+def _cheapest(partings: list[Floats]) -> Choice:
+    """Weigh the false share of each number of delays against their price."""
+    noise = np.min([np.median(parting, axis=0) for parting in partings], axis=0)
+    limit = np.maximum(FALSE_DISTANCE, FALSE_IN_NOISE * noise)
+    shares = np.array([_false_share(parting, limit) for parting in partings])
+    cost = (shares + STRAY_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
+    return Choice(int(cost.argmin()), shares)
+
+
+def _choose_in_short_runs(partings: list[Floats]) -> Choice:
+    """A window as long as its run has no next reading to test it by. Take it if shorter ones fall short."""
+    shares = np.array([_false_share(parting, FALSE_DISTANCE) for parting in partings])
+    # It takes a third candidate to tell a fold that persists from noise.
+    if len(shares) > 2 or (len(shares) and shares[-1] <= STRAY_SHARE):
+        return _cheapest(partings)
+    return Choice(len(shares), shares)
 
 
 def _lag_ladder(longest: int) -> Integers:

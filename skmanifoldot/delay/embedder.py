@@ -115,7 +115,7 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if self.layout == "histories":
             return self._transform_histories(X)
-        if hasattr(X, "dask"):
+        if hasattr(X, "__dask_graph__"):
             raise ValueError(
                 "A series cannot be embedded block by block, because its rows depend on earlier ones. "
                 "Call X.compute() first, or use layout='histories'."

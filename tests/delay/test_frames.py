@@ -18,6 +18,7 @@ CLOCKS = {
     "tiny decimals": 1e-9 * STEPS,
     "rounded decimals": np.round(STEPS / 42, 2),
     "float32": (1000 + 0.1 * STEPS).astype(np.float32),
+    "float32 at its last digit": (1e7 + STEPS).astype(np.float32),
     "decimal years": np.round(1990 + STEPS / 12, 2),
     "durations": pd.to_timedelta(20 * STEPS, "ms"),
     "nanoseconds": pd.date_range("2024-01-01", periods=N, freq="100ns"),
@@ -71,6 +72,11 @@ def test_only_missing_rows_are_gaps(clock, library):
 def test_times_may_be_the_index(clock):
     frame = gapped((CLOCKS | PANDAS_CLOCKS)[clock])
     assert run_starts(frame.set_index("t")) == run_starts(frame, time="t") == [0, 10, 28, 43]
+
+
+def test_times_may_be_fixed_point_decimals():
+    frame = pl.from_pandas(gapped(STEPS / 4)).cast({"t": pl.Decimal(6, 2)})
+    assert run_starts(frame, time="t") == [0, 10, 28, 43]
 
 
 def test_an_integer_index_is_not_time_unless_it_is_named():

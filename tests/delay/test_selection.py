@@ -70,6 +70,13 @@ def test_short_runs_and_histories_are_pooled():
     assert choices(histories, layout="histories") == (5, 1)
 
 
+@pytest.mark.parametrize(("n_waves", "n_delays"), [(1, 1), (2, 2)])
+def test_three_readings_are_all_used_only_if_two_leave_the_state_open(n_waves, n_delays):
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, (2000, 1, n_waves))
+    histories = np.sin(phases + np.outer(range(3), [1.2, 2.1][:n_waves])).sum(axis=2)
+    assert choices(histories, layout="histories") == (1, n_delays)
+
+
 @pytest.mark.parametrize("n", [6, 15, 60])
 def test_choices_fit_into_a_short_series(n):
     delay, n_delays = choices(sine(200, n)[:, None])
