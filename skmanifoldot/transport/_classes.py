@@ -1,0 +1,43 @@
+"""The penalty that draws each target point toward a single source class."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_length
+
+# A class that sends a target this share of an even split, or less, counts as absent from it.
+_ABSENT = 0.01
+
+
+def read_labels(y: Any, n_rows: int) -> Integers:
+    """Return a number for each row's class."""
+    if y is None:
+        raise ValueError("class_reg requires y to be passed, but the target y is None. Call fit(X, y).")
+    y = np.asarray(y, dtype=None if hasattr(y, "shape") else object)
+    check_length(y, n_rows, "y")
+    if y.size != n_rows:
+        raise ValueError(f"y has shape {y.shape}, but class_reg needs one class label for each row.")
+    labels = pd.factorize(y.ravel(), sort=True)[0]
+    if labels.min() < 0:
+        raise ValueError("y has missing labels, but class_reg needs a class for each row. Drop those rows.")
+    return labels
+
+
+def class_penalty(arrivals: Floats) -> Floats:
+    """Return a price, of spread 1, on each pair of a class and a target point.
+
+    `arrivals` is the mass that a plan without labels moves between them. The price is the surprise of that
+    class at that point: one step of majorisation for the entropy of the point's classes. Further steps
+    harden early mistakes, and lower the accuracy of domain adaptation.
+    """
+    class_mass, target_mass = arrivals.sum(axis=1), arrivals.sum(axis=0)
+    shares = np.divide(arrivals, target_mass, out=np.zeros_like(arrivals), where=target_mass > 0)
+    surprise = -np.log(shares + _ABSENT / np.count_nonzero(class_mass))
+    centred = surprise - class_mass @ surprise
+    centred -= (centred @ target_mass)[:, None]
+    spread = np.sqrt(class_mass @ centred**2 @ target_mass)
+    # Below the solvers' tolerance, the classes arrive alike everywhere.
+    return (surprise - surprise.min(axis=0)) / spread if spread > 1e-7 else np.zeros_like(surprise)

@@ -1,0 +1,66 @@
+"""Exact transport for any matrix of costs, by POT's network simplex."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.transport._plan import Plan
+
+# POT's own 41 bytes, the costs and the reduced costs.
+BYTES_PER_PAIR = 57
+# The gap that counts as closed, as a share of the cost of a typical move.
+_TOLERANCE = 1e-9
+# Each round resolves about eight more digits of the costs.
+_MAX_ROUNDS = 8
+# Slack below this share of a pair's own cost is the rounding of that cost.
+_ROUNDING = 1e-15
+_OPTIMAL = 1
+
+
+def solve_dense(costs: Floats, a: Floats, b: Floats) -> Plan:
+    """Return the optimal plan for non-negative costs, however wide their range.
+
+    The simplex resolves costs only relative to the largest. Where that leaves a gap, it runs again on
+    the reduced costs, with those too large to matter cut down, so that the small ones get its digits.
+    """
+    reduced, ceiling = costs.copy(), costs.max()
+    u, v = np.zeros(len(a)), np.zeros(len(b))
+    for _ in range(_MAX_ROUNDS):
+        coupling, du, dv = _simplex(reduced, ceiling or 1.0, a, b)
+        rows, columns = coupling.nonzero()
+        # Summed first, two huge potentials of opposite sign cancel without rounding.
+        reduced -= du[:, None] + dv
+        least = reduced.min(axis=1)
+        reduced -= least[:, None]
+        u, v = u + du + least, v + dv
+
+        slack, moves = reduced[rows, columns], costs[rows, columns]
+        gap = float(coupling.data @ slack)
+        # Far-apart samples make every move dear, while the choice between moves stays as fine as ever.
+        scales = [_typical(moves), _typical(reduced[:: len(a) // 16 + 1], share=0.1)]
+        if coupling.data @ (slack - _ROUNDING * moves).clip(0) <= _TOLERANCE * min(scales):
+            return Plan(coupling, u, v, float(coupling.data @ moves), gap)
+        # No cycle through a pair dearer than this can win back its price from the slack.
+        ceiling = 2 * min(costs.shape) * slack.max()
+    raise ValueError(
+        "The costs span too many orders of magnitude to prove a plan optimal. Lower p, or drop wild rows."
+    )
+
+
+def _typical(values: Floats, share: float = 0.5) -> float:
+    positive = values[values > 0]
+    return float(np.quantile(positive, share)) if len(positive) else np.inf
+
+
+def _simplex(costs: Floats, ceiling: float, a: Floats, b: Floats) -> tuple[csr_array, Floats, Floats]:
+    # POT imports torch and jax where they exist, so it waits for its first use.
+    import ot
+
+    scaled = np.minimum(costs, ceiling)
+    scaled /= ceiling
+    plan, log = ot.emd(a, b, scaled, numItermax=2**62, log=True, center_dual=False)
+    if log["result_code"] != _OPTIMAL:
+        raise RuntimeError(f"POT's exact solver did not finish: {log['warning']}")
+    # The bulk's potentials are kept small, or one wild row would take their digits.
+    shift = np.median(log["u"])
+    return csr_array(plan), (log["u"] - shift) * ceiling, (log["v"] + shift) * ceiling

@@ -1,0 +1,96 @@
+"""Distance along the manifold that two samples lie on, as shortest paths in a graph of neighbours.
+
+Appendix C of "A geometric approach to the transport of discontinuous densities" transports on this distance.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array, triu
+from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.spatial import KDTree
+
+from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._parallel import blocks
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.transport._costs import CostMatrix
+
+# This many nearest points are taken on trust, and show the manifold's directions.
+_TRUSTED = 6
+# A random sample of a curve has gaps of about log2(n) spacings, which the graph must cross.
+_NEIGHBOURS_PER_DOUBLING = 1.5
+# Along a direction in a surface lies about half the spread of the nearest points; across it, none.
+_TANGENT_SHARE = 0.2
+# With more than this share of the spread along one direction, the neighbourhood is a piece of curve.
+_CURVE_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class PathLength:
+    """The length of the shortest path between nodes of a graph, to the power `p`."""
+
+    graph: csr_array
+    p: float
+
+    def __call__(self, sources: Integers, targets: Integers) -> Floats:
+        return dijkstra(self.graph, indices=sources).take(targets, axis=1) ** self.p
+
+
+def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix:
+    """Return the costs of moving the points `X` to the points `Y` along their common manifold."""
+    points, _, node = distinct_rows(np.r_[X, Y], np.ones(len(X) + len(Y)), n_threads)
+    links, on_curve = _tangent_links(points, n_threads)
+    # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
+    # gap. A curve has no zigzag, and there they would only cut corners.
+    skipping = links @ links
+    skipping = skipping.multiply(~on_curve[:, None]).multiply(~on_curve)
+    starts, ends = triu(_connected(links, points) + skipping, k=1).nonzero()
+    lengths = np.concatenate(
+        [
+            np.linalg.norm(points[starts[run]] - points[ends[run]], axis=1)
+            for run in blocks(len(starts) + 1, 4096)
+        ]
+    )
+    graph = csr_array((lengths, (starts, ends)), shape=links.shape)
+    return CostMatrix(PathLength(graph + graph.T, p), node[: len(X)], node[len(X) :])
+
+
+def _tangent_links(points: Floats, n_threads: int) -> tuple[csr_array, Mask]:
+    """Link each point to its neighbours, but not to those across a fold; say which points lie on a curve."""
+    n = len(points)
+    k = min(max(int(_NEIGHBOURS_PER_DOUBLING * np.log2(n)), _TRUSTED), n - 1)
+    if k == 0:
+        return csr_array((1, 1), dtype=bool), np.ones(1, dtype=bool)
+    distances, neighbours = KDTree(points).query(points, range(2, k + 2), workers=n_threads)
+    share = np.empty((n, k))
+    for rows in blocks(n, 256):
+        offsets = points[neighbours[rows]] - points[rows, None]
+        trusted = offsets[:, :_TRUSTED]
+        along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / distances[rows] ** 2
+        share[rows] = along / (distances[rows, :_TRUSTED] ** 2).sum(axis=1, keepdims=True)
+    rows, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
+    return _symmetric(rows, neighbours[rows, ranks], n), share.max(axis=1) > _CURVE_SHARE
+
+
+def _connected(links: csr_array, points: Floats) -> csr_array:
+    """Bridge each separate piece to the nearest other one, until one piece is left (Borůvka's method)."""
+    while True:
+        n_pieces, piece = connected_components(links, directed=False)
+        if n_pieces == 1:
+            return links
+        # Any two pieces differ in some bit of their number, so a few searches reach all other pieces.
+        gap, partner = np.full(len(points), np.inf), np.zeros(len(points), np.intp)
+        for bit in range(int(n_pieces - 1).bit_length()):
+            halves = [np.flatnonzero((piece >> bit & 1) == side) for side in (0, 1)]
+            for here, there in (halves, halves[::-1]):
+                distance, nearest = KDTree(points[there]).query(points[here])
+                closer = distance < gap[here]
+                gap[here[closer]], partner[here[closer]] = distance[closer], there[nearest[closer]]
+        by_gap = np.argsort(gap)
+        shores = by_gap[np.unique(piece[by_gap], return_index=True)[1]]
+        links = links + _symmetric(shores, partner[shores], len(points))
+
+
+def _symmetric(starts: Integers, ends: Integers, n: int) -> csr_array:
+    links = csr_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(n, n))
+    return links + links.T

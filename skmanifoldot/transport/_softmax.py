@@ -1,0 +1,110 @@
+"""The compiled passes over a block of costs that entropic transport is made of."""
+
+import numpy as np
+from numba import njit
+
+from skmanifoldot._geometry.exponential import exp
+from skmanifoldot._typing import Floats, Integers
+
+# Shares stop at e to this power, which keeps their products with masses clear of slow subnormal numbers.
+_LEAST_LOGIT = -200.0
+# A link weaker than this share of its row moves too little mass to matter to the tolerance.
+_WEAKEST_LINK = 1e-10
+# Sampling passes over this many shares at once where no draw falls among them.
+_STRIDE = 32
+_DIGITS = 2**63 - 1
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "contract"})
+def softmax_rows(
+    block: Floats, potential: Floats, logits: Floats, reg: float, least: Floats, log_sums: Floats
+) -> None:
+    """Turn the costs in `block` into `exp(logits - (costs - potential - least) / reg - log_sums)`.
+
+    `least` is filled so that the smallest bracket in each row is zero, and `log_sums` so that the row sums
+    to 1. Huge costs cancel in the bracket, and leave the logits all their digits.
+    """
+    sharpness = 1 / reg
+    for row in range(len(block)):
+        values = block[row]
+        for column in range(len(values)):
+            values[column] = potential[column] - values[column]
+        best = _largest(values)
+        for column in range(len(values)):
+            values[column] = logits[column] + sharpness * (values[column] - best)
+        top = _largest(values)
+        least[row], log_sums[row] = -best, top + np.log(_normalise(values, top))
+
+
+@njit(cache=True, nogil=True)
+def _largest(values: Floats) -> float:
+    # A maximum of integers is vectorised, unlike one of floats. Flipping the digits of the negative
+    # floats puts all their bit patterns in order.
+    bits, top = values.view(np.int64), -_DIGITS
+    for place in range(len(bits)):
+        top = max(top, bits[place] ^ (bits[place] >> 63 & _DIGITS))
+    return np.int64(top ^ (top >> 63 & _DIGITS)).view(np.float64)
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "reassoc", "contract"})
+def _normalise(values: Floats, top: float) -> float:
+    total = 0.0
+    for place in range(len(values)):
+        logit = values[place] - top
+        values[place] = exp(logit if logit > _LEAST_LOGIT else _LEAST_LOGIT)
+        total += values[place]
+    scale = 1 / total
+    for place in range(len(values)):
+        values[place] *= scale
+    return total
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "reassoc"})
+def sample_rows(
+    shares: Floats, mass: Floats, quota: Integers, jitter: Floats, draw: int, counts: Integers
+) -> tuple[Integers, Floats]:
+    """Return the columns and masses of about `quota` entries of each row, and fill their `counts`.
+
+    Shares above a threshold are kept as they are. Of the rest, one is drawn from each threshold's worth
+    of mass, so that a sharp row keeps its weak links and a blurred one its shape. `jitter` holds uniform
+    random numbers, which are used from `draw` on.
+    """
+    room = 0
+    for row in range(len(shares)):
+        room += quota[row] + 2
+    columns, entries = np.empty(room, np.intp), np.empty(room)
+    count = 0
+    for row in range(len(shares)):
+        share, start = shares[row], count
+        threshold, lower = np.inf, 1 / quota[row]
+        while lower < 0.7 * threshold:
+            threshold, capped = lower, 0.0
+            for column in range(len(share)):
+                capped += share[column] if share[column] < threshold else threshold
+            lower = max(capped / quota[row], _WEAKEST_LINK)
+
+        draw = (draw + 1) % len(jitter)
+        due = threshold * jitter[draw]
+        for first in range(0, len(share), _STRIDE):
+            last, passed = min(first + _STRIDE, len(share)), 0.0
+            for column in range(first, last):
+                passed += share[np.uintp(column)]
+            if passed < min(due, threshold):
+                due -= passed
+                continue
+            for column in range(first, last):
+                kept = share[column]
+                if kept < threshold:
+                    due -= kept
+                    if due >= 0:
+                        continue
+                    kept = 0.0
+                    while due < 0:
+                        kept += threshold
+                        due += threshold * (1 - jitter[draw])
+                        draw = (draw + 1) % len(jitter)
+                        due += threshold * jitter[draw]
+                columns[count], entries[count] = column, mass[row] * kept
+                count += 1
+        counts[row] = count - start
+    return columns[:count], entries[:count]

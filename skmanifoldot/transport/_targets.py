@@ -1,0 +1,53 @@
+"""The target of a transport as rows: a sample as it is, a distribution drawn at low discrepancy."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from scipy.stats import qmc
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.density._distributions import read_distributions
+from skmanifoldot.transport._columns import check_matching_sample
+
+# Fewer points than this would show as grain in the images of a small sample.
+_FEWEST_DRAWS = 512
+
+
+def read_target(
+    estimator: BaseEstimator, target: Any, weights: Any, n_points: int, random_state: Any
+) -> Floats:
+    """Return the target's rows, in the estimator's columns. A distribution gives `n_points` or more."""
+    shape = max(n_points, _FEWEST_DRAWS), estimator.n_features_in_
+    # Of SciPy's distributions, only those of one variable have a support.
+    is_joint = hasattr(type(target), "rvs") and not hasattr(target, "support")
+    marginals = None if is_joint else read_distributions(target, shape[1], "target")
+    if marginals is None and not is_joint:
+        return check_matching_sample(estimator, target, "target")
+    if weights is not None:
+        raise ValueError("target_weight needs a sample as target. Leave it out for a distribution.")
+
+    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    if marginals is None:
+        return check_matching_sample(estimator, _draw_jointly(target, shape[0], rng), "target")
+    levels = _even_levels(*shape, rng).T
+    return np.column_stack([law.quantiles(level) for law, level in zip(marginals, levels, strict=True)])
+
+
+def _draw_jointly(distribution: Any, n_points: int, rng: np.random.Generator) -> Floats:
+    if not isinstance(distribution, type(stats.multivariate_normal())):
+        # No other joint distribution of SciPy's is known as an image of the cube.
+        return distribution.rvs(size=n_points, random_state=rng)
+    scores = stats.norm.ppf(_even_levels(n_points, distribution.dim, rng))
+    variances, axes = np.linalg.eigh(distribution.cov)
+    return distribution.mean + (scores * np.sqrt(variances.clip(0))) @ axes.T
+
+
+def _even_levels(n_points: int, n_columns: int, rng: np.random.Generator) -> Floats:
+    """Sobol' points in the unit cube, nudged so that each column holds the midpoints of equal bins."""
+    points = qmc.Sobol(n_columns, rng=rng).random_base2((n_points - 1).bit_length())[:n_points]
+    midpoints = (np.arange(n_points)[:, None] + 0.5) / n_points
+    np.put_along_axis(points, points.argsort(axis=0), midpoints, axis=0)
+    return points

@@ -1,0 +1,228 @@
+"""Optimal transport of a sample onto a target distribution."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._parallel import thread_count
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_number, check_option, check_rows, check_weights
+from skmanifoldot.transport._classes import read_labels
+from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._problem import Problem
+from skmanifoldot.transport._targets import read_target
+
+
+class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Move the rows onto a target distribution at the least total cost.
+
+    Each training row goes to its barycentre: the mean of the target points that the optimal plan sends
+    its mass to. New rows follow a continuous map that stays in the convex hull of the target.
+
+    Parameters
+    ----------
+    target : array-like, {"uniform", "normal"} or SciPy distribution, default="uniform"
+        The distribution that the output shall have. A sample has the columns of `X`; a frame that has
+        their names is matched by name. "uniform" is the unit cube. A distribution of one variable serves
+        for every column, and a list gives one for each. A distribution is drawn at low discrepancy, with
+        one point for each distinct row of `X`, and at least 512.
+    target_weight : array-like of shape (n_targets,), default=None
+        The mass of each row of a sample given as `target`.
+    reg : float, default=0.0
+        0 gives the exact plan. Otherwise the weight of the plan's entropy, relative to the standard
+        deviation of the doubly centred cost: 0.001 is nearly exact, and 1 is very smooth.
+    class_reg : float, default=0.0
+        The strength of a penalty that draws each target point toward a single class of `y`. At 1, the
+        penalty varies as much as the cost, plus `reg_`.
+    metric : str or callable, default="euclidean"
+        A metric of :func:`scipy.spatial.distance.cdist`, or "geodesic": the distance along the curve or
+        surface that both samples lie on.
+    p : float, default=2
+        The cost of a move is its distance to this power.
+    solver : {"auto", "dense", "multiscale"}, default="auto"
+        The exact solver. "dense" is POT's, for any cost, in memory that grows with the number of pairs.
+        "multiscale" needs linear memory, and the squared Euclidean cost. One column is solved by sorting.
+    n_jobs : int, default=None
+        The number of threads. `None` is every core that the process may use.
+    random_state : int, RandomState or None, default=0
+        Seeds the points drawn from a distribution given as `target`.
+    verbose : bool, default=False
+        Show the progress of long solves.
+
+    Attributes
+    ----------
+    target_ : ndarray of shape (n_targets, n_features)
+        The target's rows.
+    coupling_ : sparse array or ndarray of shape (n_samples, n_targets)
+        The plan, of mass 1; sparse when exact. It is written out on each access, up to 10⁸ entries.
+    cost_ : float
+        The plan's mean cost of a move, without the entropy and the class penalty.
+    source_potential_ : ndarray of shape (n_samples,)
+        With `target_potential_`, the dual solution. When exact, the two sum to at most the cost of a pair.
+        Otherwise the plan is the product of the masses and of `exp((source + target - cost) / reg_)`.
+    target_potential_ : ndarray of shape (n_targets,)
+        See `source_potential_`.
+    duality_gap_ : float
+        The plan's objective less that of the potentials, and so a bound on what a better plan could save.
+    reg_ : float
+        `reg` in the units of the cost.
+    solver_ : {"sorting", "multiscale", "dense", "entropic"}
+        The route that was taken.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    See Also
+    --------
+    CumulativeTransport1D : Transport of each column alone.
+    OrthogonalTransport : A rigid motion onto the target.
+
+    Examples
+    --------
+    >>> from skmanifoldot import WassersteinTransport
+    >>> model = WassersteinTransport(target=[[9, 1], [5, 0], [7, 4]])
+    >>> model.fit_transform([[0, 0], [1, 3], [2, 0]])
+    array([[5., 0.],
+           [7., 4.],
+           [9., 1.]])
+    >>> round(model.cost_, 2)
+    37.33
+    """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+
+    def __init__(
+        self,
+        target: Any = "uniform",
+        *,
+        target_weight: Any = None,
+        reg: float = 0.0,
+        class_reg: float = 0.0,
+        metric: Any = "euclidean",
+        p: float = 2,
+        solver: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.target = target
+        self.target_weight = target_weight
+        self.reg = reg
+        self.class_reg = class_reg
+        self.metric = metric
+        self.p = p
+        self.solver = solver
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the optimal plan from the rows of `X` to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The source sample.
+        y : array-like of shape (n_samples,), default=None
+            Class labels of any type. Used only with `class_reg`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The mass of each row.
+
+        Returns
+        -------
+        self : WassersteinTransport
+            The fitted transport.
+        """
+        self._check_parameters()
+        n_threads = thread_count(self.n_jobs)
+        X = check_rows(self, X, reset=True)
+        labels = read_labels(y, len(X)) if self.class_reg else None
+        source = Measure.of(X, check_weights(sample_weight, len(X)), labels, n_threads)
+
+        self.target_ = read_target(self, self.target, self.target_weight, len(source), self.random_state)
+        target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
+        target = Measure.of(self.target_, target_weight, None, n_threads)
+
+        problem = Problem(source, target, self.metric, self.p, self.class_reg, n_threads, self.verbose)
+        self.solver_ = problem.choose_solver(self.solver, self.reg)
+        solution = problem.solve_with_entropy(self.reg) if self.reg else problem.solve_exactly(self.solver_)
+
+        self._solution = solution
+        self.source_potential_, self.target_potential_ = solution.potentials()
+        self.cost_, self.duality_gap_, self.reg_ = solution.cost, solution.duality_gap, solution.reg
+        return self
+
+    @property
+    def coupling_(self) -> csr_array | Floats:
+        """The mass that the plan moves from each training row to each row of `target_`."""
+        check_is_fitted(self)
+        return self._solution.coupling()
+
+    @rowwise
+    def transform(self, X: Any) -> Floats:
+        """Move rows from the source to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows or new ones.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images, in the convex hull of the target.
+        """
+        check_is_fitted(self)
+        return self._solution.forward(check_rows(self, X, reset=False), thread_count(self.n_jobs))
+
+    @rowwise
+    def inverse_transform(self, X: Any) -> Floats:
+        """Move rows from the target back to the source, by the same plan.
+
+        This undoes `transform` on the training rows where the plan pairs the rows one to one.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the target's space.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images, in the convex hull of the training rows.
+        """
+        check_is_fitted(self)
+        return self._solution.backward(check_matching_sample(self, X, "X"), thread_count(self.n_jobs))
+
+    def _check_parameters(self) -> None:
+        check_number(self.reg, "reg", at_least=0)
+        check_number(self.class_reg, "class_reg", at_least=0)
+        check_number(self.p, "p", above=0)
+        check_option(self.solver, "solver", ("auto", "dense", "multiscale"))
+        if callable(self.metric) or (
+            isinstance(self.metric, str) and self.metric in ("geodesic", "mahalanobis")
+        ):
+            return
+        try:
+            cdist(np.eye(2), np.eye(2), self.metric)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                "metric must be 'geodesic', a metric of scipy.spatial.distance.cdist such as 'euclidean' or "
+                f"'cityblock', or a function of two rows; got {self.metric!r}."
+            ) from error
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_solution")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = bool(self.class_reg)
+        return tags
