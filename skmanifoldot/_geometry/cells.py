@@ -71,7 +71,7 @@ def distinct_rows(X: Floats, weights: Floats, n_threads: int = 1) -> tuple[Float
     is_new = tree.split_size > 0
     place = np.empty(len(X), np.intp)
     place[tree.order] = np.cumsum(is_new) - 1
-    return X.take(tree.order[is_new], axis=0), np.bincount(place, weights), place
+    return X.take(tree.order[is_new], axis=0), np.add.reduceat(weights[tree.order], np.flatnonzero(is_new)), place
 
 
 def centroids(rows: Floats, weights: Floats, starts: Integers) -> Floats:

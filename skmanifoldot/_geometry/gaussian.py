@@ -39,7 +39,7 @@ class GaussianKernel:
 
     def exponents(self, n_threads: int) -> csr_array:
         """Return the exponent of each pair of nodes in reach. The nodes must be in tree order."""
-        nodes, table = self.nodes, self._table(np.arange(len(self.nodes))[:, None])
+        nodes, table = self.nodes, self._table(np.arange(len(self.nodes), dtype=float)[:, None])
         steps = nodes[1:].squared_distances(nodes[:-1])
         # Runs of eight make tiles, and so does each leap, which would make a tile reach everywhere.
         opens_tile = np.r_[True, steps > 2 * self.reach * self.bandwidths[1:]]

@@ -5,16 +5,18 @@ Above it the kernel bridges gaps between sheets of the manifold. A second, false
 """
 
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.stats import spearmanr
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._graph import Graph
 from skmanifoldot.manifold._listed import ListedSample
 from skmanifoldot.manifold._sample import PointSample
-from skmanifoldot.manifold._shortcuts import Geodesics, leak
+from skmanifoldot.manifold._shortcuts import Geodesics, leak, widened_energy
 from skmanifoldot.manifold._spacing import CURVE_DIMENSION
 from skmanifoldot.manifold._spectrum import Solver, Spectrum
 
@@ -34,8 +36,16 @@ _PATIENCE = 4
 _WIDEST = 0.05
 # Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
 _LEAK = 0.12
-# Going down from rung 0 eigenvalues fall anyway. Only a steeper slope than this shows a gap reopening.
-_REOPENING = 1.1
+# Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
+_RISING, _REOPENING = 0.25, 1.1
+# Ranks that differ by a hundredth of the sample have a correlation this far from 1.
+_REORDERED = 6e-4
+# With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
+_BARELY_WIDENED = 0.05
+# With more than this share there, no plateau is near, and the climb takes two rungs at a time.
+_STILL_WIDENED = 0.15
+# Heavy tails keep the rate low even when a typical kernel covers this share of the sample.
+_BULK_BLURRED = 0.3
 # The lowest rungs tried, at which a kernel covers about three rows of a sheet or six of a curve.
 _LOWEST, _LOWEST_ON_CURVE = -2, -5
 # Rate times volume squared is π / 4 on an open curve and π on a loop. This means five strands or more.
@@ -46,6 +56,7 @@ _TANGLED = 20.0
 class Rung:
     index: int
     spectrum: Spectrum
+    widened: float
     doubt: float = np.inf
 
     @property
@@ -90,47 +101,59 @@ class Ladder:
         return self._climb(start, graph)
 
     def _climb(self, start: int, graph: Graph) -> Rung | None:
-        """Return the best rung of the first plateau or, without one, the last before a gap is bridged."""
-        best = last = None
+        """Return the best rung of the first plateau or, without one, the widest that still shows the bulk."""
+        best: Rung | None = None
+        widest: Rung | None = None
+        last: Rung | None = None
         # Once the sample has shown itself as dust or strands, gaps have to be bridged to find the manifold.
-        in_pieces = False
-        indices = iter(range(start, _TOP))
-        for index in tqdm(indices, desc="Choosing epsilon", unit=" rungs") if self.verbose else indices:
-            graph = graph if index == start else self._graph(index)
-            if last and (best or not in_pieces) and leak(graph, last.spectrum.at(graph)) > _LEAK:
-                break
-            rung = self._rung(index, graph, last)
-            if rung is None:
-                in_pieces = True
+        in_pieces, waited = False, 0
+        rungs = self._rungs(start, graph)
+        for rung in tqdm(rungs, desc="Choosing epsilon", unit=" rungs") if self.verbose else rungs:
+            if rung is None or self._is_tangled(rung):
+                in_pieces, last = True, rung or last
                 continue
-            last = rung
-            if self._is_tangled(rung):
-                in_pieces = True
-            elif rung.doubt < (best.doubt if best else _PLATEAU):
-                best = rung
-            if best and (best.doubt < _SETTLED or index - best.index >= _PATIENCE):
+            if last and (best or not in_pieces) and _bridges_gap(last, rung, _RISING):
+                break
+            if rung.doubt < (best.doubt if best else _PLATEAU):
+                best, waited = rung, 0
+            # While widening bends the geometry, a higher rung may yet straighten it.
+            waited += rung is not best and rung.widened < _BARELY_WIDENED
+            if not widest or (rung.rate < _WIDEST and rung.spectrum.graph.share_covered < _BULK_BLURRED):
+                widest = rung
+            if best and (best.doubt < _SETTLED or waited >= _PATIENCE):
                 break
             if rung.rate > _WIDEST and not (in_pieces and rung.spectrum.n_clusters > 1):
                 break
-            if isinstance(self.sample, ListedSample) and self.sample.is_cut_short(_STEP * graph.epsilon):
-                break
-        return best or last
+            last = rung
+        return best or widest or last
+
+    def _rungs(self, index: int, graph: Graph) -> Iterator[Rung | None]:
+        """Yield rungs upward from the one whose graph is given; `None` stands for dust."""
+        last = None
+        while index < _TOP:
+            rung = self._rung(index, graph, last)
+            yield rung
+            last = rung or last
+            index += 2 if rung and index > 1 and rung.widened > _STILL_WIDENED else 1
+            if isinstance(self.sample, ListedSample) and self.sample.is_cut_short(self._epsilon(index)):
+                return
+            graph = self._graph(index)
 
     def _below_first_rung(self, graph: Graph) -> Rung | None:
         """Return a narrower kernel if the sample is so small that rung 0 already bridges a gap."""
-        upper = self._rung(0, graph, None)
+        first = upper = self._rung(0, graph, None)
         lowest = _LOWEST_ON_CURVE if self.sample.spacing.is_curve else _LOWEST
         while upper and upper.index > lowest:
             lower = self._rung(upper.index - 1, self._graph(upper.index - 1), upper)
             if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
                 break
-            if (
-                upper.slope_from(lower)[0] < _REOPENING
-                or leak(upper.spectrum.graph, lower.spectrum.at(upper.spectrum.graph)) < _LEAK
-            ):
+            if not _bridges_gap(lower, upper, _REOPENING):
                 break
             upper = lower
-        return upper if upper and upper.index < 0 and not self._is_tangled(upper) else None
+        if not first or not upper or upper is first or self._is_tangled(upper):
+            return None
+        # A gap in the sampling of a curve opens in the same way, but leaves the order along it as it was.
+        return upper if _disorder(first.spectrum, upper.spectrum) > _REORDERED else None
 
     def _below_hidden_gap(self, index: int, graph: Graph) -> int:
         """Return a rung under any gap that the graph of rung `index` bridges; that rung if there is none."""
@@ -166,15 +189,14 @@ class Ladder:
         spectrum = self.solve(graph, 2, _TOLERANCE, last.spectrum if last else None)
         if spectrum is None:
             return None
-        rung = Rung(index, spectrum)
+        rung = Rung(index, spectrum, widened_energy(spectrum))
         self.tried[graph.epsilon] = rung.eigenvalues
         if last is None or last.spectrum.n_clusters != spectrum.n_clusters:
             return rung
         # Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
         # plateau between them. Each counts against the rung, as does a kernel wide enough to blur.
-        widened = graph.mass @ (graph.kernel.bandwidths > graph.epsilon)
-        doubt = np.abs(rung.slope_from(last)).max() + 2 / graph.rows_covered + widened / 2 + rung.rate
-        return Rung(index, spectrum, float(doubt))
+        doubt = np.abs(rung.slope_from(last)).max() + 2 / graph.rows_covered + rung.widened + 2 * rung.rate
+        return replace(rung, doubt=float(doubt))
 
     def _is_tangled(self, rung: Rung) -> bool:
         """Tell whether the graph follows the strands of a trajectory, not the surface that they fill."""
@@ -183,3 +205,17 @@ class Ladder:
             return False
         volume = (graph.mass / graph.density)[rung.spectrum.kept].sum() / rung.spectrum.n_clusters
         return bool(rung.rate * volume**2 > _TANGLED)
+
+
+def _bridges_gap(lower: Rung, upper: Rung, slope: float) -> bool:
+    """Tell whether the eigenvalues rise from one rung to the next, and do so through long pairs."""
+    merged = upper.spectrum.n_clusters < lower.spectrum.n_clusters
+    rises = merged or upper.slope_from(lower).max() > slope
+    return bool(rises and leak(upper.spectrum.graph, lower.spectrum) > _LEAK)
+
+
+def _disorder(one: Spectrum, other: Spectrum) -> float:
+    """Return one minus the size of the rank correlation of two spectra's first vectors."""
+    vectors, known = other.at(one.graph)
+    known = known[one.kept]
+    return 1 - abs(spearmanr(one.vectors[known, 0], vectors[one.kept, 0][known]).statistic)

@@ -84,6 +84,11 @@ class Graph:
         return float(np.exp(self.mass @ np.log(self.affinity @ counts)))
 
     @property
+    def share_covered(self) -> float:
+        """The share of the sample under a typical row's kernel."""
+        return float(np.exp(self.mass @ np.log(self.density)))
+
+    @property
     def stray_share(self) -> float:
         return float(np.clip(_STRAY_ROWS / len(self.row_mass), _STRAY_SHARE, 0.1))
 

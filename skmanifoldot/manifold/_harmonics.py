@@ -1,5 +1,7 @@
 """Which eigenvectors are new directions, and which are functions of earlier ones (Dsilva et al. 2018)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from skmanifoldot._geometry.neighbours import nearest
@@ -9,7 +11,9 @@ from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._spectrum import Solver, Spectrum
 
 # Nodes at which a vector is predicted from earlier ones.
-_PROBES = 300
+_PROBES = 400
+# A vector carried by less than this many times a stray group's share of the rows is no direction.
+_FEW = 1.5
 # A harmonic leaves a residual near 0 and a new direction one near 1, as a share of the vector's spread.
 _NEW_DIRECTION = 0.5
 # The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
@@ -26,6 +30,8 @@ def find_directions(
     spectrum: Spectrum, solve: Solver, tolerance: float, wanted: int | None
 ) -> tuple[Spectrum, Mask]:
     """Extend the spectrum until it has `wanted` independent vectors or all there are, and mark those."""
+    # Deep in the spectrum a few rows often have a vector of their own. It is passed over, and they stay.
+    solve = replace(solve, robust=False)
     while True:
         independent, complete = mark_independent(spectrum, wanted)
         n_solved = len(spectrum.rates) - spectrum.n_clusters + 1
@@ -43,6 +49,7 @@ def mark_independent(spectrum: Spectrum, wanted: int | None = None) -> tuple[Mas
     independent = np.arange(len(rates)) < min(n_separating, wanted or n_separating)
     # Probes are drawn by mass, so that the residual is that of the sample's rows.
     probes = np.searchsorted(np.cumsum(spectrum.mass), (np.arange(_PROBES) + 0.5) / _PROBES)
+    is_shared = spectrum.participation > _FEW * spectrum.graph.stray_share
     while independent.sum() != wanted:
         coordinates = vectors[:, independent]
         found = _nearest_others(coordinates, probes)
@@ -50,7 +57,7 @@ def mark_independent(spectrum: Spectrum, wanted: int | None = None) -> tuple[Mas
             return independent, True
         residuals = _residuals(vectors, coordinates, probes, found)
         residuals[: np.flatnonzero(independent)[-1] + 1] = 0
-        new = np.flatnonzero(residuals > _NEW_DIRECTION)
+        new = np.flatnonzero((residuals > _NEW_DIRECTION) & is_shared)
         if not len(new):
             break
         independent[new[0]] = True
@@ -81,5 +88,5 @@ def _are_neighbours(spectrum: Spectrum, probes: Integers, others: Integers) -> b
         pairs = slice(exponents.indptr[node], exponents.indptr[node + 1])
         row = exponents.data[pairs]
         own = row[exponents.indices[pairs] == other]
-        hits += len(own) and np.count_nonzero(row < own[0]) <= min(_DOZEN, len(nodes) // 10 + 2)
+        hits += bool(len(own) and np.count_nonzero(row < own[0]) <= min(_DOZEN, len(nodes) // 10 + 2))
     return hits >= _COMPLETE * len(probes)

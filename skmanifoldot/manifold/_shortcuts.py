@@ -8,40 +8,57 @@ from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._graph import Graph, with_entries
 from skmanifoldot.manifold._sample import PointSample
+from skmanifoldot.manifold._spectrum import Spectrum
 
 # A pair is long beyond this exponent. A smooth function has a tenth of its energy on such pairs.
 _LONG = 4.0
+# Chance alone rarely widens a bandwidth by this factor.
+_MUCH_WIDENED = 3.0
 # The fine graph has this many cells, plus one for this many rows: a fifth of the time of a fit.
 _FINE_CELLS, _ROWS_PER_FINE_CELL = 12_000, 25
-# Each fine cell is linked to this many others.
-_FINE_LINKS = 7
+# Each fine cell is linked to this many others. A curve needs more, as one gap would cut it.
+_FINE_LINKS, _FINE_LINKS_ON_CURVE = 7, 20
 # No path along a smooth manifold is this many times as long as a short chord.
 _DETOUR = 3.0
 # Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
 _SHORTCUT_SHARE = 0.1
 
 
-def leak(graph: Graph, vectors: Floats) -> float:
+def leak(graph: Graph, narrower: Spectrum) -> float:
     """Return the largest excess share of a vector's energy that lies on the graph's longest pairs.
 
     The vectors come from a narrower kernel. Where this one begins to bridge a gap, they differ widely
-    across it. Pairs that are long only for the denser of their two nodes span a step in density, not a gap.
+    across it. Pairs with a much widened node do not count: they span a step in density, or lie in a tail.
     """
     K, exponents = graph.affinity, graph.exponents.data
-    weights = graph.mass / graph.density
-    one, other = graph.at_both_ends(graph.kernel.bandwidths)
-    long = with_entries(K, K.data * (exponents * np.minimum(one, other) > _LONG * np.maximum(one, other)))
-
-    def energy(pairs: csr_array) -> Floats:
-        weighted = weights[:, None] * vectors
-        return (pairs @ weights) @ (weighted * vectors) - np.einsum("ij,ij->j", weighted, pairs @ weighted)
+    vectors, known = narrower.at(graph)
+    weights = known * graph.mass / graph.density
+    ordinary = np.logical_and(*graph.at_both_ends(graph.kernel.bandwidths < _MUCH_WIDENED * graph.epsilon))
+    long = with_entries(K, K.data * (ordinary & (exponents > _LONG)))
 
     def second_moment(pairs: csr_array) -> float:
         return float(weights @ (with_entries(pairs, pairs.data * exponents) @ weights))
 
     # A vector that is constant on each piece of the graph has no energy but rounding error.
-    total = energy(K) + 1e-13 * weights @ (K @ weights)
-    return float((energy(long) / total).max()) - second_moment(long) / max(second_moment(K), 1e-300)
+    total = _energies(K, weights, vectors).sum(axis=0) + 1e-13 * weights @ (K @ weights)
+    shares = _energies(long, weights, vectors).sum(axis=0) / total
+    return float(shares.max()) - second_moment(long) / max(second_moment(K), 1e-300)
+
+
+def widened_energy(spectrum: Spectrum) -> float:
+    """Return the largest share of an eigenvector's energy that lies where the kernel is widened."""
+    graph = spectrum.graph
+    vectors = spectrum.at(graph)[0][:, spectrum.n_clusters - 1 :]
+    energies = _energies(graph.affinity, spectrum.kept * graph.mass / graph.density, vectors)
+    shares = (1 - graph.epsilon / graph.kernel.bandwidths) @ energies / energies.sum(axis=0).clip(1e-300)
+    return float(shares.max(initial=0))
+
+
+def _energies(pairs: csr_array, weights: Floats, vectors: Floats) -> Floats:
+    """Return each node's weighted sum of squared differences from its neighbours, for each vector."""
+    sums = pairs @ (weights[:, None] * np.c_[np.ones(len(weights)), vectors, vectors**2])
+    degrees, means, squares = np.split(sums, [1, 1 + vectors.shape[1]], axis=1)
+    return weights[:, None] * (degrees * vectors**2 - 2 * vectors * means + squares)
 
 
 class Geodesics:
@@ -54,7 +71,8 @@ class Geodesics:
     def __init__(self, sample: PointSample) -> None:
         self.starts = sample.starts(sample.size_for(_FINE_CELLS + len(sample) // _ROWS_PER_FINE_CELL))
         nodes = sample.nodes(self.starts)
-        squared, found = nearest(nodes, nodes, _FINE_LINKS + 1, sample.n_threads)
+        n_links = _FINE_LINKS_ON_CURVE if sample.spacing.is_curve else _FINE_LINKS
+        squared, found = nearest(nodes, nodes, n_links + 1, sample.n_threads)
         lengths, radius = np.sqrt(squared[:, 1:]), np.sqrt(squared[:, -1])
         # A stray row between two sheets would link them, but it is not near to either by their measure.
         linked = lengths <= 2 * radius[found[:, 1:]]

@@ -39,11 +39,16 @@ class Spectrum:
     def laplacian_eigenvalues(self) -> Floats:
         return -4 * np.log1p(-self.rates.clip(0, 1 - 1e-15)) / self.graph.epsilon
 
-    def at(self, graph: Graph) -> Floats:
-        """Return the vectors on the nodes of another graph of the same sample."""
-        starts = self.graph.starts[self.kept]
-        nodes = (np.searchsorted(starts, graph.starts, side="right") - 1).clip(0)
-        return self.vectors[nodes]
+    @property
+    def participation(self) -> Floats:
+        """The share of the sample that takes part in each vector: the inverse of its fourth moment."""
+        return 1 / (self.mass @ _centred(self.vectors, self.mass) ** 4)
+
+    def at(self, graph: Graph) -> tuple[Floats, Mask]:
+        """Return the vectors on the nodes of another graph of the sample, and which of those are not strays."""
+        middles = (graph.starts + np.append(graph.starts[1:], len(graph.row_mass))) // 2
+        nodes = np.searchsorted(self.graph.starts, middles, side="right") - 1
+        return self.vectors[np.cumsum(self.kept)[nodes] - 1], self.kept[nodes]
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Solver:
         guess = (
             None
             if near is None
-            else near.at(graph)[kept, near.n_clusters - 1 :][:, :k] * root_degree[:, None]
+            else near.at(graph)[0][kept, near.n_clusters - 1 :][:, :k] * root_degree[:, None]
         )
         rates, vectors = smallest_eigenpairs(with_entries(K, entries), null, k, tolerance, self.rng, guess)
         vectors = np.c_[_contrasts(clusters, mass), vectors / root_degree[:, None]]
@@ -116,8 +121,8 @@ def _centred(vectors: Floats, mass: Floats) -> Floats:
 
 def _lone_carriers(spectrum: Spectrum) -> Mask:
     """Mark the nodes that carry an eigenvector which is all but constant on the rest of the sample."""
-    mass = spectrum.mass
-    squares = _centred(spectrum.vectors[:, spectrum.n_clusters - 1 :], mass) ** 2
-    # The inverse of the fourth moment is the share of the sample that takes part in a vector.
-    local = mass @ squares**2 > 1 / spectrum.graph.stray_share
-    return (squares[:, local] > 0.25 / spectrum.graph.stray_share).any(axis=1)
+    share = spectrum.graph.stray_share
+    local = spectrum.participation < share
+    local[: spectrum.n_clusters - 1] = False
+    squares = _centred(spectrum.vectors[:, local], spectrum.mass) ** 2
+    return np.max(squares, axis=1, initial=0) > 0.25 / share
