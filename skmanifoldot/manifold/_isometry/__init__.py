@@ -1,0 +1,1 @@
+"""From a field of Mahalanobis metrics to flat coordinates."""

@@ -1,0 +1,207 @@
+"""Flat coordinates in which the local noise has unit covariance everywhere.
+
+A first layout comes from chords between neighbours. It is refined through a spline from the hidden
+coordinates to the observed ones: in that direction the map is smooth even where sheets lie close, and
+its derivative can be compared with the covariances without the error of a chord.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.manifold._isometry.layout import chord_layout, neighbourhoods
+from skmanifoldot.manifold._metric.field import Patches, blend_nearest
+from skmanifoldot.manifold._metric.scatter import even_cells, group_means
+
+# Knots are doubled for as long as that improves the generalised cross-validation.
+KNOT_COUNTS = (16, 32, 64, 128, 256, 512)
+MIN_PATCHES_PER_KNOT = 3
+# Width of a multiquadric in knot spacings. Wide ones converge fastest on a smooth map.
+KNOT_WIDTH = 5.0
+# Keeps the coefficients finite where the patches leave them open.
+RIDGE = 1e-7
+# A doubling must take this share off the misfit to be worth a further one.
+WORTHWHILE = 0.01
+# The first round does the work, and the others mend what refitting the spline has undone.
+ROUNDS = 3
+# The chord layout follows the noise of every patch, so its misfit is too good by about this factor.
+CHORD_OVERFIT = 2.0
+# A misfit of one part in ten thousand of a length is not worth more work.
+SMALL_MISFIT = 4e-8
+# A patch loses its say at this many times the median squared strain.
+WILD_STRAIN = 50.0
+# Patches over which a strain is averaged, so that their sampling noise does not count as stress.
+STRESS_NEIGHBOURS = 16
+
+
+@dataclass(frozen=True)
+class FlatMap:
+    """Hidden coordinates and their derivatives at a few positions, and a continuous blend of them."""
+
+    positions: Floats  # (m, D)
+    values: Floats  # (m, k)
+    derivatives: Floats  # (m, D, k)
+
+    def at(self, positions: Floats, n_threads: int = 1) -> Floats:
+        """Return the hidden coordinates, held to within a quarter of their range beyond the data."""
+        values = np.empty((len(positions), self.values.shape[1]))
+        intercepts = self.values - np.einsum("md,mdk->mk", self.positions, self.derivatives) / 2
+        table = np.c_[intercepts, self.positions, self.derivatives.reshape(len(self.values), -1)]
+
+        def fill(rows: slice, weights: csr_array) -> None:
+            # The trapezoid rule from each node, whose error is of third order, summed by the weights.
+            intercept, centre, slope = np.split(
+                weights @ table, np.cumsum(self.derivatives.shape[:0:-1]), axis=1
+            )
+            lever = positions[rows] - centre / 2
+            values[rows] = intercept + np.einsum("nd,ndk->nk", lever, slope.reshape(*lever.shape, -1))
+
+        blend_nearest(self.positions, positions, fill, table.shape[1], n_threads)
+        margin = np.ptp(self.values, axis=0) / 4
+        return values.clip(self.values.min(axis=0) - margin, self.values.max(axis=0) + margin)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """A layout, with the hidden image of one standard deviation along each axis of each patch."""
+
+    layout: Floats  # (m, k)
+    derivatives: Floats  # (m, D, k)
+    images: Floats  # (m, k, k)
+    weights: Floats  # (m,), with wild patches turned down.
+    misfit: float
+
+
+def flatten(patches: Patches) -> tuple[FlatMap, float]:
+    """Return the map that best turns each covariance into the identity, and the stress that is left."""
+    n_patches, n_hidden = patches.variances.shape
+    if n_hidden == patches.positions.shape[1] and np.allclose(patches.variances, 1):
+        return FlatMap(patches.positions, patches.positions, patches.axes.mT @ patches.axes), 0.0
+    near = neighbourhoods(patches)
+    layout = chord_layout(patches, near)
+    hidden_steps, steps = (rows[near] - rows[:, None] for rows in (layout, patches.positions))
+    best = _judge(patches, layout, np.linalg.pinv(np.linalg.pinv(hidden_steps) @ steps))
+
+    chords, best_score = best, CHORD_OVERFIT * best.misfit
+    for n_knots in KNOT_COUNTS:
+        if n_knots * MIN_PATCHES_PER_KNOT > n_patches or best_score < SMALL_MISFIT:
+            break
+        cells = even_cells(layout, np.ceil(n_patches / n_knots))
+        fit = _refine(patches, layout, cells)
+        # Each knot moves k coordinates, and each patch has k (k + 1) / 2 strains.
+        score = fit.misfit / (1 - 2 * n_knots / (n_patches * (n_hidden + 1))) ** 2
+        stalled = score > (1 - WORTHWHILE) * best_score and best is not chords
+        # Of two fits that score alike, the finer has less of the bias that adds up over long distances.
+        if score < (1 + WORTHWHILE) * best_score:
+            best, best_score = fit, score
+        if stalled:
+            break
+
+    # The likeliest unit, which also mends the bias of given covariances that were themselves samples.
+    covariances = best.images.mT @ best.images
+    variance = best.weights @ np.trace(covariances, axis1=1, axis2=2) / n_hidden
+    weights = patches.weights / patches.weights.sum()
+    centred = best.layout - weights @ best.layout
+    turn = _principal_axes(centred, weights) / np.sqrt(variance)
+    flat_map = FlatMap(patches.positions, centred @ turn, best.derivatives @ turn)
+    return flat_map, _stress(patches.positions, covariances / variance, best.weights)
+
+
+def _refine(patches: Patches, layout: Floats, cells: Integers) -> _Fit:
+    """Alternate between fitting the spline and deforming the layout, with one knot in each cell."""
+    fits = [_project(patches, layout, cells)]
+    for _ in range(ROUNDS):
+        fits.append(_project(patches, _relax(fits[-1], _targets(patches), cells), cells))
+    return min(fits[1:], key=lambda fit: fit.misfit)
+
+
+def _project(patches: Patches, layout: Floats, cells: Integers) -> _Fit:
+    """Fit the positions as a spline of the layout, and move the layout onto the spline's inverse."""
+    values, slopes = _multiquadrics(layout, cells)
+    # An error counts in units of the local noise.
+    weights = 1 / np.sqrt(patches.variances).mean(axis=1, keepdims=True)
+    basis, triangle = _orthonormalise(values * weights)
+    coefficients = solve_triangular(triangle, basis.T @ (patches.positions * weights))
+    derivatives = np.linalg.pinv(slopes @ coefficients)
+    residuals = patches.positions - values @ coefficients
+    return _judge(patches, layout + np.einsum("md,mdk->mk", residuals, derivatives), derivatives)
+
+
+def _relax(fit: _Fit, targets: Floats, cells: Integers) -> Floats:
+    """Return the smooth deformation of a layout that brings the images closest to orthonormal."""
+    values, slopes = _multiquadrics(fit.layout, cells)
+    n_hidden, root = fit.layout.shape[1], np.sqrt(fit.weights)[:, None, None]
+    # In an orthonormal basis the problem is well conditioned, but for the bending of long, thin domains.
+    basis, triangle = _orthonormalise((fit.images @ slopes[..., 1:] * root).reshape(-1, values.shape[1] - 1))
+
+    def misfit(change: Floats) -> tuple[float, Floats]:
+        images = fit.images + (basis @ change.reshape(-1, n_hidden)).reshape(fit.images.shape) / root
+        strains = images @ images.mT - targets
+        pull = (strains @ images * root).reshape(-1, n_hidden)
+        return float(np.einsum("m,mab,mab->", fit.weights, strains, strains)), 4 * (basis.T @ pull).ravel()
+
+    # The next round goes on from wherever this one stops.
+    options = {"maxiter": 100, "ftol": 1e-10, "gtol": 1e-6, "maxcor": 30}
+    change = minimize(
+        misfit, np.zeros(len(triangle) * n_hidden), jac=True, method="L-BFGS-B", options=options
+    ).x
+    return fit.layout + values[:, 1:] @ solve_triangular(triangle, change.reshape(-1, n_hidden))
+
+
+def _judge(patches: Patches, layout: Floats, derivatives: Floats) -> _Fit:
+    """Measure how far the derivatives are from making each patch's noise round and of unit size."""
+    images = np.sqrt(patches.variances)[..., None] * patches.axes @ derivatives
+    squares = ((images @ images.mT - _targets(patches)) ** 2).sum(axis=(1, 2)) / layout.shape[1]
+    wild = WILD_STRAIN * max(np.median(squares), SMALL_MISFIT)
+    weights = patches.weights / (1 + (squares / wild) ** 2)
+    misfit = np.average(np.minimum(squares, wild), weights=patches.weights)
+    return _Fit(layout, derivatives, images, weights / weights.sum(), float(misfit))
+
+
+def _targets(patches: Patches) -> Floats:
+    """Return identities, enlarged by the factor by which least squares shrinks a Wishart matrix."""
+    n_hidden = patches.variances.shape[1]
+    return (1 + (n_hidden + 1) / patches.freedom)[:, None, None] * np.eye(n_hidden)
+
+
+def _multiquadrics(layout: Floats, cells: Integers) -> tuple[Floats, Floats]:
+    """Return the values (m, b) and the gradients (m, k, b) of 1, the coordinates and a term for each cell."""
+    n_patches, n_hidden = layout.shape
+    knots = group_means(layout, cells, np.ones(n_patches))
+    spacings = KDTree(knots).query(knots, range(2, 2 + min(2 * n_hidden, len(knots) - 1)))[0].mean(axis=1)
+    radial = np.sqrt(
+        cdist(layout, knots, "sqeuclidean") + (KNOT_WIDTH * spacings) ** 2 + np.finfo(float).tiny
+    )
+    affine = np.broadcast_to(np.eye(n_hidden, n_hidden + 1, 1), (n_patches, n_hidden, n_hidden + 1))
+    slopes = np.concatenate([affine, (layout[..., None] - knots.T) / radial[:, None]], axis=2)
+    return np.c_[np.ones(n_patches), layout, radial], slopes
+
+
+def _orthonormalise(design: Floats) -> tuple[Floats, Floats]:
+    """Return the QR factors of a design matrix under a slight ridge."""
+    norms = np.linalg.norm(design, axis=0)
+    ridge = np.diag(RIDGE * np.where(norms > 0, norms, 1.0))
+    basis, triangle = qr(np.r_[design, ridge], mode="economic", overwrite_a=True, check_finite=False)
+    return basis[: len(design)], triangle
+
+
+def _principal_axes(centred: Floats, weights: Floats) -> Floats:
+    """Return the principal axes, longest first, each pointing toward its longer tail."""
+    axes = np.linalg.eigh((centred.T * weights) @ centred)[1][:, ::-1]
+    return axes * np.where(weights @ (centred @ axes) ** 3 < 0, -1, 1)
+
+
+def _stress(positions: Floats, covariances: Floats, weights: Floats) -> float:
+    """Return the mean squared relative error of short lengths along the principal directions."""
+    near = KDTree(positions).query(positions, range(1, min(STRESS_NEIGHBOURS, len(positions)) + 1))[1]
+    local = (
+        np.einsum("ms,msab->mab", weights[near], covariances[near]) / weights[near].sum(axis=1)[:, None, None]
+    )
+    stretches = np.sqrt(np.abs(np.linalg.eigvalsh(local)))
+    return float(weights @ ((stretches - 1) ** 2).mean(axis=1))

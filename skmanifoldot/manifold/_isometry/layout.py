@@ -1,0 +1,162 @@
+"""A first flat layout of the patches, from the chords between neighbours.
+
+A covariance fixes the hidden axes at its patch only up to an orthogonal map. Comparing charts of
+overlapping neighbourhoods carries one choice across the whole domain, whatever its shape. Diffusion
+coordinates would be no such start: they fold a bent or a long domain.
+"""
+
+import numpy as np
+from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, kron, sparray
+from scipy.sparse.csgraph import connected_components, laplacian
+from scipy.sparse.linalg import SuperLU, splu
+from scipy.spatial import KDTree
+
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.manifold._metric.field import Patches
+
+# Patches in a chart, for each hidden dimension: enough that neighbouring charts share a full frame.
+CHART_SIZE = 6
+# They are chosen from this many times as many Euclidean neighbours.
+CANDIDATES = 5
+# Steps of inverse iteration. On a flat domain the first is nearly exact.
+SMOOTHINGS = 4
+# Enough to carry an orientation over a bridge, and too little to disturb a well-linked patch.
+LEAST_TRUST = 1e-4
+# The share added to a Laplacian's diagonal to make it definite; far below any positive eigenvalue.
+TETHER = 1e-12
+# The layout is only a start, so it is left once a step moves it by this share of its size.
+SETTLED, MAX_STEPS, FIRST_DAMPING = 0.02, 10, 1e-3
+
+
+def neighbourhoods(patches: Patches) -> Integers:
+    """Return each patch and its nearest ones by the local metrics, with bridges between separate pieces."""
+    positions, size = patches.positions, CHART_SIZE * max(2, patches.variances.shape[1])
+    wide = KDTree(positions).query(positions, range(1, min(CANDIDATES * size, len(positions)) + 1))[1]
+    points = patches.metric()
+    squares = np.column_stack([points.squared_distances(points[column]) for column in wide.T])
+    near = np.take_along_axis(wide, np.argsort(squares, axis=1, kind="stable")[:, :size], axis=1)
+
+    for _ in range(len(near)):
+        n_pieces, pieces = connected_components(_graph(np.ones(near.shape), near), directed=False)
+        if n_pieces == 1:
+            break
+        smallest = pieces == np.bincount(pieces).argmin()
+        gaps, across = KDTree(positions[~smallest]).query(positions[smallest])
+        shore = np.flatnonzero(smallest)[gaps.argmin()]
+        near[shore, 1:] = np.r_[np.flatnonzero(~smallest)[across[gaps.argmin()]], near[shore, 1:-1]]
+    return near
+
+
+def chord_layout(patches: Patches, near: Integers) -> Floats:
+    """Return hidden coordinates whose distances between neighbours are the Mahalanobis ones."""
+    charts = _charts(patches, near)
+    turns, trust = _compare_charts(charts, patches.axes, near)
+    pulls = (charts - charts[:, :1]) @ _synchronise(turns, trust, near) * trust[..., None]
+    loads = -pulls.sum(axis=1)
+    np.add.at(loads, near, pulls)
+    layout = _factorise(laplacian(_graph(trust, near))).solve(loads)
+    return _match_lengths(layout, patches.metric(), near[:, 1:])
+
+
+def _charts(patches: Patches, near: Integers) -> Floats:
+    """Lay out each neighbourhood flat, by classical scaling, in the axes of its own patch.
+
+    Measuring from the centre alone would miss how the hidden axes turn from one patch to the next.
+    """
+    n_hidden = patches.variances.shape[1]
+    to_hidden = patches.axes / np.sqrt(patches.variances)[..., None]
+    offsets = patches.positions[near] - patches.positions[near[:, :1]]
+    seen = np.einsum("nakd,nbd->nabk", to_hidden[near], offsets, optimize=True)
+    seen -= np.einsum("naak->nak", seen)[:, :, None].copy()
+    squares = np.einsum("nabk,nabk->nab", seen, seen)
+    centring = np.eye(near.shape[1]) - 1 / near.shape[1]
+    values, vectors = np.linalg.eigh(centring @ (squares + squares.mT) @ centring / -4)
+    charts = vectors[..., -n_hidden:] * np.sqrt(np.abs(values[:, None, -n_hidden:]))
+    return charts @ _nearest_orthogonal(charts.mT @ seen[:, 0])
+
+
+def _nearest_orthogonal(matrices: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrices, full_matrices=False)
+    return left @ right
+
+
+def _compare_charts(charts: Floats, axes: Floats, near: Integers) -> tuple[Floats, Floats]:
+    """Return the orthogonal map between each chart and each of its members' charts, and its weight."""
+    n_patches, size, n_hidden = charts.shape
+    turns, trust = np.empty((n_patches, size, n_hidden, n_hidden)), np.empty((n_patches, size))
+    hint = 1e-6 * (charts**2).sum(axis=(1, 2), keepdims=True)
+    for place in range(size):
+        shared = (near[:, :, None] == near[near[:, place], None]).astype(float)
+        counts = shared.sum(axis=(1, 2), keepdims=True)
+        centred = shared - shared.sum(axis=2, keepdims=True) * shared.sum(axis=1, keepdims=True) / counts
+        overlap = charts.mT @ centred @ charts[near[:, place]]
+        # Where the charts share too little, as across a bridge, the observed axes are the only guide.
+        turns[:, place] = _nearest_orthogonal(overlap + hint * axes @ axes[near[:, place]].mT)
+        spread = np.linalg.svdvals(overlap)
+        # Shared patches that are few, or lie on a line, leave a reflection open.
+        roundness = spread[:, -1] / np.maximum(spread[:, 0], np.finfo(float).tiny)
+        trust[:, place] = (roundness * np.maximum(counts.ravel() - n_hidden, 0) / size) ** 2
+    return turns, trust + LEAST_TRUST
+
+
+def _synchronise(turns: Floats, trust: Floats, near: Integers) -> Floats:
+    """Return a frame for each patch that agrees with the turns, spread from the best-linked patch."""
+    n_patches, size, n_hidden, _ = turns.shape
+    links = bsr_array(
+        (
+            (turns * trust[..., None, None]).reshape(-1, n_hidden, n_hidden),
+            near.ravel(),
+            size * np.arange(n_patches + 1),
+        )
+    )
+    degrees = _graph(trust, near).sum(axis=1)
+    connection = _factorise(diags_array(np.repeat(degrees, n_hidden)) - links - links.T)
+    frames = np.zeros((n_patches, n_hidden, n_hidden))
+    frames[degrees.argmax()] = np.eye(n_hidden)
+    for _ in range(SMOOTHINGS):
+        frames = _nearest_orthogonal(connection.solve(frames.reshape(-1, n_hidden)).reshape(frames.shape))
+    return frames
+
+
+def _match_lengths(layout: Floats, points: Points, near: Integers) -> Floats:
+    """Lower the stress of the chords by Gauss-Newton steps, which unbend a thin domain in a few moves."""
+    n_hidden = layout.shape[1]
+    pairs = np.c_[np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()]
+    tails, heads = np.unique(np.sort(pairs, axis=1), axis=0).T
+    lengths = np.sqrt(points[tails].squared_distances(points[heads]))
+    # A long chord is less sure, and a very short one is swamped by the error of its ends.
+    weights = 1 / (lengths + np.median(lengths))
+    identity = eye_array(len(layout), format="csr")
+    differences = kron(diags_array(weights) @ (identity[heads] - identity[tails]), eye_array(n_hidden), "csr")
+    stiffness = differences.T @ differences
+
+    def errors_of(layout: Floats) -> Floats:
+        return weights * (np.linalg.norm(layout[heads] - layout[tails], axis=1) - lengths)
+
+    errors, damping = errors_of(layout), FIRST_DAMPING
+    for _ in range(MAX_STEPS):
+        chords = layout[heads] - layout[tails]
+        chords /= np.maximum(np.linalg.norm(chords, axis=1, keepdims=True), np.finfo(float).tiny)
+        along = csr_array((chords.ravel(), np.arange(chords.size), np.arange(0, chords.size + 1, n_hidden)))
+        slopes = along @ differences
+        step = _factorise(slopes.T @ slopes + damping * stiffness).solve(slopes.T @ errors)
+        moved = layout - step.reshape(layout.shape)
+        trial = errors_of(moved)
+        if trial @ trial >= errors @ errors:
+            damping *= 10
+            continue
+        layout, errors, damping = moved, trial, damping / 10
+        if np.std(step) < SETTLED * np.linalg.norm(layout.std(axis=0)):
+            break
+    return layout
+
+
+def _graph(weights: Floats, near: Integers) -> sparray:
+    one_way = csr_array((weights.ravel(), near.ravel(), near.shape[1] * np.arange(len(near) + 1)))
+    return one_way + one_way.T
+
+
+def _factorise(semidefinite: sparray) -> SuperLU:
+    definite = semidefinite + diags_array(TETHER * semidefinite.diagonal())
+    return splu(definite.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})

@@ -1,0 +1,1 @@
+"""From samples of the local noise to a field of Mahalanobis metrics."""

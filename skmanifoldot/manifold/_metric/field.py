@@ -1,0 +1,80 @@
+"""Mahalanobis metrics at a few patches, and their continuous blend at any position."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats
+
+# Nodes that share in the value at a position.
+N_BLENDED = 4
+# Numbers in one block of a blend's temporary arrays, so that they stay in the cache.
+BLOCK_NUMBERS = 100_000
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Positions with a covariance each, given by its principal axes, widest first."""
+
+    positions: Floats  # (m, D)
+    variances: Floats  # (m, k)
+    axes: Floats  # (m, k, D)
+    weights: Floats  # (m,)
+    freedom: Floats  # (m,)
+
+    @classmethod
+    def constant(cls, white: Floats) -> "Patches":
+        """Return unit covariances at two opposite corners of the rows' bounding box."""
+        corners = np.array([white.min(axis=0), white.max(axis=0)])
+        axes = np.tile(np.eye(white.shape[1]), (2, 1, 1))
+        return cls(corners, np.ones_like(corners), axes, np.ones(2), np.full(2, np.inf))
+
+    def metric(self) -> Points:
+        """Invert the covariances, and charge normal directions like the thinnest tangent one."""
+        # The inverse of a Wishart matrix is too large by this factor on average.
+        unbiased = np.maximum(1 - (self.variances.shape[1] + 1) / self.freedom, 0.25)
+        charges = unbiased[:, None] / self.variances
+        shrink = np.sqrt(charges[:, -1:] - charges[:, :-1])[..., None] * self.axes[:, :-1]
+        return Points(self.positions, charges[:, -1].copy(), shrink)
+
+
+def blend_metric(nodes: Points, positions: Floats, n_threads: int) -> Points:
+    """Return weighted means of the nearest nodes' metrics, cut back to the nodes' rank."""
+    if nodes.is_euclidean:
+        return Points.euclidean(positions)
+    rank, n_columns = nodes.shrink.shape[1:]
+    points = Points(positions, np.empty(len(positions)), np.empty((len(positions), rank, n_columns)))
+    forms = (nodes.shrink.mT @ nodes.shrink).reshape(len(nodes), -1)
+
+    def fill(rows: slice, weights: csr_array) -> None:
+        values, axes = np.linalg.eigh((weights @ forms).reshape(-1, n_columns, n_columns))
+        values, axes = values[:, ::-1], axes.mT[:, ::-1]
+        # What the blend takes off its thinnest tangent direction comes off the normal ones too.
+        points.scale[rows] = weights @ nodes.scale - values[:, rank]
+        points.shrink[rows] = np.sqrt(values[:, :rank] - values[:, rank, None])[..., None] * axes[:, :rank]
+
+    blend_nearest(nodes.positions, positions, fill, n_columns**2, n_threads)
+    return points
+
+
+def blend_nearest(
+    nodes: Floats, positions: Floats, fill: Callable[[slice, csr_array], None], row_cost: int, n_threads: int
+) -> None:
+    """Call `fill` on blocks of rows with weights on the nodes, continuous in the position and 1 at a node."""
+    tree, n_near = KDTree(nodes), min(N_BLENDED, len(nodes) - 1)
+
+    def weigh(rows: slice) -> None:
+        distances, near = tree.query(positions[rows], n_near + 1)
+        # A node's weight falls to 0 just as it stops being one of the nearest.
+        reach = distances[:, -1:] * (1 + 1e-9)
+        weights = (reach - distances[:, :-1]) / (distances[:, :-1] + 1e-12 * reach)
+        weights /= weights.sum(axis=1, keepdims=True)
+        parts = weights.ravel(), near[:, :-1].ravel(), n_near * np.arange(len(near) + 1)
+        fill(rows, csr_array(parts, shape=(len(near), len(nodes))))
+
+    thread_map(weigh, blocks(len(positions), 1 + BLOCK_NUMBERS // row_cost), n_threads)

@@ -1,0 +1,64 @@
+"""Linear coordinates in which neighbours are found and covariances are compared."""
+
+import numpy as np
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold._metric.scatter import WILD_SQUARE, Scatter
+
+# A combination of standardised columns with less than this share of the variance is redundant.
+REDUNDANT = 1e-11
+# Directions whose signal-to-noise ratio is this many times below the best one's are damped.
+DAMPED_BELOW = 25.0
+# A signal-to-noise ratio that sensor noise alone does not reach.
+CLEAR = 10.0
+# A direction is dropped when its length is damped below this.
+NEGLIGIBLE = 1e-3
+
+
+def whitening(X: Floats, weights: Floats) -> Floats:
+    """Return a matrix that gives the rows unit covariance, without constant or redundant directions."""
+    offsets = X - X[0]
+    offsets -= weights @ offsets / weights.sum()
+    covariance = (offsets.T * weights) @ offsets / weights.sum()
+    spread = np.sqrt(covariance.diagonal())
+    if not spread.any():
+        raise ValueError(
+            f"The rows, or the bursts' means, are all equal (n_samples={len(X)}). Pass distinct ones."
+        )
+    inverse_spread = np.divide(1, spread, where=spread > 0, out=np.zeros(len(spread)))
+    variances, axes = np.linalg.eigh(covariance * inverse_spread * inverse_spread[:, None])
+    kept = variances > REDUNDANT * variances[-1]
+    return inverse_spread[:, None] * axes[:, kept] / np.sqrt(variances[kept])
+
+
+def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
+    """Return the linear map to coordinates in which the noise is round on average.
+
+    The axes are those of slow feature analysis, so no invertible linear map of the columns changes them.
+    Plain whitening would blow up the directions that hold only sensor noise; these are damped or dropped.
+    """
+    frame = whitening(scatter.sites, scatter.weights)
+    if n_hidden and n_hidden > frame.shape[1]:
+        raise ValueError(
+            f"intrinsic_dim={n_hidden}, but the rows span only {frame.shape[1]} dimensions. Lower it."
+        )
+    white = scatter.deviations @ frame
+    sizes = np.bincount(scatter.owners, np.einsum("nd,nd->n", white, white)) / scatter.weights
+    if not sizes.any():
+        raise ValueError("The local covariances are all zero, so there is no noise to learn a metric from.")
+    # One wild covariance must not set the frame.
+    cap = WILD_SQUARE * np.median(sizes[sizes > 0])
+    white *= np.sqrt(cap / np.maximum(sizes, cap))[scatter.owners, None]
+    noise, axes = np.linalg.eigh(white.T @ white / scatter.weights.sum())
+    # A direction without noise is normal to every covariance; treat it like the quietest other.
+    noise = np.maximum(noise, noise[noise > REDUNDANT * noise[-1]][0])
+
+    signal = np.maximum(1 / noise - scatter.blur, NEGLIGIBLE / noise)
+    # The first three directions are spared if they stand clear of the noise, as across a thin strip.
+    threshold = min(signal[0] / DAMPED_BELOW, max(signal[:3].min(), CLEAR), signal[(n_hidden or 1) - 1])
+    damping = np.minimum(1, signal / threshold) ** 2
+    kept = damping > NEGLIGIBLE**2
+    frame = frame @ (axes * np.sqrt(damping / noise))[:, kept]
+    offsets = scatter.sites @ frame
+    offsets -= np.average(offsets, axis=0, weights=scatter.weights)
+    return frame * np.where(scatter.weights @ (offsets * offsets * offsets) < 0, -1, 1)

@@ -1,0 +1,124 @@
+"""From samples of the local noise to sound covariances along the manifold."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.spatial import KDTree
+
+from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold._metric.field import Patches
+from skmanifoldot.manifold._metric.scatter import Scatter, even_cells, group_means, group_sums
+from skmanifoldot.manifold.dimension import WIDEST_SHARE, count_wide_directions
+
+# Degrees of freedom that a pooled covariance should have for each hidden dimension, for a stable inverse.
+FREEDOM_PER_DIMENSION = 12
+# Sites are pooled down to this many patches, which bounds the size of the model and the cost of a layout.
+MAX_PATCHES = 4096
+# A small sample keeps this many patches even if that leaves their covariances rough.
+MIN_PATCHES = 8
+# Below this share of the largest variance, a direction of a covariance is empty.
+SINGULAR = 1e-8
+# The noise runs in one more direction than the patches do if that has this share of the previous one's
+# variance. A sample's noise includes the sensors'; a covariance that was given is believed more readily.
+NO_GAP_SAMPLED, NO_GAP_GIVEN = 0.4, 0.03
+# The patches' dimension is read over this many standard deviations, and at least this many patches.
+DIMENSION_RADIUS, DIMENSION_PATCHES = 3.0, 24
+# Normal directions with less than this share of the variance hold curvature rather than sensor noise.
+QUIET_SENSORS = 0.005
+# Sensor noise is read from this many patches, and left at zero for a column that is hardly ever normal.
+SENSOR_PATCHES, SENSOR_RIDGE = 300, 1e-3
+# Each round finds the normals of the covariances less the last round's sensor noise.
+SENSOR_ROUNDS = 3
+
+
+def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_sites: bool) -> Patches:
+    """Return covariances of rank `n_hidden`, estimated if it is None, in the coordinates of `frame`.
+
+    With `keep_sites`, sites are not pooled merely because there are many.
+    """
+    scatter = replace(scatter, sites=scatter.sites @ frame, deviations=scatter.deviations @ frame)
+    max_patches = np.inf if keep_sites else MAX_PATCHES
+    patches = _pool(scatter, n_hidden or 2, max_patches)
+    if n_hidden is None:
+        n_hidden = _hidden_dimension(patches)
+        if n_hidden > 2 and scatter.is_sampled:
+            patches = _pool(scatter, n_hidden, max_patches)
+    if scatter.is_sampled and n_hidden < frame.shape[1]:
+        patches = _without_sensor_noise(patches, frame, n_hidden)
+
+    variances = patches.variances[:, :n_hidden]
+    # An empty axis is a normal direction at that patch, so it is charged like the thinnest other.
+    filled = variances > SINGULAR * variances[:, :1]
+    variances = np.minimum.accumulate(np.where(filled, variances, np.inf), axis=1)
+    return replace(patches, variances=variances, axes=patches.axes[:, :n_hidden].copy())
+
+
+def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
+    """Pool nearby sites until each covariance is sound and there are few enough; drop any without noise."""
+    n_sites = len(scatter.sites)
+    n_needed = min(FREEDOM_PER_DIMENSION * n_hidden / scatter.freedom.mean(), n_sites / MIN_PATCHES)
+    n_pooled = max(n_needed, n_sites / max_patches)
+    if n_pooled > 1:
+        cells = even_cells(scatter.sites, 2 * n_pooled)
+        positions = group_means(scatter.sites, cells, scatter.weights)
+    else:
+        positions, _, cells = distinct_rows(scatter.sites, scatter.weights)
+    weights, owners = np.bincount(cells, scatter.weights), cells[scatter.owners]
+    sums = np.stack(
+        [group_sums(scatter.deviations, owners, column) for column in scatter.deviations.T], axis=1
+    )
+    covariances, freedom = sums / weights[:, None, None], np.bincount(cells, scatter.freedom)
+    sizes = np.trace(covariances, axis1=1, axis2=2)
+    noisy = sizes > SINGULAR**2 * sizes.max()
+    if noisy.sum() < 2:
+        raise ValueError("There is noise at fewer than two distinct positions. Pass more rows or bursts.")
+    return Patches(positions[noisy], *_principal_axes(covariances[noisy]), weights[noisy], freedom[noisy])
+
+
+def _principal_axes(covariances: Floats) -> tuple[Floats, Floats]:
+    variances, axes = np.linalg.eigh(covariances)
+    return variances[:, ::-1], axes.mT[:, ::-1]
+
+
+def _hidden_dimension(patches: Patches) -> int:
+    """Return the rank of the covariances, less any thin directions in which the patches do not extend."""
+    profile = np.median(patches.variances / patches.variances[:, :1], axis=0)
+    rank = int((profile > SINGULAR).sum())
+    sampled = np.isfinite(patches.freedom[0])
+    gaps = np.r_[profile[1:rank] < (NO_GAP_SAMPLED if sampled else NO_GAP_GIVEN) * profile[: rank - 1], True]
+    if not gaps[:-1].any():
+        return rank
+
+    rows = np.random.default_rng(0).permutation(patches.positions)
+    # The scale of a given covariance is arbitrary, so it says nothing about the thickness of the data.
+    radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if sampled else 0.0
+    blurred = np.median(KDTree(rows).query_ball_point(rows[:100], radius, return_length=True))
+    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2), 2)
+    dimension = min(round(count_wide_directions(rows, size)), rank)
+    return dimension + int(gaps[dimension - 1 :].argmax())
+
+
+def _without_sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Patches:
+    """Subtract the independent noise of each column that best explains the normal directions.
+
+    Sensor noise is seen alone only off the manifold, but every column has some part there.
+    """
+    if np.median(patches.variances[:, n_hidden] / patches.variances[:, 0]) < QUIET_SENSORS:
+        return patches
+    covariances = patches.axes.mT * patches.variances[:, None] @ patches.axes
+    sample = covariances[:: 1 + len(covariances) // SENSOR_PATCHES]
+    lengths = np.linalg.norm(frame, axis=1)
+    sensors = frame[lengths > 0] / lengths[lengths > 0, None]
+    noise = np.zeros(sample.shape[1:])
+    for _ in range(SENSOR_ROUNDS):
+        normals = _principal_axes(sample - noise)[1][:, n_hidden:]
+        seen = sensors @ normals.mT
+        gram = sum((view @ view.T) ** 2 for view in seen) / len(sample) + SENSOR_RIDGE * np.eye(len(sensors))
+        explained = (seen @ (normals @ sample @ normals.mT) * seen).sum(axis=2).mean(axis=0)
+        root = np.linalg.cholesky(gram)
+        noise = sensors.T * nnls(root.T, np.linalg.solve(root, explained))[0] @ sensors
+    variances, axes = _principal_axes(covariances - noise)
+    # Where the sensors drown the signal, what is left is mostly chance.
+    return replace(patches, variances=np.maximum(variances, 0.1 * patches.variances), axes=axes)

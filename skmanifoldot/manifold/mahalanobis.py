@@ -1,0 +1,276 @@
+"""The diffusion map with the Mahalanobis kernel, equation (15)."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._parallel import thread_count
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_number, check_option, check_weights
+from skmanifoldot.manifold._base import BaseDiffusionMap
+from skmanifoldot.manifold._isometry.flatten import FlatMap, flatten
+from skmanifoldot.manifold._metric.field import Patches, blend_metric
+from skmanifoldot.manifold._metric.frame import whitening, working_frame
+from skmanifoldot.manifold._metric.metadata import check_covariances, check_labels, evaluate_jacobian
+from skmanifoldot.manifold._metric.patches import MAX_PATCHES, learn_patches
+from skmanifoldot.manifold._metric.scatter import (
+    Scatter,
+    burst_scatter,
+    covariance_scatter,
+    jacobian_scatter,
+    robust_scale,
+    without_wild_rows,
+)
+from skmanifoldot.manifold._metric.steps import step_scatter
+
+# Short lengths that are wrong by 15% on average are beyond sampling noise.
+_NOT_FLAT = 0.02
+
+
+class MahalanobisDiffusionMap(BaseDiffusionMap):
+    """Coordinates of a hidden process, whatever smooth instrument it is seen through.
+
+    Noise that is round in the hidden coordinates is stretched by the instrument. Measuring steps against
+    the local covariance of that noise undoes the stretch. The covariances come from `bursts`,
+    `covariances` or `jacobian`, or else from consecutive rows. `transform` needs none of them.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default=2
+        Number of coordinates. Isometric ones come longest first, and those past `intrinsic_dim_` are zero.
+    intrinsic_dim : int or "auto", default="auto"
+        Number of hidden coordinates. Directions past it are charged like the thinnest tangent one.
+    jacobian : callable, default=None
+        Takes rows of shape (n, n_features) and returns the derivative of the hidden coordinates with
+        respect to the columns, of shape (n, n_hidden, n_features). A function of one row also serves.
+    coordinates : {"diffusion", "isometric"}, default="diffusion"
+        "diffusion" gives eigenvectors. "isometric" gives the hidden coordinates themselves, up to a shift
+        and an orthogonal map, in units of the noise's standard deviation.
+    epsilon : float or "auto", default="auto"
+        Bandwidth, in units of the noise's variance.
+    epsilon_factor, alpha, diffusion_time, drop_harmonics, solver, n_jobs, random_state, verbose
+        As in :class:`DiffusionMap`. Isometric coordinates do not depend on the kernel.
+
+    Attributes
+    ----------
+    intrinsic_dim_ : int
+        Number of hidden coordinates.
+    horizon_ : int or None
+        How many rows ahead the noise was read, if it came from consecutive rows.
+    stress_ : float or None
+        For isometric coordinates, the mean squared relative error of short lengths. It is about 1e-3 or
+        less on a flat domain.
+    epsilon_, eigenvalues_, laplacian_eigenvalues_, n_components_, solver_
+        These and the other attributes of :class:`DiffusionMap`.
+
+    Examples
+    --------
+    Bursts around the points of a unit square, seen through a map that bends it:
+
+    >>> import numpy as np
+    >>> from skmanifoldot import MahalanobisDiffusionMap
+    >>> rng = np.random.default_rng(0)
+    >>> bursts = np.repeat(np.arange(500), 100)
+    >>> hidden = rng.random((500, 2))[bursts] + 0.01 * rng.normal(size=(50_000, 2))
+    >>> def observe(z):
+    ...     return z + z[:, ::-1] ** 3 * [1, -1]
+    >>> model = MahalanobisDiffusionMap(coordinates="isometric").fit(observe(hidden), bursts=bursts)
+    >>> start, end = 0.01 * model.transform(observe(np.array([[0.2, 0.1], [0.5, 0.5]])))
+    >>> print(f"{np.linalg.norm(end - start):.1f}")
+    0.5
+    """
+
+    __metadata_request__fit = dict.fromkeys(("sample_weight", "bursts", "covariances", "trajectories"), True)
+
+    def __init__(
+        self,
+        n_components: int | str = 2,
+        *,
+        intrinsic_dim: int | str = "auto",
+        jacobian: Callable[[Floats], Any] | None = None,
+        coordinates: str = "diffusion",
+        epsilon: float | str = "auto",
+        epsilon_factor: float = 1.0,
+        alpha: float = 1.0,
+        diffusion_time: float = 1.0,
+        drop_harmonics: bool = True,
+        solver: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.intrinsic_dim = intrinsic_dim
+        self.jacobian = jacobian
+        self.coordinates = coordinates
+        self.epsilon = epsilon
+        self.epsilon_factor = epsilon_factor
+        self.alpha = alpha
+        self.diffusion_time = diffusion_time
+        self.drop_harmonics = drop_harmonics
+        self.solver = solver
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        bursts: Any = None,
+        covariances: Any = None,
+        trajectories: Any = None,
+    ) -> Self:
+        """Learn the metric, and the coordinates under it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Readings. Without `bursts`, `covariances` or `jacobian`, they are consecutive in time.
+        y : ignored
+            Accepted for pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weight of each row, and of the step that starts there.
+        bursts : array-like of shape (n_samples,), default=None
+            Rows with one label are noisy readings of one hidden state.
+        covariances : array-like of shape (n_samples, n_features, n_features), default=None
+            Covariance of the noise at each row, not its inverse. It may be singular.
+        trajectories : array-like of shape (n_samples,), default=None
+            Rows with one label are the consecutive steps of one run.
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        _require_one_source(
+            jacobian=self.jacobian, bursts=bursts, covariances=covariances, trajectories=trajectories
+        )
+        X = self._check_rows(X, reset=True)
+        weights = check_weights(sample_weight, len(X))
+
+        scaled, tame = self._standardise(X, weights)
+        scatter, states, mass = self._sample_noise(
+            X, weights, scaled, tame, bursts, covariances, trajectories
+        )
+        patches = self._learn_metric(scatter) if scatter else self._use_global_covariance(scaled, tame)
+        if scatter and bursts is not None:
+            _require_large_bursts(scatter, self.intrinsic_dim_)
+        self._fit_diffusion(states, mass)
+        self._fit_isometry(patches)
+        return self
+
+    def _standardise(self, X: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the rows on a common scale, and their weights with zeros for wild ones."""
+        self._middle, self._width = robust_scale(X if weights.all() else X[weights > 0])
+        scaled = (X - self._middle) / self._width
+        return scaled, without_wild_rows(scaled, weights)
+
+    def _sample_noise(
+        self,
+        X: Floats,
+        weights: Floats,
+        scaled: Floats,
+        tame: Floats,
+        bursts: Any,
+        covariances: Any,
+        trajectories: Any,
+    ) -> tuple[Scatter | None, Floats, Floats]:
+        """Return the noise of the scaled rows, and the states to diffuse between with their weights."""
+        self.horizon_: int | None = None
+
+        if bursts is not None:
+            scatter, means, mass = burst_scatter(scaled, check_labels(bursts, len(X), "bursts"), tame)
+            return scatter, means * self._width + self._middle, mass
+        if covariances is not None:
+            covariances = check_covariances(covariances, X) / np.outer(self._width, self._width)
+            return covariance_scatter(scaled, covariances, tame), X, weights
+        if self.jacobian is not None:
+            sites, mass, _ = distinct_rows(X[tame > 0], tame[tame > 0])
+            # Rows in tree order are spread evenly, and an exact derivative gains nothing from pooling.
+            chosen = slice(None, None, 1 if self.solver == "exact" else -(-len(sites) // MAX_PATCHES))
+            jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * self._width
+            sites = (sites[chosen] - self._middle) / self._width
+            return jacobian_scatter(sites, jacobians, mass[chosen]), X, weights
+
+        runs = check_labels(
+            np.zeros(len(X)) if trajectories is None else trajectories, len(X), "trajectories"
+        )
+        steps, self.horizon_ = step_scatter(scaled, runs, tame, self._given_dim)
+        return steps, X, weights
+
+    def _learn_metric(self, scatter: Scatter) -> Patches:
+        self._frame = working_frame(scatter, self._given_dim)
+        patches = learn_patches(scatter, self._frame, self._given_dim, keep_sites=self.solver == "exact")
+        self._metric_nodes, self.intrinsic_dim_ = patches.metric(), patches.variances.shape[1]
+        return patches
+
+    def _use_global_covariance(self, scaled: Floats, weights: Floats) -> Patches:
+        self._frame = whitening(scaled, weights)
+        warnings.warn(
+            "The rows look unordered, or too few to show an order, so the metric is the global covariance. "
+            "Sort them by time, or pass bursts, covariances or a jacobian.",
+            stacklevel=3,
+        )
+        patches = Patches.constant(scaled[weights > 0] @ self._frame)
+        self._metric_nodes, self.intrinsic_dim_ = Points.euclidean(patches.positions), self._frame.shape[1]
+        return patches
+
+    def _fit_isometry(self, patches: Patches) -> None:
+        self._flat_map: FlatMap | None = None
+        self.stress_: float | None = None
+        if self.coordinates != "isometric":
+            return
+        self._flat_map, self.stress_ = flatten(patches)
+        self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
+        if self.stress_ > _NOT_FLAT:
+            warnings.warn(
+                f"No flat coordinates fit these data (stress_={self.stress_:.2g}): the hidden manifold "
+                "is curved, closed or sampled too thinly. Use coordinates='diffusion'.",
+                stacklevel=3,
+            )
+
+    def _positions(self, X: Floats) -> Floats:
+        return (X - self._middle) @ (self._frame / self._width[:, None])
+
+    def _local_metric(self, positions: Floats) -> Points:
+        return blend_metric(self._metric_nodes, positions, thread_count(self.n_jobs))
+
+    def _coordinates(self, X: Floats) -> Floats:
+        if self._flat_map is None:
+            return super()._coordinates(X)
+        hidden = self._flat_map.at(self._positions(X), thread_count(self.n_jobs))[:, : self.n_components_]
+        return np.pad(hidden, ((0, 0), (0, self.n_components_ - hidden.shape[1])))
+
+    @property
+    def _given_dim(self) -> int | None:
+        return None if isinstance(self.intrinsic_dim, str) else int(self.intrinsic_dim)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number(self.intrinsic_dim, "intrinsic_dim", integer=True, at_least=1, auto=True)
+        check_option(self.coordinates, "coordinates", ("diffusion", "isometric"))
+        if not (self.jacobian is None or callable(self.jacobian)):
+            raise ValueError(
+                "jacobian must be a function of the rows. Pass fixed matrices to fit as covariances."
+            )
+
+
+def _require_one_source(**sources: Any) -> None:
+    given = [name for name, source in sources.items() if source is not None]
+    if len(given) > 1:
+        raise ValueError(f"The metric comes from one source, but {' and '.join(given)} were given. Pass one.")
+
+
+def _require_large_bursts(scatter: Scatter, n_hidden: int) -> None:
+    if np.average(scatter.freedom < n_hidden - 0.5, weights=scatter.weights) > 0.5:
+        raise ValueError(
+            f"Most bursts are too small to give a covariance in {n_hidden} dimensions. "
+            f"Pass at least {n_hidden + 1} readings for each label in bursts."
+        )
