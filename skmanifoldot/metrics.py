@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_sample, check_weights
 from skmanifoldot.delay._frames import split_frame
-from skmanifoldot.delay._neighbours import neighbours_apart_in_time
+from skmanifoldot.delay._neighbours import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, find_runs, thin
 from skmanifoldot.delay._selection import correlation_time, standardise
 from skmanifoldot.delay.embedder import DelayEmbedder
@@ -25,10 +25,12 @@ __all__ = ["make_forecast_scorer", "reconstruction_scorer", "simplest_best"]
 
 # Enough to average out noise, and few enough to stay local in a small fold.
 N_NEIGHBOURS = 5
-# Predicting more rows than this would not change the ranking of the candidates. All serve as neighbours.
+# Predicting more rows than this would not change the ranking of the candidates.
 MAX_SCORED_ROWS = 20_000
 # Close times reach at most this share of the rows either way, so that a trend leaves some neighbours.
 MAX_CLOSE_SHARE = 0.05
+# Relative to the size of the embedding: far below any real distance, and well above rounding.
+TIE_JITTER = 1e-12
 
 
 def reconstruction_scorer(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
@@ -168,6 +170,7 @@ def _score(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, 
     rows = rows[weights[rows] > 0]
     # From the raw rows and not from the lags, so that it is the same for every candidate.
     close = max(horizon, _close_times(raw, runs))
+    rows = thin(rows, worth_searching(len(rows), close))
     return _neighbour_r2(embedding[rows], raw[rows + horizon], weights[rows], runs.clock()[rows], close)
 
 
@@ -205,7 +208,16 @@ def _close_times(raw: Floats, runs: Runs) -> int:
     return correlation_time(standardise(raw), runs.age, longest) if longest else 0
 
 
+def _break_ties(embedding: Floats) -> Floats:
+    """Part equal rows at random. A tree cannot split them, and would give them all the same neighbours."""
+    if not len(embedding):
+        return embedding
+    shifted = embedding - embedding[0]
+    return np.random.default_rng(0).normal(shifted, TIE_JITTER * (np.abs(shifted).max() or 1))
+
+
 def _neighbour_r2(embedding: Floats, wanted: Floats, weights: Floats, clock: Integers, close: int) -> float:
+    embedding = _break_ties(embedding)
     queries = thin(np.arange(len(embedding)), MAX_SCORED_ROWS)
     neighbours, found = neighbours_apart_in_time(embedding, clock, queries, N_NEIGHBOURS, close)
     if found.sum() < 2:

@@ -75,6 +75,18 @@ def test_nested_steps_are_found_and_a_final_predictor_is_left_out():
     )
 
 
+def test_a_long_trend_is_scored_from_beyond_its_close_times():
+    trend = np.linspace(0, 1, 200_000)[:, None]
+    # The nearest rows that count are 5% of the range away, and all on one side at worst.
+    assert 1 - 12 * 0.06**2 < make_forecast_scorer()(DelayEmbedder(0).fit(trend), trend) < 0.999
+
+
+def test_equal_rows_get_neighbours_of_their_own():
+    coin = np.random.default_rng(0).integers(2, size=(20_000, 1))
+    # The mean of five other tosses adds a fifth to the variance.
+    assert make_forecast_scorer()(DelayEmbedder(0).fit(coin), coin) == pytest.approx(-0.2, abs=0.03)
+
+
 def test_missing_readings_are_left_out():
     holed = WAVE.copy()
     holed[50::100] = np.nan

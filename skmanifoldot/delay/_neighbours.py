@@ -7,6 +7,13 @@ from skmanifoldot._typing import Floats, Integers, Mask
 
 # Each search asks for this many times more candidates than the last.
 GROWTH = 3
+# A search may have to pass all close times. A series with more of them moves so slowly that a sample serves.
+MAX_CLOSE_TIMES = 50
+
+
+def worth_searching(n_points: int, exclusion: int) -> int:
+    """How many of `n_points` consecutive times to keep, if searches skip `exclusion` either way."""
+    return n_points * MAX_CLOSE_TIMES // max(exclusion, MAX_CLOSE_TIMES)
 
 
 def neighbours_apart_in_time(

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import entr
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.delay._neighbours import neighbours_apart_in_time
+from skmanifoldot.delay._neighbours import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, complete_ends, thin, windows_at
 
 # The share of readings clipped at each end, so that a few wild ones do not set the scale.
@@ -65,12 +65,14 @@ def choose_delay(series: Floats, runs: Runs, longest: int) -> Choice:
 def choose_n_delays(series: Floats, runs: Runs, delay: int, most: int) -> Choice:
     """Take the fewest delays, up to `most`, past which false neighbours (Kennel et al.) hardly get rarer."""
     series, clock = standardise(series), runs.clock()
+    exclusion = 2 * delay
+    n_windows = min(MAX_WINDOWS, worth_searching(len(series), exclusion))
     partings: list[Floats] = []
     for n_delays in range(min(most, MAX_DELAYS) + 1):
         # Column 0 is the reading that follows the window.
         lags = delay * np.arange(n_delays + 2)
-        ends = thin(complete_ends(series, runs.age, lags), MAX_WINDOWS)
-        parting = _parting_of_neighbours(windows_at(series, ends, lags), clock[ends], exclusion=2 * delay)
+        ends = thin(complete_ends(series, runs.age, lags), n_windows)
+        parting = _parting_of_neighbours(windows_at(series, ends, lags), clock[ends], exclusion)
         if not len(parting):
             return _choose_in_short_runs(partings)
         partings.append(parting)

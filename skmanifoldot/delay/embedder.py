@@ -223,7 +223,9 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         else:
             delay = Choice(int(self.delay))
         if self.n_delays == "auto":
-            n_delays = choose_n_delays(series, runs, delay.value, max(1, longest // delay.value))
+            # The window of a history ends at its last reading, so only older ones are left to test it by.
+            onward = series[::-1] if self.layout == "histories" else series
+            n_delays = choose_n_delays(onward, runs, delay.value, max(1, longest // delay.value))
         else:
             n_delays = Choice(int(self.n_delays))
         self.delay_, self.mutual_information_ = delay.value, delay.curve
