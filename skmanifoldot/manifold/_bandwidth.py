@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.stats import spearmanr
+from scipy.stats import rankdata
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
@@ -102,9 +102,7 @@ class Ladder:
 
     def _climb(self, start: int, graph: Graph) -> Rung | None:
         """Return the best rung of the first plateau or, without one, the widest that still shows the bulk."""
-        best: Rung | None = None
-        widest: Rung | None = None
-        last: Rung | None = None
+        best = widest = last = thread = None
         # Once the sample has shown itself as dust or strands, gaps have to be bridged to find the manifold.
         in_pieces, waited = False, 0
         rungs = self._rungs(start, graph)
@@ -114,6 +112,11 @@ class Ladder:
                 continue
             if last and (best or not in_pieces) and _bridges_gap(last, rung, _RISING):
                 break
+            if not in_pieces and self._is_open_curve(rung):
+                # A kernel wider than a tight bend cuts the corner, with no jump in the eigenvalues.
+                thread = thread or rung
+                if _disorder(thread.spectrum, rung.spectrum) > _REORDERED:
+                    break
             if rung.doubt < (best.doubt if best else _PLATEAU):
                 best, waited = rung, 0
             # While widening bends the geometry, a higher rung may yet straighten it.
@@ -198,6 +201,11 @@ class Ladder:
         doubt = np.abs(rung.slope_from(last)).max() + 2 / graph.rows_covered + rung.widened + 2 * rung.rate
         return replace(rung, doubt=float(doubt))
 
+    def _is_open_curve(self, rung: Rung) -> bool:
+        # The second eigenvalue is four times the first on an open curve, and equal to it on a loop.
+        first, second = rung.eigenvalues
+        return self.sample.spacing.is_curve and rung.spectrum.n_clusters == 1 and second > 3 * first
+
     def _is_tangled(self, rung: Rung) -> bool:
         """Tell whether the graph follows the strands of a trajectory, not the surface that they fill."""
         graph = rung.spectrum.graph
@@ -218,4 +226,5 @@ def _disorder(one: Spectrum, other: Spectrum) -> float:
     """Return one minus the size of the rank correlation of two spectra's first vectors."""
     vectors, known = other.at(one.graph)
     known = known[one.kept]
-    return 1 - abs(spearmanr(one.vectors[known, 0], vectors[one.kept, 0][known]).statistic)
+    ranks = rankdata([one.vectors[known, 0], vectors[one.kept, 0][known]], axis=1)
+    return 1 - abs(np.corrcoef(ranks)[0, 1])
