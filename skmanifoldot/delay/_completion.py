@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers, Mask
@@ -10,6 +11,8 @@ from skmanifoldot._typing import Floats, Integers, Mask
 # In standard deviations: too small to change a best match, but enough to settle ties between
 # rounded readings the same way in every unit.
 TIE_BREAK = 1e-9
+# Up to this many queries, comparing with every candidate is quicker than building a tree.
+FEW_QUERIES = 50
 
 
 def complete_from_nearest(windows: Floats, lacking: Mask, donors: Floats) -> Floats:
@@ -39,12 +42,14 @@ def _rows_by_pattern(missing: Mask) -> list[Integers]:
 
 
 def _nearest(candidates: Floats, queries: Floats) -> Integers:
-    # The first of equal candidates stands for them all, which also keeps the tree balanced.
+    """The index of each query's nearest candidate, the first if several are equal."""
+    queries = queries + TIE_BREAK * np.exp(np.linspace(0, 1, queries.shape[1]))
+    if len(queries) <= FEW_QUERIES:
+        return cdist(queries, candidates).argmin(axis=1)
     distinct = np.flatnonzero(~pd.DataFrame(candidates).duplicated())
-    nudge = TIE_BREAK * np.exp(np.linspace(0, 1, queries.shape[1]))
     tree = KDTree(candidates[distinct], balanced_tree=False)
     # In this order, each query finds its part of the tree in the cache.
     order = queries[:, 0].argsort()
     best = np.empty_like(order)
-    best[order] = tree.query(queries[order] + nudge, workers=thread_count(None))[1]
+    best[order] = tree.query(queries[order], workers=thread_count(None))[1]
     return distinct[best]

@@ -20,7 +20,7 @@ from skmanifoldot.delay._selection import Choice, choose_delay, choose_n_delays
 # With more than one row in this many completed from others, the result would be largely made up.
 ROWS_PER_INCOMPLETE = 3
 # Enough windows for a close match, and few enough to keep the model small and `transform` quick.
-MAX_DONORS = 50_000
+MAX_DONORS, MAX_DONOR_READINGS = 50_000, 1_000_000
 
 
 class DelayEmbedder(TransformerMixin, BaseEstimator):
@@ -265,7 +265,8 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                 "Every window of X holds a NaN, so none can complete the first rows of a run. "
                 "Drop channels that are mostly missing, or use incomplete='nan'."
             )
-        return windows_at(series, thin(ends, MAX_DONORS), self._lags)
+        n_donors = min(MAX_DONORS, 1 + MAX_DONOR_READINGS // (len(self._lags) * self.n_channels_))
+        return windows_at(series, thin(ends, n_donors), self._lags)
 
     def _embed_series(self, series: Floats, runs: Runs) -> Floats:
         windows = all_windows(series, runs.age, self._lags)

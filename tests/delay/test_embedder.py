@@ -57,6 +57,14 @@ def test_completion_of_rounded_readings_is_the_same_in_any_unit_of_each_channel(
     assert_allclose(result / np.tile(scale, 4) - offset, expected, atol=1e-9)
 
 
+def test_many_runs_are_completed_as_each_would_be_alone():
+    readings = np.random.default_rng(0).integers(0, 40, 1200)
+    frame = pd.DataFrame({"run": np.arange(1200) // 10, "y": readings})
+    embedder = DelayEmbedder(3, group="run").fit(frame[:200])
+    alone = [embedder.transform(run) for _, run in frame.groupby("run")]
+    assert_array_equal(embedder.transform(frame), np.vstack(alone))
+
+
 def test_a_constant_channel_does_not_change_the_completion():
     with_constant = DelayEmbedder(3).fit_transform(np.c_[wave(99), np.full(99, 0.1)])
     assert_array_equal(with_constant[:, ::2], DelayEmbedder(3).fit_transform(wave(99)))
