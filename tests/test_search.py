@@ -1,0 +1,138 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.model_selection import GridSearchCV, GroupKFold, HalvingGridSearchCV, KFold, TimeSeriesSplit
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+from skmanifoldot import (
+    CumulativeTransport1D,
+    DelayEmbedder,
+    DiffusionMap,
+    MahalanobisDiffusionMap,
+    WassersteinTransport,
+)
+from skmanifoldot.datasets import make_closed_curve, make_mushroom_bursts
+from skmanifoldot.metrics import make_forecast_scorer, reconstruction_scorer, simplest_best
+
+N_DELAYS, N_COMPONENTS = "delayembedder__n_delays", "diffusionmap__n_components"
+GRID = {N_DELAYS: [0, 2], N_COMPONENTS: [1, 2], "diffusionmap__epsilon_factor": [1, 2]}
+# A closed curve: one reading does not fix a point on it, and one coordinate cannot hold it.
+HISTORIES = make_closed_curve(600, noise=0.005, random_state=0)[0]
+
+
+def unfolding(*later_steps, memory=None):
+    return make_pipeline(DelayEmbedder(layout="histories"), DiffusionMap(), *later_steps, memory=memory)
+
+
+def search(model, grid, kind=GridSearchCV, **options):
+    return kind(model, grid, **{"scoring": reconstruction_scorer, "cv": 2, "error_score": "raise"} | options)
+
+
+def scores(fitted):
+    return fitted.cv_results_["mean_test_score"]
+
+
+def waves():
+    """Eight noisy waves in a shuffled long frame, one with a gap."""
+    rng = np.random.default_rng(0)
+    run, t = np.divmod(np.arange(800), 100)
+    height = rng.normal(np.sin(0.3 * t + run), 0.02)
+    frame = pd.DataFrame(
+        {"buoy": np.array(list("abcdefgh"))[run], "t": pd.to_datetime(t, unit="s"), "y": height}
+    )
+    return frame.drop(range(140, 147)).sample(frac=1, random_state=rng)
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return search(unfolding(), GRID).fit(HISTORIES)
+
+
+def test_a_grid_search_finds_the_closed_curve(serial):
+    assert (serial.best_params_[N_DELAYS], serial.best_params_[N_COMPONENTS]) == (2, 2)
+    assert serial.best_score_ > 0.98
+    assert serial.transform(HISTORIES).shape == (600, 2)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_halving_search_finds_it_too(routing):
+    options = {"min_resources": 300, "factor": 2, "refit": simplest_best, "random_state": 0}
+    with config_context(enable_metadata_routing=routing):
+        halving = search(unfolding(), GRID, HalvingGridSearchCV, **options).fit(HISTORIES)
+    assert halving.n_candidates_ == [8, 4]
+    assert (halving.best_params_[N_DELAYS], halving.best_params_[N_COMPONENTS]) == (2, 2)
+
+
+def test_worker_processes_give_the_same_scores(serial):
+    assert_allclose(scores(search(unfolding(), GRID, n_jobs=2).fit(HISTORIES)), scores(serial), atol=1e-6)
+
+
+def test_cached_steps_give_the_same_scores_without_a_second_fit(serial, tmp_path, monkeypatch):
+    cached = search(unfolding("passthrough", memory=str(tmp_path)), GRID)
+    assert_allclose(scores(cached.fit(HISTORIES)), scores(serial))
+    for step in (DelayEmbedder, DiffusionMap):
+        monkeypatch.setattr(step, "fit_transform", lambda *_: pytest.fail("A cached step was fitted again."))
+    assert_allclose(scores(cached.fit(HISTORIES)), scores(serial))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+def test_a_search_on_a_long_frame_finds_the_smallest_window(library, routing):
+    frame = waves()
+    model = make_pipeline(DelayEmbedder(delay=5, group="buoy", time="t"), DiffusionMap(2))
+    options = {"scoring": make_forecast_scorer(5), "cv": GroupKFold(2), "refit": simplest_best}
+    with config_context(enable_metadata_routing=routing):
+        fitted = search(model, {N_DELAYS: [0, 1]}, **options).fit(library(frame), groups=frame["buoy"])
+    assert fitted.best_params_ == {N_DELAYS: 1}
+    # The first five rows of each run have to guess whether the wave is rising.
+    assert scores(fitted)[0] < 0.2 < 0.75 < scores(fitted)[1]
+
+
+def test_labels_stay_aligned_in_a_supervised_search():
+    phase = 0.3 * np.arange(900)
+    model = make_pipeline(DelayEmbedder(delay=5), DiffusionMap(2), KNeighborsRegressor())
+    fitted = search(model, {N_DELAYS: [0, 1]}, scoring="r2", cv=TimeSeriesSplit(2))
+    X, y = np.sin(phase)[:, None], np.cos(phase)
+    assert fitted.fit(X, y).best_params_ == {N_DELAYS: 1}
+    # Labels that were off by one step would be off by up to 0.3.
+    assert_allclose(fitted.predict(X)[5:], y[5:], atol=0.1)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("name", ["sample_weight", "bursts"])
+def test_fit_metadata_reaches_its_step_fold_by_fold(name, routing):
+    if name == "bursts":
+        X, _, values = make_mushroom_bursts(200, burst_size=10, random_state=0)
+        model = make_pipeline(MahalanobisDiffusionMap())
+    else:
+        X, values = HISTORIES, np.arange(600) % 4
+        model = unfolding()
+    prefixed = f"{model.steps[-1][0]}__{name}"
+    train, test = next(KFold(2).split(X))
+    expected = reconstruction_scorer(clone(model).fit(X[train], **{prefixed: values[train]}), X[test])
+    with config_context(enable_metadata_routing=routing):
+        fitted = search(model, {}, cv=[(train, test)]).fit(X, **{name if routing else prefixed: values})
+    assert fitted.best_score_ == pytest.approx(expected, abs=1e-12)
+    direct = clone(model).fit(X, **{prefixed: values})
+    assert_allclose(fitted.transform(X), direct.transform(X))
+
+
+@pytest.mark.parametrize("last", [CumulativeTransport1D(), WassersteinTransport()], ids=repr)
+@pytest.mark.parametrize(("output", "library"), [("pandas", pd.DataFrame), ("polars", pl.from_pandas)])
+def test_names_and_index_survive_a_pipeline(output, library, last):
+    frame = waves()
+    model = make_pipeline(DelayEmbedder(1, 5, group="buoy", time="t"), DiffusionMap(2), clone(last))
+    expected = model.fit_transform(frame)
+    result = model.set_output(transform=output).fit_transform(library(frame))
+    assert type(result) is type(library(frame))
+    assert list(model[1].feature_names_in_) == ["y_lag0", "y_lag5"]
+    assert list(result.columns) == list(model.get_feature_names_out()) == ["diffusionmap0", "diffusionmap1"]
+    assert_allclose(result.to_numpy(), expected)
+    if output == "pandas":
+        assert result.index.equals(frame.index)
