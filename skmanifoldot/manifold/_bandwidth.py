@@ -37,7 +37,9 @@ _WIDEST = 0.05
 # Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
 _LEAK = 0.12
 # Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
-_RISING, _REOPENING = 0.25, 1.1
+_RISING, _REOPENING, _REOPENING_ON_CURVE = 0.25, 1.1, 0.7
+# The second eigenvalue is four times the first on an open curve, and equal to it on a loop.
+_OPEN, _LOOP = 3.0, 1.8
 # Ranks that differ by a hundredth of the sample have a correlation this far from 1.
 _REORDERED = 6e-4
 # With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
@@ -71,6 +73,10 @@ class Rung:
         return float(rates[0]) if len(rates) else 1.0
 
     @property
+    def is_on_plateau(self) -> bool:
+        return self.doubt < _PLATEAU
+
+    @property
     def widening(self) -> float:
         return min(1.0, _STEP**self.index)
 
@@ -94,7 +100,7 @@ class Ladder:
         graph = self._graph(start)
         if start > 0 and (finer := self._below_hidden_gap(start, graph)) < start:
             rung = self._climb(finer, self._graph(finer))
-            if rung and rung.doubt < _PLATEAU:
+            if rung and rung.is_on_plateau:
                 return rung
         if start == 0 and (lower := self._below_first_rung(graph)):
             return lower
@@ -145,15 +151,20 @@ class Ladder:
     def _below_first_rung(self, graph: Graph) -> Rung | None:
         """Return a narrower kernel if the sample is so small that rung 0 already bridges a gap."""
         first = upper = self._rung(0, graph, None)
-        lowest = _LOWEST_ON_CURVE if self.sample.spacing.is_curve else _LOWEST
+        is_curve = self.sample.spacing.is_curve
+        if not first or (is_curve and first.eigenvalues[1] < _LOOP * first.eigenvalues[0]):
+            # Any loop opens under a narrow enough kernel, at the largest gap in its sampling.
+            return None
+        lowest = _LOWEST_ON_CURVE if is_curve else _LOWEST
         while upper and upper.index > lowest:
             lower = self._rung(upper.index - 1, self._graph(upper.index - 1), upper)
             if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
                 break
-            if not _bridges_gap(lower, upper, _REOPENING):
+            steep = upper.slope_from(lower)[0] > _REOPENING_ON_CURVE
+            if not (steep if is_curve else _bridges_gap(lower, upper, _REOPENING)):
                 break
             upper = lower
-        if not first or not upper or upper is first or self._is_tangled(upper):
+        if not upper or upper is first or self._is_tangled(upper):
             return None
         # A gap in the sampling of a curve opens in the same way, but leaves the order along it as it was.
         return upper if _disorder(first.spectrum, upper.spectrum) > _REORDERED else None
@@ -202,9 +213,8 @@ class Ladder:
         return replace(rung, doubt=float(doubt))
 
     def _is_open_curve(self, rung: Rung) -> bool:
-        # The second eigenvalue is four times the first on an open curve, and equal to it on a loop.
         first, second = rung.eigenvalues
-        return self.sample.spacing.is_curve and rung.spectrum.n_clusters == 1 and second > 3 * first
+        return self.sample.spacing.is_curve and rung.spectrum.n_clusters == 1 and second > _OPEN * first
 
     def _is_tangled(self, rung: Rung) -> bool:
         """Tell whether the graph follows the strands of a trajectory, not the surface that they fill."""

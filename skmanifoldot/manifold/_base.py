@@ -22,7 +22,7 @@ from skmanifoldot.manifold._sample import PointSample
 from skmanifoldot.manifold._spectrum import Solver, Spectrum
 
 # Accuracy of the eigenvectors. Cells and neighbour graphs differ from the textbook by more than theirs.
-_TOLERANCE = {"exact": 1e-6, "cells": 1e-3, "neighbors": 1e-3}
+_TOLERANCE = {"exact": 1e-6, "cells": 1e-3, "neighbors": 5e-3}
 # Squared distances between larger values would overflow.
 _LARGEST = 1e100
 
@@ -104,7 +104,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             len(sample), f"X has {len(sample)} distinct rows of positive weight (n_samples={X.shape[0]})"
         )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        route = self._route(sample, rng)
+        route = self._route(sample, X.shape[1], rng)
         spectrum, independent = self._spectrum(route, rng)
         columns = (
             np.argsort(~independent, kind="stable") if self._drops_harmonics else np.arange(len(independent))
@@ -190,13 +190,13 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 "Pass more distinct rows, or lower n_components."
             )
 
-    def _route(self, sample: Sample, rng: np.random.Generator) -> Route:
+    def _route(self, sample: Sample, n_columns: int, rng: np.random.Generator) -> Route:
         n_vectors = self._wanted or 1
         if not isinstance(self.epsilon, str):
             return given_route(sample, float(self.epsilon * self.epsilon_factor), self.solver, n_vectors)
         # The ladder judges the geometry alone, so it divides the density out whatever alpha is.
         solve = Solver(alpha=1.0, robust=True, rng=rng)
-        return automatic_route(sample, self.epsilon_factor, self.solver, n_vectors, solve, self.verbose)
+        return automatic_route(sample, n_columns, self.epsilon_factor, self.solver, n_vectors, solve, self.verbose)
 
     def _spectrum(self, route: Route, rng: np.random.Generator) -> tuple[Spectrum, Mask]:
         """Solve for enough eigenvectors, and mark the independent ones."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numba import njit
-from scipy.linalg import cho_solve_banded, cholesky_banded, eigh
+from scipy.linalg import cho_solve_banded, cholesky_banded, eigh, qr
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -50,7 +50,7 @@ def smallest_eigenpairs(
         # Some noise stays in, so that an eigenvector which the guess lacks is still found.
         guessed = start[:, : guess.shape[1]]
         guessed += 1e3 * guess * np.linalg.norm(guessed, axis=0) / (np.linalg.norm(guess, axis=0) + _TINY)
-    basis = np.linalg.qr(deflate(np.linalg.qr(deflate(start))[0]))[0]
+    basis = qr(deflate(qr(deflate(start), mode="economic")[0]), mode="economic")[0]
     image = basis - S @ basis
     for _ in range(_MAX_STEPS):
         values, mixtures = np.linalg.eigh(basis.T @ image)

@@ -15,8 +15,8 @@ from skmanifoldot.manifold._spacing import RANKS_NEEDED, Spacing, bandwidth_to_c
 
 # Under automatic epsilon the lists hold about this many pairs, and at least this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 3_000_000, 150
-# The neighbour graph links each node to this many times the logarithm of their number: 6 of 72, 14 of 20,000.
-_LINKS_PER_LOG = 1.5
+# The neighbour graph links each of up to 70 nodes to 4 others, and to 6 more for each tenfold increase.
+_FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 6
 # The exponent at which its kernel ends, at the first neighbour that is not linked.
 _NEIGHBOUR_REACH = 2.0
 # Rows looked up at a time, which bounds the memory of a transform.
@@ -133,7 +133,9 @@ class ListedSample:
 
     def neighbour_graph(self, factor: float, links: float = 1.0) -> Graph:
         """Return the graph that links each node to its nearest few, `links` times as many as usual."""
-        k = min(len(self), 2 + round(links * max(factor, 1) * _LINKS_PER_LOG * np.log(len(self))))
+        usual = _FEWEST_LINKS + _LINKS_PER_DECADE * max(0, np.log10(len(self) / _FEW_NODES))
+        # A list starts with the node itself, and ends with the one at which the kernel vanishes.
+        k = min(len(self), 2 + round(links * max(factor, 1) * usual))
         squared, found = self._nearest(k)
         reach = _NEIGHBOUR_REACH / min(factor, 1)
         bandwidths = _fill_missing(squared)[:, -1] / reach

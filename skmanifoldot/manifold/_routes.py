@@ -56,7 +56,7 @@ def given_route(sample: Sample, epsilon: float, solver: str, n_vectors: int) -> 
 
 
 def automatic_route(
-    sample: Sample, factor: float, solver: str, n_vectors: int, solve: Solver, verbose: bool
+    sample: Sample, n_columns: int, factor: float, solver: str, n_vectors: int, solve: Solver, verbose: bool
 ) -> Route:
     """Return the kernel that the ladder chooses or, in many dimensions, a neighbour graph."""
     if solver != "cells" and sample.dimension > _HIGH_DIMENSION:
@@ -65,6 +65,9 @@ def automatic_route(
     rung = ladder.choose()
     if rung is None:
         raise ValueError("The distances cut the data into dust. Link each row to more neighbours.")
+    if solver != "cells" and not rung.is_on_plateau and len(sample) <= _EXACT_ROWS and n_columns > _HIGH_DIMENSION:
+        # So few rows never show the manifold at a scale where it is flat.
+        return _neighbour_route(sample, factor, solver)
     graph, exact = rung.spectrum.graph, _is_exact(sample, solver)
     if factor != 1 or len(graph.starts) < (len(sample) if exact else min(len(sample), 4 * n_vectors)):
         # A narrower kernel keeps its widening, or it would fall to dust.
