@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from skmanifoldot._typing import Floats
 
-_NAMED = {"uniform": stats.uniform(), "normal": stats.norm()}
 # Levels stop here, 11 standard deviations out on a normal, so that no value maps to infinity.
 _THINNEST_TAIL = 1e-30
 # Some SciPy quantiles are computed from `1 - tail`, and resolve no tail thinner than this.
@@ -49,6 +48,21 @@ class Distribution:
         """Return ascending values, and weights that average a function of them over the distribution."""
         weights = stats.norm.pdf(_SCORES)
         return self.quantiles(stats.norm.cdf(_SCORES), stats.norm.sf(_SCORES)), weights / weights.sum()
+
+
+class _Uniform(Distribution):
+    def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
+        return below.copy()
+
+
+class _Normal(Distribution):
+    def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
+        tails = np.minimum(below, 1 - below if above is None else above)
+        return np.copysign(special.ndtri(np.maximum(tails, _THINNEST_TAIL)), below - 0.5)
+
+
+# These two have quantiles of their own, because SciPy's checks cost more than the rest of a transport.
+_NAMED = {"uniform": _Uniform(stats.uniform()), "normal": _Normal(stats.norm())}
 
 
 def _tail_quantiles(inverse: Callable[[Floats], Floats], tails: Floats) -> Floats:
@@ -122,7 +136,7 @@ def read_distribution(given: Any, name: str) -> Distribution | None:
             raise ValueError(
                 f"{name} must be 'uniform', 'normal', a sample or a SciPy distribution; got {given!r}."
             )
-        return Distribution(_NAMED[given])
+        return _NAMED[given]
     # The type is asked, since a data frame has an attribute for each of its columns.
     if not any(hasattr(type(given), method) for method in ("cdf", "rvs", "pdf")):
         return None
