@@ -19,6 +19,8 @@ _THINNEST_TAIL = 1e-30
 _RESOLVED_TAIL = 2.0**-53
 # Normal scores at which a distribution is averaged: dense in the bulk, and far into both tails.
 _SCORES = np.linspace(-7.5, 7.5, 6001)
+# This many quantiles stand in for a distribution where a sample is needed, and show a jump of a fifth.
+_STAND_IN_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Distribution:
         """Return ascending values, and weights that average a function of them over the distribution."""
         weights = stats.norm.pdf(_SCORES)
         return self.quantiles(stats.norm.cdf(_SCORES), stats.norm.sf(_SCORES)), weights / weights.sum()
+
+    def rows(self) -> Floats:
+        """Return an ascending sample of the distribution, without noise."""
+        return self.quantiles((np.arange(_STAND_IN_ROWS) + 0.5) / _STAND_IN_ROWS)
 
 
 class _Uniform(Distribution):
@@ -107,6 +113,11 @@ class Sample:
     def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
         """Return the value at each level. No sample has a tail so thin that it needs `above`."""
         return np.interp(below, self.ranks, self.values)
+
+    def rows(self) -> Floats:
+        """Return the ascending rows of a sample that has kept its atoms."""
+        n_rows = round(0.5 / self.ranks[0])
+        return self.quantiles((np.arange(n_rows) + 0.5) / n_rows)
 
 
 Law = Distribution | Sample

@@ -1,0 +1,116 @@
+"""The folded map of the paper's appendix A, which is smooth although its target's density jumps.
+
+In levels of the source, it follows the target's quantiles up to the jump (T₁), climbs the rest of them at
+the slope it arrived with (T₂), and comes back down to the jump (T₃).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import Polynomial
+from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.density._distributions import Law, Sample, merge_ties
+
+# A one-sided density is read from at least this many distinct values.
+FEWEST_VALUES = 10
+# The relative error of a parabola's end slope, fitted to the quantiles of k rows, is this over √k.
+_SLOPE_NOISE = 2.4
+# A window is unbiased if it is within this many standard errors of each narrower one (Lepski's rule).
+_AGREEMENT = 3.5
+# Fewer rows than this give a slope too noisy to check a wider window against.
+_FEWEST_ROWS = 100
+# Sets the widest window: a fifth of the mass at 25,000 rows.
+_WIDEST = 1.5
+
+
+@dataclass(frozen=True)
+class Step:
+    """A density's limits on both sides of `location`, and the relative standard error of their ratio."""
+
+    location: float
+    below: float
+    above: float
+    error: float
+
+
+@dataclass(frozen=True)
+class FoldedMap:
+    """The map, from the target's quantiles below and above its jump. `junction` and `fold` are levels."""
+
+    source: Law
+    lower: CubicHermiteSpline
+    upper: CubicHermiteSpline
+    junction: float
+    fold: float
+
+    def forward(self, values: Floats) -> Floats:
+        """Map finite values of the source."""
+        levels = self.source.levels(values)[0]
+        folded = np.interp(levels, [self.junction, self.fold, 1], [self.junction, 1, self.junction])
+        return np.where(levels < self.junction, self.lower(levels), self.upper(folded))
+
+
+def measure_step(rows: Floats, location: float) -> Step:
+    """Estimate the density of a sample on each side of `location`."""
+    law = merge_ties(rows, np.ones(len(rows)))[0]
+    split = np.searchsorted(law.values, location)
+    # The nearest value on each side is left out: in rounded readings, its rows may be from both.
+    sides = slice(split - 2, None, -1), slice(split + 1, None)
+    level = law.levels(np.array([location]))[0]
+    (below, low_error), (above, high_error) = (
+        _end_density(np.abs(law.values[side] - location), np.abs(law.ranks[side] - level), len(rows))
+        for side in sides
+    )
+    return Step(location, below, above, float(np.hypot(low_error, high_error)))
+
+
+def _end_density(distances: Floats, masses: Floats, n_rows: int) -> tuple[float, float]:
+    """Return the density at distance zero and its relative error, from the widest window that is unbiased."""
+    # A window that grows like n to the power 4/5 balances a parabola's bias against its noise.
+    widest = min(len(masses), max(FEWEST_VALUES, int(np.searchsorted(masses, _WIDEST * n_rows**-0.2))))
+    sizes = widest >> np.arange(int(np.log2(widest / (FEWEST_VALUES - 1))) + 1)
+    sizes = sizes[(masses[sizes - 1] * n_rows >= _FEWEST_ROWS) | (sizes == widest)]
+    slopes = np.array([Polynomial.fit(masses[:size], distances[:size], 2).deriv()(0) for size in sizes])
+    errors = _SLOPE_NOISE / np.sqrt(masses[sizes - 1] * n_rows)
+    for window, slope in enumerate(slopes):
+        if (np.abs(slopes - slope) < _AGREEMENT * errors * slope)[window:].all():
+            return 1 / slope, errors[window]
+    # Every parabola bends back at the jump: the density is very high there, and a secant is all there is.
+    return masses[sizes[-1] - 1] / distances[sizes[-1] - 1], errors[-1]
+
+
+def fold_map(source: Law, rows: Floats, step: Step) -> FoldedMap:
+    """Build the map onto a sample whose density steps up."""
+    target = Sample.keeping_atoms(rows)
+    junction = float(target.levels(np.array([step.location]))[0][0])
+    lower = _smooth_quantiles(target, len(rows), junction, 0.0, step.location, 1 / step.below)
+    upper = _smooth_quantiles(target, len(rows), junction, 1.0, step.location, 1 / step.above)
+    # Equation (14), with the curves' own slopes so that the pieces meet exactly.
+    ratio = min(1.0, float(upper(junction, 1) / lower(junction, 1)))
+    return FoldedMap(source, lower, upper, junction, junction + (1 - junction) * ratio)
+
+
+def _smooth_quantiles(
+    target: Sample, n_rows: int, junction: float, end: float, jump: float, slope: float
+) -> CubicHermiteSpline:
+    """Return a monotone C¹ curve through the quantiles from the jump, where it has `slope`, to one `end`.
+
+    A sample's own quantiles have a corner at every row. The knots crowd toward the end, to follow a tail.
+    """
+    n_inside = abs(end - junction) * n_rows
+    # With this many pieces, the curve's error in mass shrinks faster than the sample's own.
+    n_pieces = int(np.ceil(n_inside**0.4))
+    halvings = np.arange(1, np.log2(n_inside / n_pieces))
+    shares = np.r_[np.arange(n_pieces, 0, -1), 0.5**halvings, 0] / n_pieces
+    levels = end + (junction - end) * shares
+    values = np.r_[jump, target.quantiles(levels[1:])]
+    ascending = slice(None, None, 1 if end else -1)
+    slopes = PchipInterpolator(levels[ascending], values[ascending])(levels, 1)
+    # A cubic stays monotone up to three times its secant (Fritsch and Carlson).
+    secant = (values[1] - values[0]) / (levels[1] - levels[0])
+    slopes[0] = min(slope, 3 * secant) if secant > 0 else slope
+    # The map turns at the top. A pole there makes this slope zero anyway; without one, it rounds a corner.
+    slopes[-1] *= 1 - end
+    return CubicHermiteSpline(levels[ascending], values[ascending], slopes[ascending])

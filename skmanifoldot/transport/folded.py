@@ -1,0 +1,190 @@
+"""A smooth, folded transport onto a density with a jump."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_number, check_rows, check_weights
+from skmanifoldot.density._distributions import Law
+from skmanifoldot.density.singularities import find_singularities
+from skmanifoldot.transport._folding import FEWEST_VALUES, FoldedMap, Step, fold_map, measure_step
+from skmanifoldot.transport._marginals import column_name, read_sources, read_targets
+from skmanifoldot.transport._monotone import MonotoneMap, map_columns
+
+# A false jump would refuse the target or fold its map, so the search is stricter than its default.
+_SIGNIFICANCE = 0.002
+# A density that falls by fewer standard errors than this may be level.
+_CLEAR_FALL = 3.0
+
+
+class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Transport onto a density with an upward jump, by a map that folds once and has no kink.
+
+    The monotone map has a kink where the target's density jumps. Appendix A of "A geometric approach to
+    the transport of discontinuous densities" trades it for a fold: the map rises through the jump to the
+    top of the target, and returns to the jump. It needs no histories, and is in general not the map that
+    made the data. Without a jump it is the monotone map. Each column is treated alone; NaN passes through.
+
+    Parameters
+    ----------
+    target : array-like or SciPy distribution
+        The distribution that the output shall have, in any form that `CumulativeTransport1D` takes.
+    source : {"uniform", "normal"}, array-like or SciPy distribution, default=None
+        The distribution of the input; by default that of the training rows. The map is C¹ when the
+        source has a continuous density, and as rough as a sample's ranks when it is a sample.
+    jump : float or "auto", default="auto"
+        Where the target's density jumps. `"auto"` asks `find_singularities`.
+
+    Attributes
+    ----------
+    jump_ : float
+        The location of the jump, b; NaN without one. With several columns, this and the next four
+        attributes are arrays with an entry for each.
+    density_below_, density_above_ : float
+        The target's density on each side of the jump, ρ₁(b) and ρ₂(b).
+    junction_ : float
+        The input at which the map rises through the jump, β.
+    fold_ : float
+        The input at which it turns, γ; without a jump, the upper end of the source.
+    cost_ : float
+        The mean squared distance that the source moves, summed over the columns.
+    maps_ : list
+        The map of each column.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of str
+        Their names, if `X` had names.
+
+    See Also
+    --------
+    CumulativeTransport1D : The monotone map, which costs less.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmanifoldot import FoldedTransport1D
+    >>> from skmanifoldot.datasets import fold
+    >>> x = np.linspace(0, 1, 20_000)[:, None]
+    >>> model = FoldedTransport1D(target=fold(x), source="uniform").fit(x)
+    >>> np.round([model.jump_, model.junction_, model.fold_], 2)
+    array([0.5 , 0.13, 0.42])
+    """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+
+    def __init__(self, target: Any, *, source: Any = None, jump: float | str = "auto") -> None:
+        self.target = target
+        self.source = source
+        self.jump = jump
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the target's jump, and build the map.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows from the source. NaNs are ignored.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The mass of each row.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If the target's density jumps downward or several times, or shows more than one fold.
+        """
+        check_number(self.jump, "jump", auto=True)
+        X = check_rows(self, X, reset=True, ensure_all_finite="allow-nan")
+        sources = read_sources(self, X, check_weights(sample_weight, len(X)))
+
+        maps, figures, cost = [], [], 0.0
+        for column, target in enumerate(read_targets(self)):
+            source, values, masses = sources[column]
+            name = "target" if X.shape[1] == 1 else f"target for column {column_name(self, column)}"
+            transport, column_figures = self._fit_column(source, target, name)
+            maps.append(transport)
+            figures.append(column_figures)
+            cost += float(masses @ (transport.forward(values) - values) ** 2)
+        self.maps_, self.cost_ = maps, cost
+        self.jump_, self.density_below_, self.density_above_, self.junction_, self.fold_ = (
+            np.transpose(figures) if len(figures) > 1 else np.array(figures[0]).tolist()
+        )
+        return self
+
+    @rowwise
+    def transform(self, X: Any) -> Floats:
+        """Carry rows to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows from the source. Those beyond its range map like its ends.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images, NaN where `X` is.
+        """
+        check_is_fitted(self, "maps_")
+        X = check_rows(self, X, reset=False, ensure_all_finite="allow-nan")
+        return map_columns([transport.forward for transport in self.maps_], X)
+
+    def _fit_column(self, source: Law, target: Law, name: str) -> tuple[FoldedMap | MonotoneMap, list[float]]:
+        rows = target.rows()
+        location = _only_jump(rows, name) if self.jump == "auto" else float(self.jump)
+        step = None if location is None else _upward_step(rows, location, name)
+        if step is None:
+            monotone = MonotoneMap(source, target, increasing=True, extrapolate=False)
+            return monotone, [*[np.nan] * 4, *source.quantiles(np.ones(1))]
+        folded = fold_map(source, rows, step)
+        junction, fold = source.quantiles(np.array([folded.junction, folded.fold]))
+        return folded, [step.location, step.below, step.above, junction, fold]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _only_jump(rows: Floats, name: str) -> float | None:
+    found = find_singularities(rows, significance=_SIGNIFICANCE)
+    jumps = found["location"][found["kind"] == "jump"]
+    if jumps.empty:
+        return None
+    inner = found[(found["location"] > rows[0]) & (found["location"] < rows[-1])]
+    if len(inner) > 1:
+        listed = ", ".join(f"a {row.kind} at {row.location:g}" for row in inner.itertuples())
+        raise ValueError(
+            f"The density of {name} has several {'jumps' if len(jumps) > 1 else 'singularities'} ({listed}), "
+            "and one fold explains only one jump. Unfold histories with DelayEmbedder and DiffusionMap, "
+            "use CumulativeTransport1D, or choose one location with `jump`."
+        )
+    return float(jumps.iloc[0])
+
+
+def _upward_step(rows: Floats, location: float, name: str) -> Step | None:
+    distinct = np.unique(rows)
+    n_below = np.searchsorted(distinct, location)
+    if min(n_below, len(distinct) - n_below) < FEWEST_VALUES:
+        raise ValueError(
+            f"jump={location:g} leaves fewer than {FEWEST_VALUES} distinct values of {name} on one side. "
+            f"Choose a location well inside its range, {rows[0]:g} to {rows[-1]:g}, or pass a larger sample."
+        )
+    step = measure_step(rows, location)
+    if np.log(step.below / step.above) > _CLEAR_FALL * step.error:
+        raise ValueError(
+            f"The density of {name} has a downward jump at {location:g}, from {step.below:.3g} to "
+            f"{step.above:.3g}, but a fold at the top makes an upward one. Negate the target and the "
+            "output, or use CumulativeTransport1D."
+        )
+    return step if step.above > step.below else None

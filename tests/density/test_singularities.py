@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from skmanifoldot import find_singularities
+from skmanifoldot.datasets import fold, many_folds
+
+
+def uniform(n, seed=0):
+    return np.random.default_rng(seed).random(n)
+
+
+def normal(n, seed=0):
+    return np.random.default_rng(seed).normal(size=n)
+
+
+@pytest.mark.parametrize(
+    ("sample", "expected"),
+    [
+        (fold(uniform(5000)), {0.5: "jump", 1: "pole"}),
+        (fold(uniform(300_000)), {0.5: "jump", 1: "pole"}),
+        (fold(uniform(30_000)).round(2), {0.5: "jump", 1: "pole"}),
+        (np.r_[fold(uniform(20_000)), np.full(3000, 0.8), np.nan, 1e9], {0.5: "jump", 1: "pole"}),
+        (np.repeat(fold(uniform(10_000)), 3), {0.5: "jump", 1: "pole"}),
+        (np.cos(np.pi * uniform(5000)), {-1: "pole", 1: "pole"}),
+        (normal(5000) ** 3, {0: "pole"}),
+        (np.r_[uniform(5000), 3 + normal(5000) ** 2], {3: "pole"}),
+        (np.r_[3 * uniform(20_000), 1 + uniform(10_000, 1)], {1: "jump", 2: "jump"}),
+        (
+            many_folds(uniform(50_000)),
+            dict.fromkeys([0.09, 0.31, 0.49, 0.71], "pole") | {1: "jump", 1.11: "pole"},
+        ),
+    ],
+)
+def test_singularities_are_located_and_named(sample, expected):
+    found = find_singularities(sample)
+    assert found["kind"].tolist() == list(expected.values())
+    assert_allclose(found["location"], list(expected), atol=0.011)
+    assert (found["p_value"] < 1e-4).all()
+
+
+def test_smooth_densities_rarely_raise_an_alarm():
+    laws = [stats.uniform(), stats.norm(), stats.expon(), stats.cauchy(), stats.lognorm(1), stats.laplace()]
+    samples = [law.rvs(n, random_state=n) for law in laws for n in (100, 1000, 10_000)]
+    alarms = [
+        len(find_singularities(form)) > 0 for x in samples for form in (x, x.round(2), np.maximum(x, 0.3))
+    ]
+    assert sum(alarms) <= 2
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        np.r_[normal(20_000), 0.02 * normal(5000, 1)],
+        fold(uniform(50_000)) + 0.03 * normal(50_000, 1),
+        np.r_[uniform(3000), 2 + uniform(9000, 1)],
+        np.random.default_rng(0).poisson(300, 50_000),
+        np.random.default_rng(0).choice(normal(10_000), 10_000),
+        np.ones(100),
+        [1.0],
+    ],
+)
+def test_narrow_peaks_blurs_gaps_counts_and_copies_are_not_singular(sample):
+    found = find_singularities(sample)
+    assert found.empty
+    assert list(found.columns) == ["location", "kind", "p_value"]
+
+
+@given(st.sampled_from([1e-9, -1.0, 1e9]), st.sampled_from([0, 1000]))
+def test_order_and_units_do_not_matter(scale, shift):
+    sample = fold(uniform(4000))
+    found = find_singularities(pd.Series((sample[::-1] + shift) * scale)).sort_values("kind")
+    assert_allclose(found["location"] / scale - shift, find_singularities(sample)["location"], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("sample", "options", "message"),
+    [
+        (np.ones((9, 2)), {}, "one column"),
+        ([np.nan], {}, "NaN"),
+        ([1, np.inf], {}, "infinity"),
+        ([1, 2], {"significance": 0}, "significance"),
+    ],
+)
+def test_bad_input_is_named(sample, options, message):
+    with pytest.raises(ValueError, match=message):
+        find_singularities(sample, **options)
