@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from skmanifoldot._parallel import blocks, thread_map
@@ -19,6 +20,8 @@ _FEWEST_BLOCK_ROWS = 8
 _BULK, _WILD = 0.9, 20
 # Samples that differ in size or place by more than this factor lose digits in their distances.
 _MISMATCH = 16
+# A spread below this share of the costs is their rounding.
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,8 @@ class CostMatrix:
     """
 
     between: Callable[[Any, Any], Floats]
-    source: Floats | Integers
-    target: Floats | Integers
+    source: NDArray[Any]  # Points, or their nodes in a graph.
+    target: NDArray[Any]
     source_offset: Floats | float = 0.0
     target_offset: Floats | float = 0.0
     penalty: Floats | None = None
@@ -131,7 +134,8 @@ class CostMatrix:
             centred -= (centred @ b)[:, None]
             column_means += a[rows] @ centred
             square += a[rows] @ centred**2 @ b
-        return float(np.sqrt(max(square - b @ column_means**2, 0)))
+        spread = float(np.sqrt(max(square - b @ column_means**2, 0)))
+        return spread if spread > _ROUNDING * (reference[0] @ b) else 0.0
 
 
 def centre_of(points: Floats) -> Floats:

@@ -14,6 +14,8 @@ _TOLERANCE = 1e-9
 _MAX_ROUNDS = 8
 # Slack below this share of a pair's own cost is the rounding of that cost.
 _ROUNDING = 1e-15
+# A reduced cost below this share of the cost is a tie, and a flow below this share of a mass is none.
+_TIE, _SLIVER = 1e-11, 1e-11
 _OPTIMAL = 1
 
 
@@ -36,9 +38,7 @@ def solve_dense(costs: Floats, a: Floats, b: Floats) -> Plan:
 
         slack, moves = reduced[rows, columns], costs[rows, columns]
         gap = float(coupling.data @ slack)
-        # Far-apart samples make every move dear, while the choice between moves stays as fine as ever.
-        scales = [_typical(moves), _typical(reduced[:: len(a) // 16 + 1], share=0.1)]
-        if coupling.data @ (slack - _ROUNDING * moves).clip(0) <= _TOLERANCE * min(scales):
+        if coupling.data @ (slack - _ROUNDING * moves).clip(0) <= _TOLERANCE * _scale(costs, reduced, moves):
             return Plan(coupling, u, v, float(coupling.data @ moves), gap)
         # No cycle through a pair dearer than this can win back its price from the slack.
         ceiling = 2 * min(costs.shape) * slack.max()
@@ -47,9 +47,15 @@ def solve_dense(costs: Floats, a: Floats, b: Floats) -> Plan:
     )
 
 
-def _typical(values: Floats, share: float = 0.5) -> float:
-    positive = values[values > 0]
-    return float(np.quantile(positive, share)) if len(positive) else np.inf
+def _scale(costs: Floats, reduced: Floats, moves: Floats) -> float:
+    """Return the cost of a typical move, or of a cheap change of plan if that is less.
+
+    Far-apart samples make every move dear, while the choice between moves stays as fine as ever.
+    """
+    move = np.median(moves[moves > 0]) if moves.any() else np.inf
+    rows = slice(None, None, len(costs) // 16 + 1)
+    changes = reduced[rows][reduced[rows] > _TIE * (costs[rows] + move)]
+    return float(min(move, np.quantile(changes, 0.1) if len(changes) else np.inf))
 
 
 def _simplex(costs: Floats, ceiling: float, a: Floats, b: Floats) -> tuple[csr_array, Floats, Floats]:
@@ -61,6 +67,10 @@ def _simplex(costs: Floats, ceiling: float, a: Floats, b: Floats) -> tuple[csr_a
     plan, log = ot.emd(a, b, scaled, numItermax=2**62, log=True, center_dual=False)
     if log["result_code"] != _OPTIMAL:
         raise RuntimeError(f"POT's exact solver did not finish: {log['warning']}")
+    coupling = csr_array(plan)
+    rows, columns = coupling.nonzero()
+    coupling.data[coupling.data < _SLIVER * np.minimum(a[rows], b[columns])] = 0
+    coupling.eliminate_zeros()
     # The bulk's potentials are kept small, or one wild row would take their digits.
     shift = np.median(log["u"])
-    return csr_array(plan), (log["u"] - shift) * ceiling, (log["v"] + shift) * ceiling
+    return coupling, (log["u"] - shift) * ceiling, (log["v"] + shift) * ceiling

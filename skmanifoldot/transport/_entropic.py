@@ -128,7 +128,7 @@ def _newton(
         if error <= _TOLERANCE:
             return plan
         gross = (np.abs(mismatch) > _GROSS_MISMATCH) & (np.abs(shortfall) > _TOLERANCE / len(b))
-        rescaled = gross.any() and not rescaled
+        rescaled = bool(gross.any()) and not rescaled
         if rescaled:
             plan = _measure(moved(mismatch), a, None, n_threads)
             continue

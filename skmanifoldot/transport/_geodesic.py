@@ -51,7 +51,8 @@ def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix
             for run in blocks(len(starts) + 1, 4096)
         ]
     )
-    graph = csr_array((lengths, (starts, ends)), shape=links.shape)
+    # Older versions of SciPy's Dijkstra take only 32-bit indices.
+    graph = csr_array((lengths, (starts.astype(np.int32), ends.astype(np.int32))), shape=links.shape)
     return CostMatrix(PathLength(graph + graph.T, p), node[: len(X)], node[len(X) :])
 
 
@@ -68,8 +69,8 @@ def _tangent_links(points: Floats, n_threads: int) -> tuple[csr_array, Mask]:
         trusted = offsets[:, :_TRUSTED]
         along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / distances[rows] ** 2
         share[rows] = along / (distances[rows, :_TRUSTED] ** 2).sum(axis=1, keepdims=True)
-    rows, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
-    return _symmetric(rows, neighbours[rows, ranks], n), share.max(axis=1) > _CURVE_SHARE
+    starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
+    return _symmetric(starts, neighbours[starts, ranks], n), share.max(axis=1) > _CURVE_SHARE
 
 
 def _connected(links: csr_array, points: Floats) -> csr_array:

@@ -1,0 +1,137 @@
+"""A sample's damped moments, which turn with it, and the noise against which two sets are compared.
+
+A row `x` becomes the unit vector `u` along `(x, 1)`. The moments of `u` of one degree hold those of `x` up
+to that degree, with far rows damped. They are summed once; after that, trying an orthogonal map costs
+nothing that grows with the sample.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations_with_replacement
+from math import comb
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from skmanifoldot._parallel import blocks
+from skmanifoldot._typing import Floats, Integers
+
+# The lowest degree that tells a shape from its mirror image, and the highest worth its noise.
+_LOWEST_DEGREE, _HIGHEST_DEGREE = 3, 10
+# The largest tensor that is quick to turn: degree 9 in the plane, 7 in space and 4 in ten dimensions.
+_TENSOR_ENTRIES = 20_000
+# The covariance of the moments is read from this many rows at most, and wants a few for each moment.
+_NOISE_ROWS, _ROWS_PER_MOMENT = 8192, 4
+# Detail finer than this share of a sample's radius is not trusted to be the same in both samples.
+_BLUR = 0.02
+# Shrinkage of the moments' correlations, for each moment per row.
+_SHRINKAGE = 0.3
+
+
+def choose_degree(n_columns: int, n_rows: float) -> int:
+    """Return the highest degree that is both affordable and supported by so many rows."""
+    degrees = range(_LOWEST_DEGREE + 1, _HIGHEST_DEGREE + 1)
+    return _LOWEST_DEGREE + sum(
+        (n_columns + 1) ** degree <= _TENSOR_ENTRIES
+        and _ROWS_PER_MOMENT * comb(n_columns + degree, degree) <= n_rows
+        for degree in degrees
+    )
+
+
+def moment_tensor(points: Floats, mass: Floats, degree: int) -> Floats:
+    """Return the symmetric tensor of the moments."""
+    width, halves = points.shape[1] + 1, (degree // 2, degree - degree // 2)
+    products = sum(
+        (_monomials(points[rows], halves[0]) * mass[rows]) @ _monomials(points[rows], halves[1]).T
+        for rows in blocks(len(points), 4096)
+    )
+    places = np.ix_(*(_indices(width, half)[1].ravel() for half in halves))
+    return np.asarray(products)[places].reshape((width,) * degree)
+
+
+@dataclass(frozen=True)
+class MomentFit:
+    """How far the source's moments, once turned, are from the target's, in standard errors."""
+
+    source: Floats  # The tensor.
+    target: Floats  # Its distinct entries.
+    whitening: Floats
+    freedom: float  # The squared misfit that sampling alone would give.
+
+    @classmethod
+    def between(cls, X: Floats, a: Floats, n: float, Y: Floats, b: Floats, m: float) -> "MomentFit":
+        """Compare centred samples of radius 1, which count as `n` and `m` rows."""
+        degree = choose_degree(X.shape[1], min(n, m))
+        covariance = _moment_covariance(Y, b, degree)
+        deviations = np.sqrt(covariance.diagonal()) + 1e-12
+        variances, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+        shrunk = variances + _SHRINKAGE * len(variances) / min(m, _NOISE_ROWS)
+        whitening = (axes / np.sqrt(shrunk * (1 / n + 1 / m))).T / deviations
+        target = _distinct(moment_tensor(Y, b, degree))
+        return cls(moment_tensor(X, a, degree), target, whitening, max(float((variances / shrunk).sum()), 1))
+
+    def turned(self, rotation: Floats) -> Floats:
+        """Return the distinct moments of `X @ rotation`."""
+        tensor, rotation = self.source, block_diag(rotation, 1.0)
+        for _ in range(self.source.ndim):
+            tensor = tensor.reshape(len(rotation), -1).T @ rotation
+        return _distinct(tensor.reshape(self.source.shape))
+
+    def residuals(self, moments: Floats) -> Floats:
+        """Return the whitened misfit of one set of moments, or of each row of many."""
+        return (moments - self.target) @ self.whitening.T
+
+    def slopes(self, moments: Floats) -> Floats:
+        """Return the residuals' derivatives by a further turn in each plane of two columns."""
+        width = len(self.source)
+        factors = _indices(width, self.source.ndim)[0]
+        # By the product rule, each factor in turn is replaced by another column.
+        replaced = moments[_replacements(width, self.source.ndim)].transpose(0, 2, 1)
+        by_entry = replaced @ np.eye(width)[factors]
+        first, second = np.triu_indices(width - 1, 1)
+        return self.whitening @ (by_entry[:, first, second] - by_entry[:, second, first])
+
+
+def _moment_covariance(points: Floats, mass: Floats, degree: int) -> Floats:
+    """Return the covariance of one row's influence on the moments, through the centre and radius too."""
+    n_rows = int(np.clip(len(points), _NOISE_ROWS // 8, _NOISE_ROWS))
+    rows = points[np.searchsorted(np.cumsum(mass)[:-1], (np.arange(n_rows) + 0.5) / n_rows)]
+    rows += _BLUR * np.random.default_rng(0).normal(size=rows.shape)
+    influence = _monomials(rows, degree)
+    step, few = 1e-4, rows[:: n_rows // 1024]
+    moves = [*(few - step * axis for axis in np.eye(rows.shape[1])), few * (1 - step)]
+    before = _monomials(few, degree).mean(axis=1)
+    slopes = np.column_stack([(_monomials(moved, degree).mean(axis=1) - before) / step for moved in moves])
+    influence += slopes @ np.vstack([rows.T, (rows**2).sum(axis=1) / 2])
+    return np.cov(influence)
+
+
+def _monomials(points: Floats, degree: int) -> Floats:
+    """Return the products of `degree` entries of `u`, with one column for each point."""
+    unit = np.vstack([points.T, np.ones(len(points))])
+    unit /= np.linalg.norm(unit, axis=0)
+    products = unit
+    for lower in range(1, degree):
+        factors = _indices(len(unit), lower + 1)[0]
+        products = products[_indices(len(unit), lower)[1][tuple(factors[:, :-1].T)]] * unit[factors[:, -1]]
+    return products
+
+
+def _distinct(tensor: Floats) -> Floats:
+    return tensor[tuple(_indices(len(tensor), tensor.ndim)[0].T)]
+
+
+@cache
+def _indices(width: int, degree: int) -> tuple[Integers, Integers]:
+    """Return each distinct monomial's factors, and the tensor that gives each entry's monomial."""
+    shape = (width,) * degree
+    factors = np.array(list(combinations_with_replacement(range(width), degree)))
+    in_order = np.ravel_multi_index(tuple(np.sort(np.indices(shape), axis=0)), shape)
+    return factors, np.searchsorted(np.ravel_multi_index(tuple(factors.T), shape), in_order)
+
+
+@cache
+def _replacements(width: int, degree: int) -> Integers:
+    """Return, for each monomial, factor and column, the monomial with that column for that factor."""
+    factors, monomial = _indices(width, degree)
+    return np.stack([monomial[tuple(np.delete(factors, place, axis=1).T)] for place in range(degree)], axis=1)

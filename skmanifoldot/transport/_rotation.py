@@ -1,0 +1,159 @@
+"""The search of the orthogonal group for the map that fits two samples best, and for its rivals."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+from scipy.linalg import polar
+from scipy.stats import ortho_group
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.transport._moments import MomentFit
+
+# All mirror images are tried for this many axes; skewness decides the rest. The best few are refined.
+_MIRRORED_AXES, _BEST_MIRRORS = 10, 4
+# Starts that owe nothing to the samples' axes, for shapes that have none.
+_RANDOM_STARTS = 24
+# Steps and relative gain at which a start has shown its worth, and at which the winner is final.
+_ROUGH, _FINE = (25, 3e-3), (500, 1e-10)
+# Maps that move the rows less than this share of their radius apart are one start.
+_SAME_START = 0.1
+# They are one answer within this many standard errors of the samples' means, kept between these shares.
+_SAME_ANSWER = 10.0, 0.15, 0.5
+# The misfits of equally good maps differ by about 2 √freedom. A rival is ruled out at 3 times that, plus
+# an allowance for the long tail of a chi-square with little freedom.
+_MARGIN, _TAIL_MARGIN = 6.0, 15.0
+# Anchors rule a map out when it misses them by this many more squared standard errors.
+ANCHOR_MARGIN = 25.0
+
+
+@dataclass(frozen=True)
+class _Trial:
+    rotation: Floats
+    moments: Floats
+    residuals: Floats
+    shape_misfit: float
+    anchor_misfit: float
+
+    @property
+    def misfit(self) -> float:
+        return self.shape_misfit + self.anchor_misfit
+
+
+class _Search:
+    """Gauss-Newton descents from many starts. Every map that is tried is remembered as a possible rival."""
+
+    def __init__(self, fit: MomentFit, points: Floats, images: Floats) -> None:
+        self.fit, self.points, self.images = fit, points, images
+        self.trials: list[_Trial] = []
+        n_columns = points.shape[1]
+        first, second = np.triu_indices(n_columns, 1)
+        self.turns = np.zeros((len(first), n_columns, n_columns))
+        self.turns[np.arange(len(first)), first, second] = 1
+        self.turns -= self.turns.transpose(0, 2, 1).copy()
+
+    def attempt(self, rotation: Floats) -> _Trial:
+        moments = self.fit.turned(rotation)
+        shape, anchors = self.fit.residuals(moments), (self.points @ rotation - self.images).ravel()
+        self.trials.append(_Trial(rotation, moments, np.r_[shape, anchors], shape @ shape, anchors @ anchors))
+        return self.trials[-1]
+
+    def descend(self, rotation: Floats, max_steps: int, least_gain: float) -> _Trial:
+        best, damping = self.attempt(rotation), 1e-3
+        for _ in range(max_steps if len(self.turns) else 0):
+            anchor_slopes = (self.points @ best.rotation @ self.turns).reshape(
+                len(self.turns), self.points.size
+            )
+            slopes = np.vstack([self.fit.slopes(best.moments), anchor_slopes.T])
+            curvature, gradient = slopes.T @ slopes, slopes.T @ best.residuals
+            # A flat direction is damped by the misfit, which keeps its turn under a radian or so.
+            stiffness = np.diag(curvature.diagonal() + 1e-9 * curvature.max() + best.misfit + 1e-12)
+            for _ in range(8):
+                angles = np.linalg.solve(curvature + damping * stiffness, -gradient)
+                turn = np.eye(len(rotation)) + np.tensordot(angles, self.turns, 1)
+                trial = self.attempt(polar(best.rotation @ turn)[0])
+                if trial.misfit < best.misfit:
+                    break
+                damping *= 8
+            if trial.misfit >= (1 - least_gain) * best.misfit:
+                return min(best, trial, key=lambda found: found.misfit)
+            best, damping = trial, damping / 4
+        return best
+
+    def best_of(self, starts: list[Floats]) -> _Trial:
+        found = min((self.descend(start, *_ROUGH) for start in starts), key=lambda trial: trial.misfit)
+        return self.descend(found.rotation, *_FINE)
+
+
+def find_rotation(
+    X: Floats, a: Floats, n: float, Y: Floats, b: Floats, m: float, points: Floats, images: Floats
+) -> tuple[Floats, bool]:
+    """Return the orthogonal `R` that makes `X @ R` most like `Y`, and whether a different one does as well.
+
+    The samples are centred, of radius 1 and on their principal axes, and count as `n` and `m` rows.
+    `points @ R - images` are the errors at the anchors, in standard errors.
+    """
+    fit = MomentFit.between(X, a, n, Y, b, m)
+    variances = a @ X**2
+
+    def apart(first: Floats, second: Floats) -> float:
+        return float(np.sqrt(variances @ ((first - second) ** 2).sum(axis=1)))
+
+    starts: list[Floats] = []
+    for start in _starts(fit, X, a, Y, b):
+        # A start keeps only the freedom that the anchors leave it.
+        start = polar(points.T @ images + ANCHOR_MARGIN / 4 * start)[0]
+        if all(apart(start, other) > _SAME_START for other in starts):
+            starts.append(start)
+
+    search = _Search(fit, points, images)
+    best = search.best_of(starts)
+    if len(points) and best.shape_misfit > 2 * fit.freedom:
+        # The shapes differ by more than sampling, so they must not outvote the anchors.
+        fit = replace(fit, whitening=fit.whitening * np.sqrt(fit.freedom / best.shape_misfit))
+        search = _Search(fit, points, images)
+        best = search.best_of(starts)
+
+    # Whatever the best map leaves unexplained is noise too. Copies of one sample have next to none.
+    noise = _MARGIN * np.sqrt(fit.freedom) + _TAIL_MARGIN
+    margin = min(max(noise, 2 * best.shape_misfit - fit.freedom), 1e4 * best.shape_misfit)
+    same_answer = np.clip(_SAME_ANSWER[0] * np.sqrt(1 / n + 1 / m), *_SAME_ANSWER[1:])
+    return best.rotation, any(
+        trial.shape_misfit <= best.shape_misfit + margin + 1e-6
+        and trial.anchor_misfit <= best.anchor_misfit + ANCHOR_MARGIN
+        and apart(trial.rotation, best.rotation) > same_answer
+        for trial in search.trials
+    )
+
+
+def _starts(fit: MomentFit, X: Floats, a: Floats, Y: Floats, b: Floats) -> list[Floats]:
+    """Return maps that lay the source's axes on the target's, and some random ones."""
+    n_columns = X.shape[1]
+    mirrored = min(n_columns, _MIRRORED_AXES)
+    signs = np.ones((2**mirrored, n_columns))
+    signs[:, :mirrored] = list(product([1, -1], repeat=mirrored))
+    # A central symmetry mirrors all axes at once.
+    signs = np.r_[signs, -signs[:1]] if n_columns > mirrored else signs
+
+    starts = []
+    for source_axes, target_axes in zip(_axes(X, a), _axes(Y, b), strict=True):
+        candidates = (source_axes * signs[:, None]) @ target_axes.T
+        misfits = (fit.residuals(np.array([fit.turned(candidate) for candidate in candidates])) ** 2).sum(
+            axis=1
+        )
+        starts.extend(candidates[np.argsort(misfits)[:_BEST_MIRRORS]])
+    if n_columns > 1:
+        starts.extend(ortho_group.rvs(n_columns, _RANDOM_STARTS, random_state=0))
+    return starts
+
+
+def _axes(points: Floats, mass: Floats) -> list[Floats]:
+    """Return the axes of the sample's variance and of its skewness, each pointing to its longer tail."""
+    # Damped, the far rows of a heavy tail do not decide the axes.
+    mass = mass / (1 + (points**2).sum(axis=1)) ** 1.5
+    skewness = np.stack([(points.T * (mass * column)) @ points for column in points.T])
+    flat = skewness.reshape(len(skewness), -1)
+    frames = np.eye(len(flat)), np.linalg.eigh(flat @ flat.T)[1]
+    return [
+        axes * np.copysign(1, np.einsum("ijk,ia,ja,ka->a", skewness, axes, axes, axes)) for axes in frames
+    ]

@@ -1,0 +1,164 @@
+"""A rigid motion of a sample onto an unpaired target sample."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_length, check_option, check_rows, check_weights
+from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._rigid import Shape, fit_rigid_map
+from skmanifoldot.transport._targets import read_target
+
+
+class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Shift and turn, or mirror, the rows so that their distribution matches a target's.
+
+    Isometric coordinates of one system, seen through two instruments, differ only by such a map (section 5
+    of "A geometric approach to the transport of discontinuous densities"). Finding it matches the
+    instruments point by point, without paired rows.
+
+    Parameters
+    ----------
+    target : array-like of shape (n_targets, n_features)
+        The sample to match, or anything else that :class:`WassersteinTransport` takes as `target`.
+    scale : bool, default=False
+        Also fit one common scale factor.
+
+    Attributes
+    ----------
+    rotation_ : ndarray of shape (n_features, n_features)
+        The orthogonal matrix in `scale_ * X @ rotation_ + shift_`. It may be a reflection.
+    shift_ : ndarray of shape (n_features,)
+        The shift in that map.
+    scale_ : float
+        Its scale; 1 unless `scale` is true.
+    ambiguous_ : bool
+        Whether a clearly different map fits the samples and the anchors as well, within their noise.
+    target_ : ndarray of shape (n_targets, n_features)
+        The target's rows.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    See Also
+    --------
+    WassersteinTransport : Matches any two distributions, but not point by point.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmanifoldot import OrthogonalTransport
+    >>> X, Y = np.random.default_rng(0).gamma([1, 4], size=(2, 5000, 2))
+    >>> model = OrthogonalTransport(target=Y[:, ::-1]).fit(X)
+    >>> model.rotation_.round().astype(int)
+    array([[0, 1],
+           [1, 0]])
+    >>> model.ambiguous_
+    False
+    """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True, "anchors": True}
+
+    def __init__(self, target: Any, *, scale: bool = False) -> None:
+        self.target = target
+        self.scale = scale
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, anchors: Any = None) -> Self:
+        """Find the map from the rows of `X` to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The source sample.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The mass of each row.
+        anchors : array-like of shape (n_samples, n_features), default=None
+            The images of the rows for which they are known, and NaN for the others.
+
+        Returns
+        -------
+        self : OrthogonalTransport
+            The fitted transport.
+        """
+        check_option(self.scale, "scale", (False, True))
+        X = check_rows(self, X, reset=True)
+        weights = check_weights(sample_weight, len(X))
+        points, images = self._read_anchors(X, weights, anchors)
+
+        source = Shape.of(X, weights)
+        self.target_ = read_target(self, self.target, None, len(source.points), random_state=0)
+        target = Shape.of(self.target_, np.ones(len(self.target_)))
+        self._map = fit_rigid_map(source, target, points, images, self.scale)
+
+        self.rotation_, self.scale_, self.ambiguous_ = (
+            self._map.rotation,
+            self._map.scale,
+            self._map.ambiguous,
+        )
+        self.shift_ = self._map.target_centre - self.scale_ * self._map.source_centre @ self.rotation_
+        if self.ambiguous_:
+            warnings.warn(
+                "Several different maps fit these samples equally well, as a symmetric shape allows, so "
+                f"rows may not land on their true images. Pass the images of {X.shape[1] + 1} or more "
+                "well-spread rows, as fit(X, anchors=A) with NaN in the other rows of A.",
+                stacklevel=2,
+            )
+        return self
+
+    @rowwise
+    def transform(self, X: Any) -> Floats:
+        """Move rows from the source to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows or new ones.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images.
+        """
+        check_is_fitted(self)
+        centred = check_rows(self, X, reset=False) - self._map.source_centre
+        return self._map.target_centre + centred @ (self.rotation_ * self.scale_)
+
+    @rowwise
+    def inverse_transform(self, X: Any) -> Floats:
+        """Undo `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the target's space.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows that they are the images of.
+        """
+        check_is_fitted(self)
+        centred = check_matching_sample(self, X, "X") - self._map.target_centre
+        return self._map.source_centre + centred @ (self.rotation_.T / self.scale_)
+
+    def _read_anchors(self, X: Floats, weights: Floats, anchors: Any) -> tuple[Floats, Floats]:
+        if anchors is None:
+            return X[:0], X[:0]
+        check_length(anchors, len(X), "anchors")
+        anchors = check_matching_sample(self, anchors, "anchors", ensure_all_finite="allow-nan")
+        missing = np.isnan(anchors)
+        partial = np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1))
+        if len(partial):
+            raise ValueError(
+                f"Row {partial[0]} of anchors is only partly NaN. Give a row's whole image, or none of it."
+            )
+        known = ~missing[:, 0] & (weights > 0)
+        return X[known], anchors[known]

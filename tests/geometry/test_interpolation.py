@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skmanifoldot._geometry.interpolation import Interpolator
+
+
+@given(seed=st.integers(0, 2**31), n=st.integers(1, 60), n_columns=st.integers(1, 5))
+def test_weights_are_convex_and_single_out_a_node(seed, n, n_columns):
+    rng = np.random.default_rng(seed)
+    nodes = rng.normal(size=(n, n_columns))
+    weights_at = Interpolator(nodes, np.eye(n))
+    assert_array_equal(weights_at(nodes), np.eye(n))
+    assert_allclose(weights_at(nodes + 1e-13), np.eye(n), atol=1e-7)
+    weights = weights_at(rng.normal(size=(50, n_columns)) * np.geomspace(1, 1e300, 50)[:, None], n_threads=2)
+    assert weights.min() >= 0
+    assert_allclose(weights.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_the_largest_step_along_a_path_shrinks_with_the_stride(on_grid):
+    rng = np.random.default_rng(0)
+    nodes = np.indices((10, 10)).reshape(2, -1).T / 9 if on_grid else rng.random((100, 2))
+    interpolate = Interpolator(nodes, rng.random((100, 1)))
+    coarse, fine = (
+        np.abs(np.diff(interpolate(np.linspace([-1, -1], [2, 2], n)), axis=0)).max() for n in (3000, 30_000)
+    )
+    assert fine < coarse / 5
+
+
+def test_a_linear_function_is_nearly_kept():
+    nodes, rows = np.random.default_rng(0).random((2, 500, 2))
+    spacing = 500**-0.5
+    assert np.median(np.linalg.norm(Interpolator(nodes, nodes)(rows) - rows, axis=1)) < spacing / 10

@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import config_context
+from sklearn.base import is_classifier, is_regressor
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skmanifoldot import CumulativeTransport1D, DomainAdapter, OrthogonalTransport, WassersteinTransport
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+rng = np.random.default_rng(0)
+LABELS = np.arange(150) % 3
+SOURCE, HELD_OUT, HIDDEN = rng.normal(size=(3, 150, 2)) + np.array([[0, 0], [6, 0], [1, 9]])[LABELS]
+TARGET = HIDDEN * [2, 3] + 50
+BOTH, IS_TARGET = np.r_[SOURCE, TARGET], np.arange(300) >= 150
+
+
+@pytest.mark.parametrize("transport", [WassersteinTransport, CumulativeTransport1D])
+def test_a_classifier_carries_over_to_the_target(transport):
+    model = DomainAdapter(transport(TARGET), LogisticRegression(max_iter=1000)).fit(SOURCE, LABELS)
+    assert is_classifier(model)
+    assert model.score(TARGET, LABELS) > 0.95
+    assert model.score_source(HELD_OUT, LABELS) > 0.95
+    assert (model.classes_[model.predict_proba(TARGET).argmax(axis=1)] == model.predict(TARGET)).all()
+
+
+def test_a_regressor_carries_over_and_has_no_probabilities():
+    model = DomainAdapter(WassersteinTransport(TARGET), LinearRegression()).fit(SOURCE, SOURCE @ [1, -2])
+    assert is_regressor(model)
+    assert not hasattr(model, "predict_proba")
+    assert model.score(TARGET, HIDDEN @ [1, -2]) > 0.99
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("blank", [-1, np.nan, None])
+def test_target_rows_take_the_earlier_steps_and_their_labels_are_ignored(routing, blank):
+    adapter = DomainAdapter(WassersteinTransport(class_reg=0.1), KNeighborsClassifier())
+    name = "target_rows" if routing else "domainadapter__target_rows"
+    with config_context(enable_metadata_routing=routing):
+        pipeline = make_pipeline(StandardScaler(), adapter).fit(
+            BOTH, [*LABELS, *[blank] * 150], **{name: IS_TARGET}
+        )
+        assert pipeline.score(TARGET, LABELS) > 0.95
+    assert pipeline.classes_.tolist() == [0, 1, 2]
+    assert adapter.transport.target == "uniform"
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_search_can_score_on_the_source(routing):
+    adapter = DomainAdapter(WassersteinTransport(TARGET), KNeighborsClassifier())
+    with config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(
+            adapter,
+            {"estimator__n_neighbors": [100, 3]},
+            scoring=lambda model, X, y: model.score_source(X, y),
+            cv=3,
+        ).fit(SOURCE, LABELS)
+    assert search.best_params_ == {"estimator__n_neighbors": 3}
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_integer_weights_are_repeated_rows_on_both_sides(routing):
+    counts, y = np.arange(300) % 4, BOTH @ [1, 2]
+    with config_context(enable_metadata_routing=routing):
+        inner = (
+            make_pipeline(LinearRegression().set_fit_request(sample_weight=True))
+            if routing
+            else LinearRegression()
+        )
+        model = DomainAdapter(WassersteinTransport(), inner)
+        weighted = model.fit(BOTH, y, sample_weight=counts, target_rows=IS_TARGET).predict(TARGET)
+        model.fit(BOTH.repeat(counts, axis=0), y.repeat(counts), target_rows=IS_TARGET.repeat(counts))
+        assert_allclose(weighted, model.predict(TARGET))
+
+
+def test_weights_that_the_estimator_cannot_take_are_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="KNeighborsClassifier takes no sample_weight"):
+        DomainAdapter(WassersteinTransport(TARGET), KNeighborsClassifier()).fit(SOURCE, LABELS, 1 + LABELS)
+
+
+def test_anchors_reach_the_transport():
+    X, Y = np.random.default_rng(0).random((2, 300, 2))
+    anchors = np.where(np.arange(600)[:, None] < 5, 1 - np.r_[X, Y], np.nan)
+    model = DomainAdapter(OrthogonalTransport(None), LinearRegression())
+    model.fit(np.r_[X, Y], np.r_[X, Y][:, 0], target_rows=np.arange(600) >= 300, anchors=anchors)
+    assert_allclose(model.predict(Y), 1 - Y[:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_column_names_reach_both_steps(frame):
+    source, target = (frame({"a": Z[:, 0], "b": Z[:, 1]}) for Z in (SOURCE, TARGET))
+    by_name = make_pipeline(make_column_transformer(("passthrough", ["b"])), LinearRegression())
+    model = DomainAdapter(WassersteinTransport(target[["b", "a"]]), by_name).fit(source, SOURCE[:, 1])
+    assert model.score(target, HIDDEN[:, 1]) > 0.99
+    assert model.score_source(source, SOURCE[:, 1]) > 0.99
+
+
+@pytest.mark.parametrize(
+    "target", [TARGET, HIDDEN + 3, (HIDDEN - 2) * 30], ids=["far", "overlapping", "around"]
+)
+def test_source_rows_get_a_warning_and_parts_of_the_target_do_not(target):
+    model = DomainAdapter(WassersteinTransport(target[:90]), KNeighborsClassifier()).fit(SOURCE, LABELS)
+    with pytest.warns(UserWarning, match="score_source.*target_rows"):
+        model.predict(HELD_OUT)
+    for part in (target[90:], target[90::3], *target[90:, None]):
+        model.predict(part)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        ({"target_rows": IS_TARGET[:9]}, "one entry"),
+        ({"target_rows": np.arange(300)}, "flat mask"),
+        ({"target_rows": np.ones(300, bool)}, "leave some"),
+        ({"target_rows": np.zeros(300, bool)}, "mark some"),
+        ({"anchors": BOTH}, "takes no anchors"),
+    ],
+)
+def test_bad_metadata_is_refused(metadata, cause):
+    with pytest.raises(ValueError, match=cause):
+        DomainAdapter(WassersteinTransport(), LinearRegression()).fit(BOTH, BOTH[:, 0], **metadata)

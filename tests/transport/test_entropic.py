@@ -1,0 +1,117 @@
+import tracemalloc
+
+import numpy as np
+import ot
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
+
+from skmanifoldot import WassersteinTransport
+from skmanifoldot.transport import _entropic
+from skmanifoldot.transport._softmax import sample_rows, softmax_rows
+
+
+@pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("cityblock", 1)])
+def test_plan_and_maps_are_sinkhorns(metric, p):
+    rng = np.random.default_rng(0)
+    (X, new), Y = rng.normal(size=(2, 50, 2)), rng.random((35, 2)).round(1) + 0.3
+    a, b = rng.dirichlet(np.ones(50)), rng.dirichlet(np.ones(35))
+    model = WassersteinTransport(Y, target_weight=b, reg=0.2, metric=metric, p=p).fit(X, sample_weight=a)
+
+    costs = cdist(X, Y, metric) ** p
+    centred = costs - a @ costs - (costs @ b)[:, None] + a @ costs @ b
+    assert_allclose(model.reg_, 0.2 * np.sqrt(a @ centred**2 @ b))
+    plan = ot.sinkhorn(a, b, centred, model.reg_, numItermax=10**5, stopThr=1e-12)
+    assert_allclose(model.coupling_, plan, atol=1e-7)
+    assert_allclose(model.cost_, (plan * costs).sum(), rtol=1e-6)
+    assert model.duality_gap_ < 1e-6
+
+    u, v = model.source_potential_, model.target_potential_
+    assert_allclose(np.outer(a, b) * np.exp((u[:, None] + v - costs) / model.reg_), plan, atol=1e-7)
+    forward = softmax(np.log(b) + (v - cdist(new, Y, metric) ** p) / model.reg_, axis=1) @ Y
+    assert_allclose(model.transform(new), forward)
+    assert_allclose(model.inverse_transform(Y), plan.T @ X / b[:, None], atol=1e-5)
+
+
+def hard_problem(kind, rng):
+    X, Y = (
+        rng.normal(size=(150, 40 if kind == "wide" else 2)),
+        rng.normal(size=(170, 40 if kind == "wide" else 2)),
+    )
+    if kind == "clusters":
+        X[:40] += 50
+        Y[:100] += 50
+    if kind == "heavy tails":
+        X, Y = X / rng.random((150, 1)), Y / rng.random((170, 1))
+    if kind == "wild rows":
+        X[0], Y[0] = [1e6, 0], [1e6, 1e5]
+    return X, np.exp((5 if kind == "uneven" else 0) * rng.normal(size=150)), Y
+
+
+@pytest.mark.parametrize("kind", ["plain", "wide", "clusters", "heavy tails", "wild rows", "uneven"])
+@pytest.mark.parametrize("reg", [10, 0.03, 1e-3])
+def test_the_marginals_are_met(kind, reg):
+    X, a, Y = hard_problem(kind, np.random.default_rng(0))
+    plan = WassersteinTransport(Y, reg=reg).fit(X, sample_weight=a).coupling_
+    assert_allclose(plan.sum(axis=1), a / a.sum())
+    assert np.abs(plan.sum(axis=0) - 1 / len(Y)).sum() < 1.01e-7
+
+
+def test_a_wild_row_does_not_blur_the_rest():
+    X, Y = np.random.default_rng(0).random((2, 300, 2))
+    clean = WassersteinTransport(Y, reg=0.05).fit_transform(X)
+    moved = WassersteinTransport(Y, reg=0.05).fit_transform(np.r_[X, [[1e6, 0]]])
+    assert np.abs(moved[:-1] - clean).max() < 0.04
+
+
+def test_a_cost_that_cannot_tell_plans_apart_gives_the_independent_one():
+    X, Y = np.random.default_rng(0).random((2, 20, 2))
+    assert_allclose(WassersteinTransport(Y + 3, reg=0.1, metric="cityblock", p=1).fit(X).coupling_, 1 / 400)
+
+
+def test_threads_change_nothing_and_no_table_of_pairs_is_held():
+    X = np.random.default_rng(0).normal(size=(4000, 2))
+    alone = WassersteinTransport(reg=1, n_jobs=1).fit_transform(X)
+    tracemalloc.start()
+    together = WassersteinTransport(reg=1, n_jobs=3).fit_transform(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(together, alone)
+    assert peak < 8 * 4000**2 / 4
+
+
+def test_a_solve_that_runs_out_of_steps_raises(monkeypatch):
+    monkeypatch.setattr(_entropic, "_MAX_STEPS", 3)
+    with pytest.raises(ValueError, match="did not converge"):
+        WassersteinTransport(reg=0.01).fit(np.random.default_rng(0).random((50, 2)))
+
+
+def test_verbose_shows_the_sweeps(capsys):
+    WassersteinTransport(reg=1, verbose=True).fit(np.eye(2))
+    assert "misplaced" in capsys.readouterr().err
+
+
+def test_the_compiled_softmax_is_scipys():
+    rng = np.random.default_rng(0)
+    costs, (potential, logits), (least, log_sums) = (
+        rng.normal(size=(9, 70)),
+        rng.normal(size=(2, 70)),
+        np.empty((2, 9)),
+    )
+    shares = costs.copy()
+    softmax_rows(shares, potential, logits - 9, 0.1, least, log_sums)
+    assert_array_equal(least, (costs - potential).min(axis=1))
+    exponents = logits - 9 - (costs - potential - least[:, None]) / 0.1
+    assert_allclose(shares, softmax(exponents, axis=1), atol=1e-12)
+    assert_allclose(log_sums, logsumexp(exponents, axis=1))
+
+
+def test_sampled_rows_are_unbiased():
+    rng, n = np.random.default_rng(0), 4000
+    share, counts = softmax(2 * rng.normal(size=100)), np.empty(n, np.intp)
+    columns, masses = sample_rows(
+        np.tile(share, (n, 1)), np.full(n, 1 / n), np.full(n, 16), rng.random(10**5), 0, counts
+    )
+    assert counts.max() <= 18
+    assert_allclose(np.bincount(columns, masses, 100), share, atol=2e-3)

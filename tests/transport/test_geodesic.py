@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from skmanifoldot import WassersteinTransport
+
+
+def on_circle(angles):
+    return np.c_[np.cos(angles), np.sin(angles)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n", [100, 400])
+def test_a_closed_curve_is_crossed_the_short_way(n, seed):
+    s, t = np.random.default_rng(seed).uniform(0, 2 * np.pi, (2, n))
+    t = t + 0.7 * np.sin(t + 1)
+    arc = WassersteinTransport(
+        t[:, None], metric=lambda u, v: np.pi - abs(np.pi - abs(u[0] - v[0]) % (2 * np.pi))
+    )
+    model = WassersteinTransport(on_circle(t), metric="geodesic").fit(on_circle(s))
+    assert_allclose(model.cost_, arc.fit(s[:, None]).cost_, rtol=0.03)
+
+
+@pytest.mark.parametrize("reg", [0, 0.01])
+def test_a_rolled_sheet_is_transported_as_the_flat_one(reg):
+    angles = np.linspace(4, 14, 2000)
+    spiral = angles[:, None] * on_circle(angles)
+    length = np.r_[0, np.linalg.norm(np.diff(spiral, axis=0), axis=1).cumsum()]
+
+    def rolled(flat):
+        return np.column_stack([*(np.interp(flat[:, 0], length, axis) for axis in spiral.T), flat[:, 1]])
+
+    rng = np.random.default_rng(0)
+    X, Y, new = (
+        np.c_[length[-1] * rng.beta(*shape, 600), 15 * rng.random(600)] for shape in [(1, 2), (2, 1), (1, 2)]
+    )
+    flat = WassersteinTransport(Y, reg=reg).fit(X)
+    model = WassersteinTransport(rolled(Y), metric="geodesic", reg=reg).fit(rolled(X))
+    assert_allclose(model.cost_, flat.cost_, rtol=0.03)
+    assert np.median(np.linalg.norm(model.transform(rolled(new)) - rolled(flat.transform(new)), axis=1)) < 2
+
+
+def test_separate_pieces_are_bridged_at_their_nearest_points():
+    line = np.concatenate([np.linspace(start, start + 1, 40) for start in (0, 5, 20, 24, 60)])
+    points = np.outer(line, [0.6, 0.8])
+    model = WassersteinTransport(points[100:], metric="geodesic", p=1).fit(points[:100])
+    assert_allclose(model.cost_, line[100:].mean() - line[:100].mean())
+
+
+def test_a_single_point_stays_where_it_is():
+    assert WassersteinTransport([[1, 2]], metric="geodesic").fit([[1, 2]]).cost_ == 0

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.stats import ortho_group
+
+from skmanifoldot import OrthogonalTransport
+from skmanifoldot.transport._moments import MomentFit, moment_tensor
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def lopsided(rng, n, n_columns):
+    return rng.exponential(size=(n, n_columns)) * np.geomspace(1, 0.1, n_columns)
+
+
+def error(model, X, truth):
+    return np.linalg.norm(model.transform(X) - truth) / np.linalg.norm(truth - truth.mean(axis=0))
+
+
+def anchors_of(truth, count):
+    return np.where(np.arange(len(truth))[:, None] < count, truth, np.nan)
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 3, 6, 10])
+def test_a_lopsided_shape_needs_no_pairs(n_columns):
+    rng = np.random.default_rng(0)
+    turn = -np.linalg.qr(rng.normal(size=(n_columns, n_columns)))[0]
+    X, Y = lopsided(rng, 3000, n_columns), lopsided(rng, 2500, n_columns)
+    model = OrthogonalTransport(Y @ turn - 4).fit(X)
+    assert not model.ambiguous_
+    assert error(model, X, X @ turn - 4) < 0.08
+    assert_allclose(model.transform(X), X @ model.rotation_ + model.shift_, atol=1e-12)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12)
+
+
+@given(seed=st.integers(0, 2**31), exponent=st.integers(-9, 9))
+def test_a_shuffled_copy_is_matched_exactly_in_any_unit(seed, exponent):
+    rng = np.random.default_rng(seed)
+    X = lopsided(rng, 40, 2)
+    truth = (X @ ortho_group.rvs(2, random_state=rng) + 100) * 10.0**exponent
+    assert error(OrthogonalTransport(rng.permutation(truth), scale=True).fit(X), X, truth) < 1e-7
+
+
+SYMMETRIC = {
+    "interval": lambda rng: rng.random((1000, 1)),
+    "disc": lambda rng: rng.normal(size=(1000, 2)),
+    "one mirror": lambda rng: np.c_[lopsided(rng, 1000, 2), rng.normal(size=1000)],
+    "equal columns": lambda rng: rng.exponential(size=(1000, 2)),
+    "half turn": lambda rng: (lopsided(rng, 1000, 2) + 0.3) * rng.choice([-1, 1], (1000, 1)),
+}
+
+
+@pytest.mark.parametrize("draw", SYMMETRIC.values(), ids=SYMMETRIC)
+def test_a_symmetry_is_admitted_and_anchors_settle_it(draw):
+    rng = np.random.default_rng(0)
+    X, Y = draw(rng), -draw(rng)
+    with pytest.warns(UserWarning, match="anchors"):
+        assert OrthogonalTransport(Y).fit(X).ambiguous_
+    assert error(OrthogonalTransport(Y).fit(X, anchors=anchors_of(-X, 6)), X, -X) < 1e-5
+
+
+def test_an_anchor_settles_a_mirror_unless_it_lies_on_it():
+    rng = np.random.default_rng(0)
+    X, Y = np.stack([rng.exponential(size=(2, 2000)), rng.uniform(-1, 1, (2, 2000))], axis=2)
+    X[0] = 2, 0.9
+    assert error(OrthogonalTransport(Y).fit(X, anchors=anchors_of(X, 1)), X, X) < 0.08
+    X[0] = 2, 0
+    with pytest.warns(UserWarning, match="anchors"):
+        OrthogonalTransport(Y).fit(X, anchors=anchors_of(X, 1))
+
+
+def test_rough_anchors_only_choose_among_the_symmetries():
+    rng = np.random.default_rng(0)
+    X, Y = rng.random((2, 20_000, 2))
+    anchors = anchors_of(X[:, ::-1] + 0.06 * rng.normal(size=X.shape), 8)
+    assert error(OrthogonalTransport(Y).fit(X, anchors=anchors), X, X[:, ::-1]) < 0.02
+
+
+def test_exact_anchors_outweigh_a_target_that_covers_other_ground():
+    X = np.random.default_rng(0).random((5000, 2))
+    model = OrthogonalTransport(3 * X[X.sum(axis=1) < 0.9], scale=True).fit(X, anchors=anchors_of(3 * X, 5))
+    assert error(model, X, 3 * X) < 1e-4
+
+
+def test_wild_rows_and_redundant_columns_change_nothing():
+    rng = np.random.default_rng(0)
+    X, Y = (lopsided(rng, 2000, 2) @ ortho_group.rvs(30, random_state=0)[:2] for _ in range(2))
+    model = OrthogonalTransport(Y[:, ::-1]).fit(np.r_[X, np.full((1, 30), 1e6)])
+    assert error(model, X, X[:, ::-1]) < 0.08
+    assert_allclose(model.rotation_ @ model.rotation_.T, np.eye(30), atol=1e-12)
+
+
+def test_integer_weights_are_repeated_rows():
+    rng = np.random.default_rng(0)
+    X, Y, counts = lopsided(rng, 500, 2), lopsided(rng, 500, 2), rng.integers(3, size=500)
+    repeated = OrthogonalTransport(Y).fit(X.repeat(counts, axis=0))
+    assert_allclose(OrthogonalTransport(Y).fit_transform(X, sample_weight=counts), repeated.transform(X))
+
+
+def test_many_dimensions_need_anchors():
+    X = np.random.default_rng(0).normal(size=(200, 25))
+    with pytest.raises(ValueError, match="25 dimensions"):
+        OrthogonalTransport(-X).fit(X)
+    assert error(OrthogonalTransport(-X).fit(X, anchors=anchors_of(-X, 40)), X, -X) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("anchors", "cause"), [(np.ones((2, 3)), "one entry"), (np.diag([np.nan] * 3), "partly")]
+)
+def test_bad_anchors_are_refused(anchors, cause):
+    with pytest.raises(ValueError, match=cause):
+        OrthogonalTransport(np.eye(3)).fit(np.eye(3), anchors=anchors)
+
+
+def test_moments_turn_with_the_sample_at_the_stated_slopes():
+    X, mass = np.random.default_rng(0).normal(size=(300, 3)) / 2, np.full(300, 1 / 300)
+    unit = np.c_[X, np.ones(300)] / np.sqrt(1 + (X**2).sum(axis=1, keepdims=True))
+    assert_allclose(
+        moment_tensor(X, mass, 3), np.einsum("n,ni,nj,nk->ijk", mass, unit, unit, unit), atol=1e-15
+    )
+
+    turn = ortho_group.rvs(3, random_state=0)
+    fit = MomentFit.between(X, mass, 300, X @ turn, mass, 300)
+    assert_allclose(fit.residuals(fit.turned(turn)), 0, atol=1e-9)
+    nudged = turn @ [[1, 0, 1e-7], [0, 1, 0], [-1e-7, 0, 1]]
+    assert_allclose(fit.residuals(fit.turned(nudged)) / 1e-7, fit.slopes(fit.turned(turn))[:, 1], atol=1e-3)
