@@ -206,8 +206,9 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         return steps, X, weights
 
     def _learn_metric(self, scatter: Scatter) -> Patches:
-        self._frame = working_frame(scatter, self._given_dim)
-        patches = learn_patches(scatter, self._frame, self._given_dim, keep_sites=self.solver == "exact")
+        frame = working_frame(scatter, self._given_dim)
+        patches = learn_patches(scatter, frame, self._given_dim, keep_sites=self.solver == "exact")
+        self._frame = frame[:, : patches.positions.shape[1]]
         self._metric_nodes, self.intrinsic_dim_ = patches.metric(), patches.variances.shape[1]
         return patches
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._isometry.layout import chord_layout, neighbourhoods
 from skmanifoldot.manifold._metric.field import Patches, blend_nearest
 from skmanifoldot.manifold._metric.scatter import even_cells, group_means
@@ -32,12 +32,12 @@ WORTHWHILE = 0.01
 ROUNDS = 3
 # The chord layout follows the noise of every patch, so its misfit is too good by about this factor.
 CHORD_OVERFIT = 2.0
-# A misfit of one part in ten thousand of a length is not worth more work.
-SMALL_MISFIT = 4e-8
+# A misfit of one part in two thousand of a short length is not worth more work.
+SMALL_MISFIT = 1e-6
 # A patch loses its say at this many times the median squared strain.
 WILD_STRAIN = 50.0
-# Patches over which a strain is averaged, so that their sampling noise does not count as stress.
-STRESS_NEIGHBOURS = 16
+# A patch is left out if a variance is this many times above or below the median of so many around it.
+WILD_VARIANCE, N_COMPARED = 30.0, 11
 
 
 @dataclass(frozen=True)
@@ -80,20 +80,42 @@ class _Fit:
 
 def flatten(patches: Patches) -> tuple[FlatMap, float]:
     """Return the map that best turns each covariance into the identity, and the stress that is left."""
-    n_patches, n_hidden = patches.variances.shape
+    n_hidden = patches.variances.shape[1]
     if n_hidden == patches.positions.shape[1] and np.allclose(patches.variances, 1):
         return FlatMap(patches.positions, patches.positions, patches.axes.mT @ patches.axes), 0.0
+    patches = patches[_like_their_neighbours(patches)]
     near = neighbourhoods(patches)
     layout = chord_layout(patches, near)
     hidden_steps, steps = (rows[near] - rows[:, None] for rows in (layout, patches.positions))
-    best = _judge(patches, layout, np.linalg.pinv(np.linalg.pinv(hidden_steps) @ steps))
+    fit = _best_fit(patches, _judge(patches, layout, np.linalg.pinv(np.linalg.pinv(hidden_steps) @ steps)))
 
-    chords, best_score = best, CHORD_OVERFIT * best.misfit
+    # The likeliest unit, which also mends the bias of given covariances that were themselves samples.
+    covariances = fit.images.mT @ fit.images
+    variance = fit.weights @ np.trace(covariances, axis1=1, axis2=2) / n_hidden
+    weights = patches.weights / patches.weights.sum()
+    centred = fit.layout - weights @ fit.layout
+    turn = _principal_axes(centred, weights) / np.sqrt(variance)
+    stress = _stress(covariances / variance, fit.weights, near) + _overlap(patches, fit.layout, near)
+    return FlatMap(patches.positions, centred @ turn, fit.derivatives @ turn), stress
+
+
+def _like_their_neighbours(patches: Patches) -> Mask:
+    """Tell the patches whose variances are within reach of the median of those around them."""
+    size = min(N_COMPARED, len(patches.positions))
+    logs = np.log(patches.variances)
+    usual = np.median(logs[KDTree(patches.positions).query(patches.positions, size)[1]], axis=1)
+    alike = np.abs(logs - usual).max(axis=1) < np.log(WILD_VARIANCE)
+    return alike if alike.mean() > 0.5 else np.ones_like(alike)
+
+
+def _best_fit(patches: Patches, chords: _Fit) -> _Fit:
+    """Refine the chord layout with ever more knots, and return the fit with the best score."""
+    n_patches, n_hidden = chords.layout.shape
+    best, best_score = chords, CHORD_OVERFIT * chords.misfit
     for n_knots in KNOT_COUNTS:
         if n_knots * MIN_PATCHES_PER_KNOT > n_patches or best_score < SMALL_MISFIT:
             break
-        cells = even_cells(layout, np.ceil(n_patches / n_knots))
-        fit = _refine(patches, layout, cells)
+        fit = _refine(patches, chords.layout, even_cells(chords.layout, np.ceil(n_patches / n_knots)))
         # Each knot moves k coordinates, and each patch has k (k + 1) / 2 strains.
         score = fit.misfit / (1 - 2 * n_knots / (n_patches * (n_hidden + 1))) ** 2
         stalled = score > (1 - WORTHWHILE) * best_score and best is not chords
@@ -102,15 +124,7 @@ def flatten(patches: Patches) -> tuple[FlatMap, float]:
             best, best_score = fit, score
         if stalled:
             break
-
-    # The likeliest unit, which also mends the bias of given covariances that were themselves samples.
-    covariances = best.images.mT @ best.images
-    variance = best.weights @ np.trace(covariances, axis1=1, axis2=2) / n_hidden
-    weights = patches.weights / patches.weights.sum()
-    centred = best.layout - weights @ best.layout
-    turn = _principal_axes(centred, weights) / np.sqrt(variance)
-    flat_map = FlatMap(patches.positions, centred @ turn, best.derivatives @ turn)
-    return flat_map, _stress(patches.positions, covariances / variance, best.weights)
+    return best
 
 
 def _refine(patches: Patches, layout: Floats, cells: Integers) -> _Fit:
@@ -197,11 +211,17 @@ def _principal_axes(centred: Floats, weights: Floats) -> Floats:
     return axes * np.where(weights @ (centred @ axes) ** 3 < 0, -1, 1)
 
 
-def _stress(positions: Floats, covariances: Floats, weights: Floats) -> float:
+def _stress(covariances: Floats, weights: Floats, near: Integers) -> float:
     """Return the mean squared relative error of short lengths along the principal directions."""
-    near = KDTree(positions).query(positions, range(1, min(STRESS_NEIGHBOURS, len(positions)) + 1))[1]
-    local = (
-        np.einsum("ms,msab->mab", weights[near], covariances[near]) / weights[near].sum(axis=1)[:, None, None]
-    )
-    stretches = np.sqrt(np.abs(np.linalg.eigvalsh(local)))
+    # Averaged over neighbours, so that a patch's sampling noise does not count as stress.
+    shares = weights[near] / weights[near].sum(axis=1, keepdims=True)
+    stretches = np.sqrt(np.abs(np.linalg.eigvalsh(np.einsum("ms,msab->mab", shares, covariances[near]))))
     return float(weights @ ((stretches - 1) ** 2).mean(axis=1))
+
+
+def _overlap(patches: Patches, layout: Floats, near: Integers) -> float:
+    """Return the share of patches that lie beside a distant one, each a length that is wholly wrong."""
+    points = patches.metric()
+    beside = KDTree(layout).query(layout, 2)[1][:, 1]
+    reach = points.squared_distances(points[near[:, -1]])
+    return float((points.squared_distances(points[beside]) > 9 * reach).mean())

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Mask
 
 # Nodes that share in the value at a position.
 N_BLENDED = 4
@@ -33,6 +33,13 @@ class Patches:
         corners = np.array([white.min(axis=0), white.max(axis=0)])
         axes = np.tile(np.eye(white.shape[1]), (2, 1, 1))
         return cls(corners, np.ones_like(corners), axes, np.ones(2), np.full(2, np.inf))
+
+    def __getitem__(self, rows: Mask | slice) -> "Patches":
+        return Patches(*(part[rows] for part in vars(self).values()))
+
+    @property
+    def covariances(self) -> Floats:
+        return self.axes.mT * self.variances[:, None] @ self.axes
 
     def metric(self) -> Points:
         """Invert the covariances, and charge normal directions like the thinnest tangent one."""

@@ -31,10 +31,12 @@ QUIET_SENSORS = 0.005
 SENSOR_PATCHES, SENSOR_RIDGE = 300, 1e-3
 # Each round finds the normals of the covariances less the last round's sensor noise.
 SENSOR_ROUNDS = 3
+# A patch is edge-on to some columns if they leave it less than this share of its roundness.
+EDGE_ON = 0.1
 
 
 def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_sites: bool) -> Patches:
-    """Return covariances of rank `n_hidden`, estimated if it is None, in the coordinates of `frame`.
+    """Return covariances of rank `n_hidden`, estimated if it is None, in leading columns of `frame`.
 
     With `keep_sites`, sites are not pooled merely because there are many.
     """
@@ -47,6 +49,7 @@ def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_si
             patches = _pool(scatter, n_hidden, max_patches)
     if scatter.is_sampled and n_hidden < frame.shape[1]:
         patches = _without_sensor_noise(patches, frame, n_hidden)
+    patches = _in_fewer_columns(patches, n_hidden)
 
     variances = patches.variances[:, :n_hidden]
     # An empty axis is a normal direction at that patch, so it is charged like the thinnest other.
@@ -70,11 +73,11 @@ def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
         [group_sums(scatter.deviations, owners, column) for column in scatter.deviations.T], axis=1
     )
     covariances, freedom = sums / weights[:, None, None], np.bincount(cells, scatter.freedom)
-    sizes = np.trace(covariances, axis1=1, axis2=2)
-    noisy = sizes > SINGULAR**2 * sizes.max()
+    variances, axes = _principal_axes(covariances)
+    noisy = variances[:, 0] > SINGULAR**2 * variances.max()
     if noisy.sum() < 2:
         raise ValueError("There is noise at fewer than two distinct positions. Pass more rows or bursts.")
-    return Patches(positions[noisy], *_principal_axes(covariances[noisy]), weights[noisy], freedom[noisy])
+    return Patches(positions, variances, axes, weights, freedom)[noisy]
 
 
 def _principal_axes(covariances: Floats) -> tuple[Floats, Floats]:
@@ -100,6 +103,21 @@ def _hidden_dimension(patches: Patches) -> int:
     return dimension + int(gaps[dimension - 1 :].argmax())
 
 
+def _in_fewer_columns(patches: Patches, n_hidden: int) -> Patches:
+    """Keep the leading columns, which are the smoothest, if the manifold is nowhere edge-on to them."""
+    # Whitney: 2k + 1 generic columns embed a manifold of dimension k.
+    n_columns = 2 * n_hidden + 2
+    roundness = patches.variances[:, n_hidden - 1] / patches.variances[:, 0]
+    while n_columns < patches.positions.shape[1]:
+        variances, axes = _principal_axes(replace(patches, axes=patches.axes[..., :n_columns]).covariances)
+        seen = variances[:, n_hidden - 1] > EDGE_ON * roundness * variances[:, 0]
+        if seen.mean() >= 0.995:
+            positions = patches.positions[:, :n_columns].copy()
+            return replace(patches, positions=positions, variances=variances, axes=axes)[seen]
+        n_columns *= 2
+    return patches
+
+
 def _without_sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Patches:
     """Subtract the independent noise of each column that best explains the normal directions.
 
@@ -107,7 +125,7 @@ def _without_sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Pat
     """
     if np.median(patches.variances[:, n_hidden] / patches.variances[:, 0]) < QUIET_SENSORS:
         return patches
-    covariances = patches.axes.mT * patches.variances[:, None] @ patches.axes
+    covariances = patches.covariances
     sample = covariances[:: 1 + len(covariances) // SENSOR_PATCHES]
     lengths = np.linalg.norm(frame, axis=1)
     sensors = frame[lengths > 0] / lengths[lengths > 0, None]

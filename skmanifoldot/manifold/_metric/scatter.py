@@ -67,7 +67,7 @@ def group_means(values: Floats, groups: Integers, weights: Floats) -> Floats:
 
 def effective_sizes(groups: Integers, weights: Floats) -> Floats:
     """Return how many readings each group is worth: whole weights are counts, others follow Kish."""
-    mass = np.bincount(groups, weights)
+    mass = np.bincount(groups, weights).astype(float)
     if (weights == np.round(weights)).all():
         return mass
     return mass**2 / np.maximum(np.bincount(groups, weights**2), np.finfo(float).tiny)
@@ -131,7 +131,7 @@ def burst_scatter(X: Floats, bursts: Integers, weights: Floats) -> tuple[Scatter
         weights = np.where(wild, 0.0, weights)
         means = group_means(X, bursts, weights)
 
-    sizes, mass = effective_sizes(bursts, weights), np.bincount(bursts, weights)
+    sizes, mass = effective_sizes(bursts, weights), np.bincount(bursts, weights).astype(float)
     deviations = (X - means.take(bursts, axis=0)) * np.sqrt(weights)[:, None]
     # Bessel's correction: the mean takes one reading's worth of the weight.
     spread = mass * (1 - 1 / np.maximum(sizes, 1))
@@ -149,7 +149,7 @@ def jacobian_scatter(X: Floats, jacobians: Floats, weights: Floats) -> Scatter:
     """Return the covariances that unit noise in the hidden coordinates would have at distinct rows."""
     n_hidden, n_columns = jacobians.shape[1:]
     if n_hidden >= n_columns:
-        return Scatter.from_factors(X, weights, np.linalg.pinv(jacobians).mT)
+        return Scatter.from_factors(X, weights, np.linalg.pinv(jacobians).mT.astype(float))
     # An inverse is only defined along the manifold, so the neighbours must say which way that runs.
     n_neighbours = min(len(X), 6 * n_hidden)
     steps = X[KDTree(X).query(X, n_neighbours)[1]] - X[:, None]

@@ -1,0 +1,109 @@
+"""The order of rows along a curve, from the finest scale at which they form a single path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial.distance import cdist
+
+from skmanifoldot._geometry.cells import build_tree, centroids
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._curve import Polyline
+
+# The spanning tree takes time in the square of this.
+MAX_CELLS = 2000
+# Each scale has cells this much larger than the last.
+GROWTH = 1.4
+# Twigs up to this many cell sizes long are the curve's thickness, and this share of rows may lie beyond.
+TWIG, STRAY_SHARE = 3.0, 0.03
+# With a path of fewer cell sizes than this, any shape looks like a curve.
+SHORTEST_PATH = 10.0
+# The usual stride between rows is read from this many in a row.
+WINDOW = 21
+# Among evenly sampled rows, one stride in 5000 is this many times the usual one.
+STRAY_STRIDES = 5.0
+# No loop is closed over a gap of this share of its length.
+WIDEST_GAP = 0.25
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """The rows in order along the curve, without strays."""
+
+    order: Integers
+    arc: Floats  # A rough arclength of each, from 0.
+    may_close: bool
+    resolution: float  # Length of the path, in cells: large where there is no doubt that it is a curve.
+
+
+def find_backbone(rows: Floats) -> Backbone | None:
+    """Merge distinct rows into ever larger cells until their spanning tree is a path, if it ever is."""
+    tree = build_tree(rows)
+    sizes = np.sort(tree.split_size)[::-1]
+    size = sizes[min(MAX_CELLS, len(sizes) - 1)]
+    n_cells = 0
+    while len(starts := tree.starts(size)) > 2:
+        if len(starts) != n_cells:
+            centres = centroids(rows[tree.order], np.ones(len(rows)), starts)
+            n_cells, counts = len(starts), np.diff(starts, append=len(rows))
+            path, twigs = _heaviest_path(_spanning_tree(centres), counts)
+        on_path = np.repeat(twigs <= TWIG * size, counts)
+        if on_path.mean() >= 1 - STRAY_SHARE:
+            return _follow(rows, tree.order[on_path], centres[path], size)
+        size *= GROWTH
+    return None
+
+
+def _spanning_tree(points: Floats) -> csr_array:
+    """Return the Euclidean minimum spanning tree by Prim's method, which needs no sorted list of pairs."""
+    distances = cdist(points, points)
+    parents, gaps, lengths = np.zeros(len(points), np.intp), distances[0].copy(), np.zeros(len(points))
+    outside = np.arange(len(points)) > 0
+    gaps[0] = np.inf
+    for _ in range(len(points) - 1):
+        new = gaps.argmin()
+        lengths[new], gaps[new], outside[new] = gaps[new], np.inf, False
+        closer = outside & (distances[new] < gaps)
+        gaps[closer], parents[closer] = distances[new, closer], new
+    return csr_array((lengths, (np.arange(len(points)), parents)), shape=distances.shape)
+
+
+def _heaviest_path(tree: csr_array, counts: Integers) -> tuple[Integers, Floats]:
+    """Return the path through the most rows, and each cell's distance from it along the tree."""
+    # Measured by length, the longest path would run out to a wild row.
+    links = (tree + tree.T).tocoo()
+    heavy = csr_array((counts[links.row] + counts[links.col], (links.row, links.col)), shape=tree.shape)
+    start = dijkstra(heavy, indices=0).argmax()
+    reach, previous = dijkstra(heavy, indices=start, return_predecessors=True)
+    path = [reach.argmax()]
+    while path[-1] != start:
+        path.append(previous[path[-1]])
+    return np.array(path), dijkstra(tree, directed=False, indices=path, min_only=True)
+
+
+def _follow(rows: Floats, members: Integers, path: Floats, size: float) -> Backbone | None:
+    """Order the member rows along a path of cells, and tell whether its ends meet."""
+    line = Polyline.through(path, closed=False)
+    arc = line.locate(rows[members])
+    order = np.argsort(arc, kind="stable")
+    order = order[~_strays(rows[members[order]])]
+    arc = arc[order]
+    length = arc[-1] - arc[0]
+    if length < SHORTEST_PATH * size:
+        return None
+
+    gap = np.linalg.norm(np.subtract(*line.at(arc[[0, -1]])))
+    # The tree cuts a loop at its longest step, which is hardly ever four times the next longest.
+    ends_are_near = gap < min((TWIG + 1) * size + 4 * np.diff(arc).max(), WIDEST_GAP * length)
+    return Backbone(members[order], arc - arc[0], bool(ends_are_near), min(length / size, len(path)))
+
+
+def _strays(rows: Floats) -> Mask:
+    """Mark the ordered rows that are far from the rows before them and from those after."""
+    # Three places on, so that a few strays together do not vouch for each other.
+    strides = np.linalg.norm(rows[3:] - rows[:-3], axis=1)
+    nearer = np.minimum(np.r_[strides, [np.inf] * 3], np.r_[[np.inf] * 3, strides])
+    usual = np.maximum(median_filter(strides, WINDOW, mode="mirror"), np.median(strides))
+    return nearer > STRAY_STRIDES * np.pad(usual, (1, 2), mode="edge")

@@ -1,0 +1,174 @@
+"""A smooth curve through rows whose order along it is roughly known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import BSpline
+from scipy.sparse import csr_array, diags_array, eye_array
+from scipy.sparse.linalg import spsolve
+from scipy.spatial import KDTree
+
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats
+
+# Cubic pieces of the spline; the information criterion picks among these counts.
+PIECE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
+MIN_ROWS_PER_PIECE = 3
+# A piece shorter than this many standard deviations of the noise would wriggle through the noise.
+SHORTEST_PIECE = 5.0
+# Rounds of fitting the spline and projecting the rows on it. More would let it wriggle too.
+ROUNDS = 3
+# Chords of this many segments shorten a circle by one part in a million.
+MIN_SEGMENTS, SEGMENTS_PER_PIECE = 1024, 8
+# Two points are on different parts if the way along the curve is this many times their distance.
+DETOUR = 20.0
+# A gap is this many mean steps longer than the longest one expected; 1 full loop in 3000 has one.
+# The mean is taken over this many steps on either side.
+GAP_STEPS, N_FLANKING = 8.0, 20
+ROWS_PER_JOB = 16_384
+
+
+@dataclass(frozen=True)
+class Polyline:
+    """Vertices and the arclength at each. A closed one ends with its first vertex."""
+
+    vertices: Floats
+    arc: Floats
+    closed: bool
+
+    @classmethod
+    def through(cls, vertices: Floats, closed: bool) -> "Polyline":
+        return cls(vertices, np.r_[0, np.linalg.norm(np.diff(vertices, axis=0), axis=1).cumsum()], closed)
+
+    @property
+    def length(self) -> float:
+        return float(self.arc[-1])
+
+    def at(self, arc: Floats) -> Floats:
+        """Return the points at the given arclengths, which wrap on a loop and stop at the ends otherwise."""
+        arc = arc % self.length if self.closed else arc
+        return np.column_stack([np.interp(arc, self.arc, column) for column in self.vertices.T])
+
+    def locate(self, rows: Floats, n_threads: int = 1) -> Floats:
+        """Return the arclength of the point nearest to each row; an open curve runs on past its ends."""
+        starts, segments, lengths = self.vertices[:-1], np.diff(self.vertices, axis=0), np.diff(self.arc)
+        tangents = segments / np.maximum(lengths, np.finfo(float).tiny)[:, None]
+        low, high = np.zeros(len(lengths)), lengths.copy()
+        if not self.closed:
+            low[0], high[-1] = -np.inf, np.inf
+        # Shrunken boxes and median splits are slow for rows that lie off a curve.
+        tree = KDTree(self.vertices, balanced_tree=False)
+
+        def project(block: slice) -> Floats:
+            sides = tree.query(rows[block])[1] - np.array([[1], [0]])
+            sides = sides % len(starts) if self.closed else sides.clip(0, len(starts) - 1)
+            offsets = rows[block] - starts.take(sides, axis=0)
+            ahead = np.einsum("snd,snd->sn", offsets, tangents.take(sides, axis=0))
+            along = ahead.clip(low[sides], high[sides])
+            misses = np.einsum("snd,snd->sn", offsets, offsets) - along * (2 * ahead - along)
+            return np.where(misses[0] < misses[1], *(self.arc[sides] + along))
+
+        arc = np.concatenate(thread_map(project, blocks(len(rows), ROWS_PER_JOB), n_threads))
+        return arc % self.length if self.closed else arc
+
+    def touches_itself(self, distance: float) -> bool:
+        """Tell whether two parts that are far apart along the curve come within `distance`."""
+        arc, spacing = np.linspace(0, self.length, len(self.arc), retstep=True)
+        distance = max(distance, float(spacing))
+        first, second = arc[KDTree(self.at(arc)).query_pairs(distance, output_type="ndarray").T]
+        apart = np.abs(first - second)
+        return bool((np.minimum(apart, self.length - apart) > DETOUR * distance).any())
+
+    def has_gap(self, rows: Floats) -> bool:
+        """Tell whether the rows leave a stretch of a loop empty that is too long for chance."""
+        arc = np.sort(self.locate(rows))
+        steps = np.diff(arc, append=arc[0] + self.length)
+        steps = np.roll(steps, -steps.argmax())
+        gap, others = steps[0], steps[1:]
+        chance = (np.log(len(arc)) + GAP_STEPS) * np.r_[others[:N_FLANKING], others[-N_FLANKING:]].mean()
+        # Rows that come in clumps leave many long steps, and none of them is an end.
+        return bool(gap > max(chance, 2 * np.quantile(others, 1 - 2 / len(others))))
+
+    def between(self, start: float, stop: float) -> "Polyline":
+        """Return the stretch between two arclengths; a loop stays closed."""
+        return Polyline.through(self.at(np.linspace(start, stop, len(self.arc))), self.closed)
+
+
+def fit_curve(rows: Floats, weights: Floats, rough_arc: Floats, closed: bool) -> tuple[Polyline, float]:
+    """Return the principal curve of ordered rows, and the standard deviation of the noise around it."""
+    weights = weights / weights.mean()
+    places = rough_arc / (rough_arc[-1] + closed * np.linalg.norm(rows[-1] - rows[0]))
+    fewest = 4 if closed else 1
+    counts = [
+        count for count in PIECE_COUNTS if fewest <= count <= max(fewest, len(rows) / MIN_ROWS_PER_PIECE)
+    ]
+
+    fits, scores = [], []
+    for n_pieces in counts:
+        curve, arc = _principal_curve(rows, weights, places, n_pieces, closed)
+        residuals = rows - curve.at(arc)
+        scatter = (residuals.T * weights) @ residuals / len(rows)
+        noise = np.sqrt(np.abs(np.linalg.eigvalsh(scatter)[-1]))
+        # Below a millionth of the length, residuals are the polyline's own.
+        error = np.trace(scatter) + (1e-6 * curve.length) ** 2
+        # A curve that snakes through the noise comes closer to the rows, but pays in length.
+        score = np.log(error) + 4 * np.log(curve.length) + 2 * n_pieces * np.log(len(rows)) / len(rows)
+        fits.append((curve, arc, float(noise)))
+        scores.append(score if SHORTEST_PIECE * noise * n_pieces < curve.length else np.inf)
+    curve, arc, noise = fits[np.argmin(scores)]
+    if not closed:
+        arc = np.sort(arc)
+        curve = curve.between(_end(arc, noise), -_end(-arc[::-1], noise))
+    return _oriented(curve), noise
+
+
+def _principal_curve(
+    rows: Floats, weights: Floats, places: Floats, n_pieces: int, closed: bool
+) -> tuple[Polyline, Floats]:
+    """Return a spline through the middle of ordered rows, and each row's arclength on it."""
+    for _ in range(ROUNDS):
+        curve = _spline(rows, weights, places, n_pieces, closed)
+        arc = curve.locate(rows)
+        places = arc / curve.length if closed else (arc - arc.min()) / np.ptp(arc)
+    return curve, arc
+
+
+def _spline(rows: Floats, weights: Floats, places: Floats, n_pieces: int, closed: bool) -> Polyline:
+    """Fit the rows as a cubic spline of their places in [0, 1], with more knots where there are more rows."""
+    even = np.linspace(0, 1, n_pieces + 1)
+    # Halfway to even spacing, so that no piece is so short that it follows the noise.
+    breaks = (np.r_[0, np.quantile(places, even[1:-1]), 1] + even) / 2
+    knots = np.r_[breaks[-4:-1] - 1, breaks, breaks[1:4] + 1] if closed else np.r_[0, 0, 0, breaks, 1, 1, 1]
+    terms = np.arange(n_pieces + 3)
+    n_free = n_pieces if closed else len(terms)
+    tie = csr_array((np.ones(len(terms)), (terms, terms % n_free)))
+    design = BSpline.design_matrix(places, knots, 3) @ tie
+    # A faint pull between neighbouring coefficients settles those that no row reaches.
+    slack = (eye_array(len(terms) - 1, len(terms), k=1) - eye_array(len(terms) - 1, len(terms))) @ tie
+    weighted = design.T @ diags_array(weights)
+    coefficients = spsolve((weighted @ design + 1e-6 * slack.T @ slack).tocsc(), weighted @ rows)
+    n_segments = max(MIN_SEGMENTS, SEGMENTS_PER_PIECE * n_pieces)
+    grid = np.interp(np.linspace(0, 1, n_segments + 1), even, breaks)
+    return Polyline.through(BSpline(knots, tie @ coefficients.reshape(n_free, -1), 3)(grid), closed)
+
+
+def _end(arc: Floats, noise: float) -> float:
+    """Return where a curve starts, given sorted arclengths that noise has spilled past the start."""
+    # Gaussian noise spills the mass of 0.4 standard deviations of the curve over its end.
+    density = (np.searchsorted(arc, arc + 4 * noise) - np.searchsorted(arc, arc + noise)) / 3
+    return float(arc[np.argmax(np.arange(1, len(arc) + 1) >= 0.4 * density)])
+
+
+def _oriented(curve: Polyline) -> Polyline:
+    """Start an arc at its lower end, and a loop at its lowest point, by the first column that tells."""
+    extent = np.ptp(curve.vertices, axis=0)
+    if not curve.closed:
+        rise = curve.vertices[-1] - curve.vertices[0]
+        backward = rise[np.argmax(np.abs(rise) > 0.1 * np.abs(rise).max())] < 0
+        return curve.between(curve.length, 0) if backward else curve
+    x = curve.vertices[:, np.argmax(extent > 0.1 * extent.max())]
+    # Counterclockwise, in the first plane with that column in which the loop has a clear area.
+    areas = (x[:-1] + x[1:]) @ np.diff(curve.vertices, axis=0)
+    forward = areas[np.argmax(np.abs(areas) > 0.1 * np.abs(areas).max())] > 0
+    start = curve.arc[x.argmin()]
+    return curve.between(start, start + (curve.length if forward else -curve.length))

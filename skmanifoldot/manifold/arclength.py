@@ -1,0 +1,176 @@
+"""Position along a curve, sections 3.2 and 3.3."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._parallel import thread_count
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_option, check_rows, check_sample, check_weights
+from skmanifoldot.manifold._backbone import Backbone, find_backbone
+from skmanifoldot.manifold._curve import fit_curve
+from skmanifoldot.manifold.dimension import intrinsic_dimension
+
+# Fewer rows cannot show that they lie on a curve.
+_MIN_ROWS = 10
+# More rows than this hardly improve the curve.
+_MAX_ROWS = 20_000
+# A path through a surface is not this many cells long without leaving rows behind.
+_PLAINLY_A_CURVE = 60
+# Noise of this share of the length would have counted as a second dimension, so it is a misfit.
+_THICKEST = 0.025
+_NOT_ONE_CURVE = (
+    "The rows do not follow a single curve: it branches, crosses itself or is sampled too thinly. "
+    "Add delays to undo a crossing, fit the branches one by one, or use DiffusionMap."
+)
+
+
+class ArcLength(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Position along the open or closed curve that the rows lie on, in the units of the rows.
+
+    A spanning tree orders the rows, and a spline through their middle gives the curve. An open curve
+    starts at the end that is lower in the first column. A closed one starts where that column is lowest,
+    and runs counterclockwise.
+
+    Parameters
+    ----------
+    closed : bool or "auto", default="auto"
+        Whether the curve is a loop. True joins the ends of an arc, and False cuts a loop at its widest gap.
+
+    Attributes
+    ----------
+    length_ : float
+        Length of the curve.
+    closed_ : bool
+        Whether it is a loop.
+    noise_ : float
+        Standard deviation of the rows around the curve, in the direction in which it is largest.
+    n_features_in_ : int
+        Number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmanifoldot import ArcLength
+    >>> angle = 2 * np.pi * np.random.default_rng(0).random(500)
+    >>> model = ArcLength().fit(np.c_[np.cos(angle), np.sin(angle)])
+    >>> model.closed_, round(model.length_, 3)
+    (True, 6.283)
+    >>> model.transform([[0, -1], [1, 0]]).round(1)
+    array([[1.6],
+           [3.1]])
+    """
+
+    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012
+    _n_features_out = 1
+
+    def __init__(self, closed: bool | str = "auto") -> None:
+        self.closed = closed
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the curve.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows on or near one curve, in any order.
+        y : ignored
+            Accepted for pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weight of each row. An integer acts as that many copies.
+
+        Returns
+        -------
+        self
+        """
+        check_option(self.closed, "closed", ("auto", True, False))
+        X = check_rows(self, X, reset=True)
+        weights = check_weights(sample_weight, len(X))
+        rows, weights = _thinned(X, weights)
+        self._origin = np.median(rows, axis=0)
+        rows = rows - self._origin
+
+        backbone = _require_backbone(rows)
+        rows, weights = rows[backbone.order], weights[backbone.order]
+        closed = backbone.may_close if self.closed == "auto" else bool(self.closed)
+        curve, noise = fit_curve(rows, weights, backbone.arc, closed)
+        if closed and self.closed == "auto" and curve.has_gap(rows):
+            curve, noise = fit_curve(rows, weights, backbone.arc, closed=False)
+        if noise > _THICKEST * curve.length or curve.touches_itself(noise):
+            raise ValueError(_NOT_ONE_CURVE)
+
+        self._curve, self.noise_ = curve, noise
+        self.length_, self.closed_ = curve.length, curve.closed
+        return self
+
+    @rowwise
+    def transform(self, X: Any) -> Floats:
+        """Return the position of the point of the curve that is nearest to each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, on the curve or off it.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 1)
+            Values from 0 to `length_`.
+        """
+        check_is_fitted(self)
+        # Beyond this many lengths away, squared distances no longer tell the vertices apart.
+        far = 1e9 * self.length_
+        rows = (check_rows(self, X, reset=False) - self._origin).clip(-far, far)
+        return self._curve.locate(rows, thread_count(None)).clip(0, self.length_)[:, None]
+
+    @rowwise
+    def inverse_transform(self, X: Any) -> Floats:
+        """Return the points of the curve at the given positions.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, 1)
+            Positions. They wrap around a closed curve, and stop at the ends of an open one.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_in_)
+        """
+        check_is_fitted(self)
+        X = check_sample(X, "X")
+        if X.shape[1] != 1:
+            raise ValueError(f"X has {X.shape[1]} columns. Pass the one that transform returns.")
+        return self._curve.at(X[:, 0]) + self._origin
+
+
+def _thinned(X: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return enough of the distinct rows to fit a curve to, spread evenly, and their weights."""
+    rows, weights, _ = distinct_rows(X[weights > 0], weights[weights > 0])
+    if len(rows) < _MIN_ROWS:
+        raise ValueError(
+            f"X has {len(rows)} distinct rows of positive weight (n_samples={len(X)}). "
+            f"Pass at least {_MIN_ROWS} to show a curve."
+        )
+    chosen = np.linspace(0, len(rows) - 1, min(len(rows), _MAX_ROWS)).round().astype(np.intp)
+    return rows[chosen], weights[chosen]
+
+
+def _require_backbone(rows: Floats) -> Backbone:
+    backbone = find_backbone(rows)
+    if backbone and backbone.resolution >= _PLAINLY_A_CURVE:
+        return backbone
+    dimension = intrinsic_dimension(rows)
+    if dimension > 1.5:
+        raise ValueError(
+            f"ArcLength needs a curve, but the rows have an intrinsic dimension of about {dimension:.1f}. "
+            "Use DiffusionMap for a surface."
+        )
+    if backbone is None:
+        raise ValueError(_NOT_ONE_CURVE)
+    return backbone
