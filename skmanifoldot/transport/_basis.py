@@ -43,7 +43,9 @@ def plant(
     for node in range(root):
         first[node], tree[node].parent = -1, node
     for end in range(len(ends)):
-        following[end], first[ends[end]] = first[ends[end]], end
+        # An empty arc can only be followed from its target down to its source.
+        if end % 2 or flows[end // 2] > 0:
+            following[end], first[ends[end]] = first[ends[end]], end
     tree[root].parent = root
     tour[3 * root].next = tour[3 * root].previous = 3 * root
     done = size = 0

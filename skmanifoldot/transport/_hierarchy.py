@@ -1,6 +1,7 @@
 """Nested cells of a weighted sample, and the way from a plan between cells to one between their parts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numba import njit
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._pricing import BoxTree
 
 Indices = NDArray[np.int32]
 
@@ -42,6 +44,10 @@ class Cloud:
 
     def __len__(self) -> int:
         return len(self.mass)
+
+    @cached_property
+    def boxes(self) -> BoxTree:
+        return BoxTree(self.points)
 
     def coarsened(self) -> "Cloud":
         """Merge each `BRANCHING` consecutive points into their centre of mass."""

@@ -1,32 +1,35 @@
 """One level of the multiscale solver: a plan between two clouds, and the steps that improve it."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order, split_rows
-from skmanifoldot.transport._pricing import BoxTree
-from skmanifoldot.transport._simplex import TOLERANCE, Arcs, Simplex
+from skmanifoldot.transport._simplex import TOLERANCE, Arcs, Simplex, WarmStart
 
-# Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 300.
-N_CANDIDATES = 16
+# Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
+N_CANDIDATES = 12
 # Arcs that a point may add when a proof fails.
-N_REPAIRS = 4
-# Sources in the subdomains of each sweep. The first fit the fastest cache; the last take about a second.
-SUBDOMAIN_SIZES = (256, 1024, 4096, 16384, 65536)
-# A sweep with fewer subdomains saves less than it costs.
-FEWEST_SUBDOMAINS = 4
+N_REPAIRS = 8
+# Sources in the smallest and largest subdomains. Smaller ones wait on Python; larger ones delay an interrupt.
+SMALLEST_SUBDOMAIN, LARGEST_SUBDOMAIN = 512, 65536
+# About the ratio of one sweep's subdomains to the last one's. Anything from 4 to 16 is about as fast.
+GROWTH = 5
+# A partition is at most a dozen splits deep, and has no use for more axes.
+N_TURNED_AXES = 12
 # Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
 CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
 
 
 @dataclass
 class Level:
-    """A feasible plan, and potentials that are a guess until `prove` has run."""
+    """A feasible plan, and potentials that are only a guess until `solve` has proved them."""
 
     source: Cloud
     target: Cloud
@@ -37,63 +40,91 @@ class Level:
 
     def refined(self, source: Cloud, target: Cloud) -> "Level":
         """Carry the plan and the potentials down to clouds that are the same or one step finer."""
-        plan, u, v = self.plan, self.u, self.v
+        # Adding to u what is taken from v changes nothing, but small potentials keep more digits.
+        gauge = (np.median(self.u) - np.median(self.v)) / 2
+        coarse_u, coarse_v = self.u - gauge, self.v + gauge
+        plan, u, v = self.plan, coarse_u, coarse_v
+        images, origins = self._partners()
+        # A point that is far from its cell's centre would get too high a potential from its cell alone,
+        # and turn up among everyone's candidates. So each is also held under all cells of the other side.
         if target is not self.target:
             plan = split_rows(plan.T.tocsr(), target.mass).T.tocsr()
-            v = _extend(v, self.target.points, self._origins(), target.points)
+            v = _extend(coarse_v, self.target.points, origins, target.points)
+            v = self.source.boxes.cheapest(coarse_u, images, target.points, v, 1, self.n_threads)[1]
         if source is not self.source:
             plan = split_rows(plan, source.mass)
-            u = _extend(u, self.source.points, self._images(), source.points)
+            u = _extend(coarse_u, self.source.points, images, source.points)
+            u = self.target.boxes.cheapest(coarse_v, origins, source.points, u, 1, self.n_threads)[1]
         return Level(source, target, plan, u, v, self.n_threads)
 
-    def solve(self, prove: bool) -> None:
-        """Optimise in subdomains, then as a whole, then with the arcs that a proof finds missing."""
+    def solve(self, slack: float = 0.0) -> None:
+        """Optimise in subdomains, then as a whole, then with the arcs that a search of all pairs finds missing.
+
+        Stop when it finds no more than `slack` arcs for each source. Either way, `u` and `v` end up feasible.
+        """
         X, Y = self.source.points, self.target.points
-        sources, targets = BoxTree(X, self.n_threads), BoxTree(Y, self.n_threads)
-        candidates = targets.cheapest(self.v, self._origins(), X, N_CANDIDATES)[0]
-        candidates += sources.cheapest(self.u, self._images(), Y, N_CANDIDATES)[0].T
+        candidates = self.plan.astype(bool) + self._search(N_CANDIDATES, improving=False)[0]
+        start = WarmStart(X, Y, self.plan, self.u, np.full(len(X), -1))
         for subdomains in _partitions(X):
-            self._sweep(subdomains, candidates)
-        simplex = Simplex(X, Y, self.plan, self.u, np.arange(len(X)), np.zeros(len(Y), np.uint32))
+            start = replace(start, plan=self._sweep(start, subdomains, candidates))
+        simplex = Simplex(start, np.arange(len(X)), np.zeros(len(Y), np.uint32))
         simplex.optimise(candidates)
         while True:
             self.plan = self._assemble(simplex.arcs())
             self.u, self.v[simplex.columns] = simplex.potentials()
-            if not prove:
-                return
-            origins, images = self._origins(), self._images()
-            missing, proven = targets.cheapest(self.v, origins, X, N_REPAIRS, _ceilings(self.u, X, images))
-            if missing.nnz:
-                candidates += missing
-                if np.diff(missing.indptr).max() == N_REPAIRS:
-                    candidates += sources.cheapest(
-                        self.u, images, Y, N_REPAIRS, _ceilings(self.v, Y, origins)
-                    )[0].T
-            if not (missing.nnz and simplex.optimise(candidates)):
-                self.u = proven
+            missing, feasible = self._search(N_REPAIRS, improving=True)
+            # Arcs that the simplex turns down looked better only through rounding.
+            if missing.nnz <= slack * len(X) or not simplex.optimise(candidates := candidates + missing):
+                self.u = feasible
                 return
 
-    def _sweep(self, subdomains: list[Integers], candidates: csr_array) -> None:
+    def balance_clusters(self) -> None:
+        """Even out `u` against `v` within each cluster that trades with no other.
+
+        Such clusters keep whatever huge potentials came down from the cells that straddled them.
+        """
+        n, size = len(self.source), len(self.source) + len(self.target)
+        near = (self.plan.astype(bool) + self._search(N_CANDIDATES, improving=False)[0]).tocoo()
+        short = self._arc_costs(near) <= self._arc_costs(self.plan.tocoo()).max()
+        graph = coo_array((near.data[short], (near.row[short], n + near.col[short])), shape=(size, size))
+        clusters = connected_components(graph, directed=False)[1]
+        gauge = (np.bincount(clusters, np.r_[self.u, -self.v]) / np.bincount(clusters))[clusters]
+        self.u, self.v = self.u - gauge[:n], self.v + gauge[n:]
+
+    def costs(self) -> tuple[float, float]:
+        """Return the plan's cost, and how far that is above the bound that the potentials give."""
+        arcs = self.plan.tocoo()
+        costs = self._arc_costs(arcs)
+        return float(arcs.data @ costs), float(arcs.data @ (costs - self.u[arcs.row] - self.v[arcs.col]))
+
+    def _search(self, k: int, improving: bool) -> tuple[csr_array, Floats]:
+        """Mark each point's `k` arcs of least reduced cost, and return a `u` that is feasible with `v`."""
+        X, Y = self.source.points, self.target.points
+        images, origins = self._partners()
+        ceilings = _ceilings(self.u, X, images) if improving else np.full(len(X), np.inf)
+        arcs, feasible = self.target.boxes.cheapest(self.v, origins, X, ceilings, k, self.n_threads)
+        # Where no row had more than it could take, the columns have nothing to add.
+        if not improving or np.diff(arcs.indptr).max() == k:
+            ceilings = _ceilings(self.v, Y, origins) if improving else np.full(len(Y), np.inf)
+            arcs += self.source.boxes.cheapest(self.u, images, Y, ceilings, k, self.n_threads)[0].T
+        return arcs, feasible
+
+    def _sweep(self, start: WarmStart, subdomains: list[Integers], candidates: csr_array) -> csr_array:
         """Optimise each set of rows on its own. They share no row, so threads cannot disagree."""
-        X, Y, u = self.source.points, self.target.points, self.u
 
         def improve(task: slice) -> list[Arcs]:
-            number, results = np.zeros(len(Y), np.uint32), []
+            number, results = np.zeros(len(self.target), np.uint32), []
             for rows in subdomains[task]:
-                simplex = Simplex(X, Y, self.plan, u, rows, number)
+                simplex = Simplex(start, rows, number)
                 simplex.optimise(candidates)
-                simplex.release()
+                simplex.write_back()
                 results.append(simplex.arcs())
-                # Pivots drive potentials one way, to the edge of what is feasible. Half a step, less
-                # the drift, agrees better with the neighbouring subdomains.
-                step = simplex.potentials()[0] - u[rows]
-                u[rows] += (step - np.partition(step, len(step) // 2)[len(step) // 2]) / 2
             return results
 
         tasks = blocks(len(subdomains), 1 + len(subdomains) // 32)
         results = [arcs for task in thread_map(improve, tasks, self.n_threads) for arcs in task]
         rows, columns, flows = map(np.concatenate, zip(*results, strict=True))
-        self.plan = self._assemble((rows, columns, flows))
+        return self._assemble((rows, columns, flows))
 
     def _assemble(self, arcs: Arcs) -> csr_array:
         rows, columns, flows = arcs
@@ -102,11 +133,13 @@ class Level:
         ends = rows[keep].astype(np.int32), columns[keep].astype(np.int32)
         return csr_array((flows[keep], ends), shape=self.plan.shape)
 
-    def _images(self) -> Floats:
-        return self.plan @ self.target.points / self.source.mass[:, None]
+    def _arc_costs(self, arcs: coo_array) -> Floats:
+        return squared_distances(self.source.points[arcs.row], self.target.points[arcs.col])
 
-    def _origins(self) -> Floats:
-        return self.plan.T @ self.source.points / self.target.mass[:, None]
+    def _partners(self) -> tuple[Floats, Floats]:
+        """Return where each source's mass goes on average, and where each target's comes from."""
+        images = self.plan @ self.target.points / self.source.mass[:, None]
+        return images, self.plan.T @ self.source.points / self.target.mass[:, None]
 
 
 def squared_distances(X: Floats, Y: Floats) -> Floats:
@@ -132,13 +165,13 @@ def _partitions(points: Floats) -> Iterator[list[Integers]]:
     """Cut the rows into ever larger subdomains, along turned axes so that seams never coincide."""
     n, n_features = points.shape
     random = np.random.default_rng(0)
-    for sweep, size in enumerate(SUBDOMAIN_SIZES):
-        if size * FEWEST_SUBDOMAINS > n:
-            return
-        order = np.arange(n)
-        if sweep:
-            axes = np.linalg.qr(random.normal(size=(n_features, min(n_features, 16))))[0]
-            cells = balanced_order(points[::BRANCHING] @ axes, size // BRANCHING)
-            order = (BRANCHING * cells[:, None] + np.arange(BRANCHING)).ravel()
-            order = order[order < n]
-        yield [np.sort(order[block]) for block in blocks(n, size)]
+    most, fewest = math.ceil(n / SMALLEST_SUBDOMAIN), max(2, n / LARGEST_SUBDOMAIN)
+    if most < 2 * fewest:
+        return
+    yield [np.arange(block.start, block.stop) for block in blocks(n, SMALLEST_SUBDOMAIN)]
+    for count in np.geomspace(most, fewest, 1 + round(math.log(most / fewest, GROWTH)))[1:]:
+        axes = np.linalg.qr(random.normal(size=(n_features, min(n_features, N_TURNED_AXES))))[0]
+        centres = points[::BRANCHING] @ axes
+        size = math.ceil(len(centres) / 2 ** round(math.log2(count)))
+        order = (BRANCHING * balanced_order(centres, size)[:, None] + np.arange(BRANCHING)).ravel()
+        yield [np.sort(rows[rows < n]) for rows in np.split(order, range(BRANCHING * size, len(order), BRANCHING * size))]

@@ -19,7 +19,8 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
 # Points in a leaf and boxes in a box: wide enough for vector instructions and few mispredicted branches.
-LEAF_SIZE, FAN_OUT = 32, 8
+LEAF_SIZES = [32]
+FAN_OUT = 8
 # Bounds are lowered by this share of their terms, so that rounding cannot hide a pair.
 SAFETY = 2.0**-50
 # Queries in one thread's task. Where nothing can be pruned that is still only seconds at a million points.
@@ -31,13 +32,14 @@ STACK_SIZE = 128
 class BoxTree:
     """Nested boxes over points in balanced order, the leaves first and the root last."""
 
-    def __init__(self, points: Floats, n_threads: int) -> None:
-        self.points, self.n_threads = points, n_threads
+    def __init__(self, points: Floats) -> None:
+        self.points = points
         n, n_features = points.shape
-        padded = np.pad(points, ((0, -n % LEAF_SIZE), (0, 0)))
-        self.leaves = np.ascontiguousarray(padded.reshape(-1, LEAF_SIZE, n_features).transpose(0, 2, 1))
+        self.width = width = LEAF_SIZES[min(n_features, len(LEAF_SIZES) - 1)]
+        padded = np.pad(points, ((0, -n % width), (0, 0)))
+        self.leaves = np.ascontiguousarray(padded.reshape(-1, width, n_features).transpose(0, 2, 1))
         levels: list[Integers] = []
-        size, below, above = LEAF_SIZE, 0, 0
+        size, below, above = width, 0, 0
         while not levels or len(levels[-1]) > 1:
             starts = np.arange(0, n, size)
             children = below + FAN_OUT * np.arange(len(starts))
@@ -48,22 +50,22 @@ class BoxTree:
         self.ranges = np.concatenate(levels)
 
     def cheapest(
-        self, potential: Floats, partners: Floats, queries: Floats, k: int, ceilings: Floats | None = None
+        self, potential: Floats, partners: Floats, queries: Floats, ceilings: Floats, k: int, n_threads: int
     ) -> tuple[csr_array, Floats]:
         """Mark each query's `k` best points, and return a lower bound on its value over all points.
 
-        With `ceilings`, only points under a query's ceiling count, and the bound is at most the
-        ceiling. Without, a query may get as few as two thirds of `k`.
+        Only points under a query's ceiling count, and the bound is at most that ceiling. Under an
+        infinite ceiling, a query may get as few as two thirds of `k`.
         """
         boxes, floors = _bound(self.points, potential, partners, self.ranges)
-        padded = np.r_[potential, np.full(-len(potential) % LEAF_SIZE, -np.inf)]
+        padded = np.r_[potential, np.full(-len(potential) % self.width, -np.inf)]
         found = np.full((len(queries), min(k, len(potential))), -1, np.int32)
-        levels = np.full(len(queries), np.inf) if ceilings is None else ceilings.copy()
+        levels = ceilings.copy()
         tree = self.leaves, padded, boxes, floors, self.ranges
         thread_map(
             lambda task: _search(*tree, queries[task], found[task], levels[task]),
             blocks(len(queries), TASK_SIZE),
-            self.n_threads,
+            n_threads,
         )
         kept = np.flatnonzero(found >= 0)
         starts = np.searchsorted(kept, found.shape[1] * np.arange(len(queries) + 1)).astype(np.int32)
@@ -147,7 +149,7 @@ def _search(
             value = margin - potential[points[entry]]
             for axis in range(n_features):
                 offset = (
-                    queries[query, axis] - leaves[points[entry] // LEAF_SIZE, axis, points[entry] % LEAF_SIZE]
+                    queries[query, axis] - leaves[points[entry] // width, axis, points[entry] % width]
                 )
                 value += offset * offset
             ceiling = min(ceiling, value)

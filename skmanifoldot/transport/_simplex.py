@@ -1,6 +1,7 @@
 """A warm-started network simplex on a list of candidate arcs, for all of a plan's rows or for some."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
@@ -20,27 +21,37 @@ TOLERANCE = 2.0**-48
 CLEAR_GAIN = 2.0**-40
 # Each pivot takes the best of a group of one source's arcs. A heavy source has many groups.
 GROUP_SIZE = 32
-# A group that keeps offering nothing is left out of up to this many laps in a row (one less than 2**k).
-LONGEST_REST = 7
+# A source that keeps offering nothing is left out of up to this many laps in a row (one less than 2**k).
+LONGEST_REST = 15
 # Pivots between two returns to Python, where an interrupt is noticed: under a second at a million rows.
 PIVOTS_PER_CALL = 100_000
 # Times the square root of the tree's size, these balance walking within runs, over runs, and refreshing.
 RUN_LENGTH, SPARE_RUNS = 0.4, 30
 
 
-class Simplex:
-    """Improves the given `rows` of a plan, and keeps what they send to each column.
+@dataclass(frozen=True)
+class WarmStart:
+    """A feasible plan from `X` to `Y`, which may have cycles, and what is known of its rows."""
 
-    `plan` need not be free of cycles. `guess` holds potentials for its rows, which need not be feasible.
-    `number` is scratch space of one zero for each column, which `release` gives back clean.
+    X: Floats
+    Y: Floats
+    plan: csr_array
+    # Potentials, which need not be feasible.
+    u: Floats
+    # The column that each row last hung from by an empty arc, or -1.
+    leads: Integers
+
+
+class Simplex:
+    """Improves the given `rows` of a plan, and keeps what they send to each column in all.
+
+    `number` is scratch space of one zero for each column, which `write_back` leaves clean.
     """
 
-    def __init__(
-        self, X: Floats, Y: Floats, plan: csr_array, guess: Floats, rows: Integers, number: Nodes
-    ) -> None:
-        self.X, self.Y, self.rows, self.number = X, Y, rows, number
-        ends, flows, self.columns = _gather(rows, plan.indptr, plan.indices, plan.data, number)
-        costs = self._restrict(plan)[-1]
+    def __init__(self, start: WarmStart, rows: Integers, number: Nodes) -> None:
+        self.start, self.rows, self.number = start, rows, number
+        plan = start.plan.indptr, start.plan.indices, start.plan.data
+        ends, flows, costs, self.columns = _gather(start.X, start.Y, *plan, start.leads, rows, number)
         size = len(rows) + len(self.columns) + 1
         run_length = 16 + int(RUN_LENGTH * math.sqrt(size))
         self.tree, self.tour = np.zeros(size, NODE), np.zeros(3 * size - 2, STOP)
@@ -49,20 +60,22 @@ class Simplex:
         self.states["n_sources"], self.states["run_length"] = len(rows), run_length
         self.basis = self.tree, self.tour, runs, np.empty((2, size + 1), np.uint32), self.states
         # Heights are sums down from the anchors, so an anchor of large potential would cost digits.
-        guess = guess[rows]
-        plant(self.tree, self.tour, ends, flows, costs, np.argsort(np.abs(guess)), guess)
+        guess = start.u[rows]
+        unfitness = np.abs(guess)
+        unfitness[ends[::2][flows == 0]] = np.inf
+        plant(self.tree, self.tour, ends, flows, costs, np.argsort(unfitness), guess)
         refresh(*self.basis)
         for arc in np.flatnonzero(flows):
             pivot(*self.basis, ends[2 * arc], ends[2 * arc + 1], costs[arc], flows[arc])
 
     def optimise(self, candidates: csr_array) -> bool:
         """Pivot until no candidate arc lowers the cost, and tell whether any did."""
-        tails, starts, heads, costs = self._restrict(candidates)
-        rests = np.zeros(len(tails), np.uint8)
+        arcs = _restrict(self.start.X, self.start.Y, candidates.indptr, candidates.indices, self.rows, self.number)
+        rests = np.zeros(len(self.tree), np.uint8)
         self.states["pivots"] = self.states["group"] = 0
         finished = False
         while not finished:
-            finished = _descend(*self.basis, tails, starts, heads, costs, rests)
+            finished = _descend(*self.basis, *arcs, rests)
             refresh(*self.basis)
         return bool(self.states["pivots"][0])
 
@@ -78,37 +91,57 @@ class Simplex:
         sources, targets = np.minimum(nodes, parents), np.maximum(nodes, parents) - len(self.rows)
         return self.rows[sources], self.columns[targets], self.tree["flow"][nodes]
 
-    def release(self) -> None:
+    def write_back(self) -> None:
+        """Update the warm start's potentials and leads, for these rows alone."""
+        step = self.potentials()[0] - self.start.u[self.rows]
+        # Pivots push potentials one way. Without that drift they agree better with the other rows'.
+        self.start.u[self.rows] += step - np.partition(step, len(step) // 2)[len(step) // 2]
+        sources = self.tree[: len(self.rows)]
+        parents = np.append(self.columns, -1)[sources["parent"] - len(self.rows)]
+        self.start.leads[self.rows] = np.where(sources["flow"] == 0, parents, -1)
         self.number[self.columns] = 0
 
-    def _restrict(self, arcs: csr_array) -> tuple[Nodes, Nodes, Nodes, Floats]:
-        return _restrict(self.X, self.Y, self.rows, arcs.indptr, arcs.indices, self.number)
+
+@njit(cache=True, nogil=True)
+def _cost(X: Floats, Y: Floats, row: int, column: int | np.intp) -> float:
+    cost = 0.0
+    for axis in range(X.shape[1]):
+        offset = X[row, axis] - Y[column, axis]
+        cost += offset * offset
+    return cost
 
 
 @njit(cache=True, nogil=True)
 def _gather(
-    rows: Integers, starts: Indices, indices: Indices, data: Floats, number: Nodes
-) -> tuple[Nodes, Floats, Integers]:
-    """Number the columns that `rows` send to. Return the arcs' ends and flows, and those columns."""
-    total = 0
+    X: Floats, Y: Floats, starts: Indices, indices: Indices, data: Floats, leads: Integers, rows: Integers, number: Nodes
+) -> tuple[Nodes, Floats, Floats, Integers]:
+    """Number the columns that `rows` send to. Return the arcs' ends, flows and costs, and those columns."""
+    total = len(rows)
     for row in rows:
         total += starts[row + 1] - starts[row]
-    ends, flows, columns = np.empty(2 * total, np.uint32), np.empty(total), np.empty(total, np.intp)
+    ends, columns = np.empty(2 * total, np.uint32), np.empty(total, np.intp)
+    flows, costs = np.empty(total), np.empty(total)
     count = n_columns = 0
-    for source in range(len(rows)):
-        for arc in range(starts[rows[source]], starts[rows[source] + 1]):
-            column = indices[arc]
+    for source, row in enumerate(rows):
+        for arc in range(starts[row], starts[row + 1]):
+            column = np.intp(indices[arc])
             if not number[column]:
                 number[column], columns[n_columns] = len(rows) + n_columns, column
                 n_columns += 1
-            ends[2 * count], ends[2 * count + 1], flows[count] = source, number[column], data[arc]
+            ends[2 * count], ends[2 * count + 1] = source, number[column]
+            flows[count], costs[count] = data[arc], _cost(X, Y, row, column)
             count += 1
-    return ends, flows, columns[:n_columns]
+    for source, row in enumerate(rows):
+        if leads[row] >= 0 and number[leads[row]]:
+            ends[2 * count], ends[2 * count + 1] = source, number[leads[row]]
+            flows[count], costs[count] = 0.0, _cost(X, Y, row, leads[row])
+            count += 1
+    return ends[: 2 * count], flows[:count], costs[:count], columns[:n_columns]
 
 
 @njit(cache=True, nogil=True)
 def _restrict(
-    X: Floats, Y: Floats, rows: Integers, starts: Indices, indices: Indices, number: Nodes
+    X: Floats, Y: Floats, starts: Indices, indices: Indices, rows: Integers, number: Nodes
 ) -> tuple[Nodes, Nodes, Nodes, Floats]:
     """List the arcs from `rows` to numbered columns: groups' tails and starts, arcs' heads and costs."""
     total = 0
@@ -121,16 +154,12 @@ def _restrict(
     for source in range(len(rows)):
         row, room = rows[source], 0
         for arc in range(starts[row], starts[row + 1]):
-            column = np.uint32(indices[arc])
+            column = np.intp(indices[arc])
             if number[column]:
                 if room == 0:
                     tails[n_groups], firsts[n_groups] = source, count
                     n_groups, room = n_groups + 1, GROUP_SIZE
-                cost = 0.0
-                for axis in range(X.shape[1]):
-                    offset = X[row, axis] - Y[column, axis]
-                    cost += offset * offset
-                heads[count], costs[count] = number[column], cost
+                heads[count], costs[count] = number[column], _cost(X, Y, row, column)
                 count, room = count + 1, room - 1
     firsts[n_groups] = count
     return tails[:n_groups], firsts, heads, costs
@@ -155,18 +184,18 @@ def _descend(
     group, lap, idle, checked = state.group, state.lap, 0, 0
     while checked < n_groups and state.pivots < pause:
         group, lap = (group + 1, lap) if group + 1 < n_groups else (0, lap + 1)
-        idle += 1
-        if lap & rests[group] and idle <= n_groups:
+        source, idle = tails[group], idle + 1
+        if lap & rests[source] and idle <= n_groups:
             checked = 0
             continue
         checked += 1
-        rests[group] = min(2 * rests[group] + 1, LONGEST_REST)
+        rests[source] = min(2 * rests[source] + 1, LONGEST_REST)
         least, best = np.inf, starts[group]
         for arc in range(starts[group], starts[group + 1]):
             value = costs[arc] + height(tour, runs, heads[arc])
             if value < least:
                 least, best = value, arc
-        source, target, cost = tails[group], heads[best], costs[best]
+        target, cost = heads[best], costs[best]
         own = height(tour, runs, source)
         gain, size, node = own - least, abs(own) + cost, tree[source]
         if gain <= TOLERANCE * size:
@@ -182,6 +211,9 @@ def _descend(
         elif not pivot(tree, tour, runs, paths, states, source, target, cost, 0.0):
             continue
         state.pivots += 1
-        rests[group] = idle = checked = 0
+        rests[source] = idle = checked = 0
+        # The sources of this one's candidates are the likeliest to offer something next.
+        for arc in range(starts[group], starts[group + 1]):
+            rests[tree[heads[arc]].parent] = 0
     state.group, state.lap = group, lap
     return checked == n_groups
