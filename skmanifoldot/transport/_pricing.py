@@ -19,8 +19,9 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
 # Points in a leaf and boxes in a box: wide enough for vector instructions and few mispredicted branches.
-LEAF_SIZES = [32]
-FAN_OUT = 8
+LEAF_SIZE, FAN_OUT = 32, 8
+# From here on boxes prune little, and wider leaves are faster.
+MANY_FEATURES = 8
 # Bounds are lowered by this share of their terms, so that rounding cannot hide a pair.
 SAFETY = 2.0**-50
 # Queries in one thread's task. Where nothing can be pruned that is still only seconds at a million points.
@@ -35,7 +36,7 @@ class BoxTree:
     def __init__(self, points: Floats) -> None:
         self.points = points
         n, n_features = points.shape
-        self.width = width = LEAF_SIZES[min(n_features, len(LEAF_SIZES) - 1)]
+        self.width = width = LEAF_SIZE if n_features < MANY_FEATURES else 4 * LEAF_SIZE
         padded = np.pad(points, ((0, -n % width), (0, 0)))
         self.leaves = np.ascontiguousarray(padded.reshape(-1, width, n_features).transpose(0, 2, 1))
         levels: list[Integers] = []
