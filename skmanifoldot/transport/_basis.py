@@ -21,9 +21,8 @@ Nodes = NDArray[np.uint32]
 NODE = np.dtype(
     [("parent", "u4"), ("down", "u4"), ("up", "u4"), ("seen", "u4"), ("flow", "f8"), ("cost", "f8")]
 )
-STATE = np.dtype(
-    [(name, "i8") for name in ("n_sources", "run_length", "n_runs", "clock", "pivots", "group", "lap")]
-)
+# `clock` stamps the nodes that a climb has seen.
+STATE = np.dtype([(name, "i8") for name in ("n_sources", "run_length", "n_runs", "clock")])
 
 # A cycle must gain this share of its arcs' costs. Less than two units of rounding may be no gain at all.
 LEAST_GAIN = 2.0**-51
@@ -131,8 +130,8 @@ def pivot(
     target: int,
     cost: float,
     held: float,
-) -> bool:
-    """Send flow round the cycle of an arc outside the tree, and tell whether that was worth doing.
+) -> int:
+    """Send flow round the cycle of an arc outside the tree. Return the leaving arc's source, or -1 for none.
 
     The arc may already carry the flow `held`. Then the cycle is always cancelled, in whichever
     direction is no dearer. Where the arc gains flow, the even steps of both paths lose it.
@@ -144,7 +143,7 @@ def pivot(
     n_right, right_gain, right_size = _climb_to(tree, paths, np.intp(1), apex)
     lengths, gain = (n_left, n_right), left_gain + right_gain - cost
     if held == 0 and gain <= LEAST_GAIN * (left_size + right_size):
-        return False
+        return -1
 
     # Of the arcs that empty first, the last one met from the apex leaves. That keeps the tree strong.
     back = 0 if gain > 0 else 1
@@ -159,8 +158,9 @@ def pivot(
         for step in range(lengths[path] if amount else 0):
             tree[paths[path, step]].flow += change if step % 2 else -change
     if side < 0:
-        return True
+        return -1
 
+    loser = min(paths[side, position], paths[side, position + 1])
     inner, outer, rise = (target, source, gain) if side else (source, target, -gain)
     down, up = tree[paths[side, position]].down, tree[paths[side, position]].up
     if is_twig(tour, down, up, outer, 2 * state.run_length):
@@ -177,4 +177,4 @@ def pivot(
         node.down, node.up, down, up = down, up, node.up, node.down
     if state.n_runs + CUTS > len(runs):
         refresh(tree, tour, runs, paths, states)
-    return True
+    return loser

@@ -1,7 +1,7 @@
 """One level of the multiscale solver: a plan between two clouds, and the steps that improve it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,9 @@ from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._descent import TOLERANCE
 from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order, split_rows
-from skmanifoldot.transport._simplex import TOLERANCE, Arcs, Simplex, WarmStart
+from skmanifoldot.transport._simplex import Arcs, Simplex, WarmStart
 
 # Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
 N_CANDIDATES = 12
@@ -21,6 +22,8 @@ N_REPAIRS = 8
 SMALLEST_SUBDOMAIN, LARGEST_SUBDOMAIN = 512, 65536
 # About the ratio of one sweep's subdomains to the last one's. Anything from 4 to 16 is about as fast.
 GROWTH = 5
+# Tasks in a sweep: enough to keep threads level, and few enough that their scratch space costs nothing.
+N_TASKS = 32
 # A partition is at most a dozen splits deep, and has no use for more axes.
 N_TURNED_AXES = 12
 # Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
@@ -57,22 +60,25 @@ class Level:
             u = self.target.boxes.cheapest(coarse_v, origins, source.points, u, 1, self.n_threads)[1]
         return Level(source, target, plan, u, v, self.n_threads)
 
-    def solve(self, slack: float = 0.0) -> None:
-        """Optimise in subdomains, then as a whole, then with the arcs that a search of all pairs finds missing.
+    def solve(self, slack: float, report: Callable[[str], object]) -> None:
+        """Optimise in subdomains, then as a whole, then with the arcs that a search finds missing.
 
-        Stop when it finds no more than `slack` arcs for each source. Either way, `u` and `v` end up feasible.
+        Stop when at most `slack` are missing for each source. Either way, `u` and `v` end up feasible.
         """
         X, Y = self.source.points, self.target.points
         candidates = self.plan.astype(bool) + self._search(N_CANDIDATES, improving=False)[0]
         start = WarmStart(X, Y, self.plan, self.u, np.full(len(X), -1))
         for subdomains in _partitions(X):
+            report(f"{len(X):,} points in {len(subdomains)} subdomains")
             start = replace(start, plan=self._sweep(start, subdomains, candidates))
+        report(f"{len(X):,} points as a whole")
         simplex = Simplex(start, np.arange(len(X)), np.zeros(len(Y), np.uint32))
         simplex.optimise(candidates)
         while True:
             self.plan = self._assemble(simplex.arcs())
             self.u, self.v[simplex.columns] = simplex.potentials()
             missing, feasible = self._search(N_REPAIRS, improving=True)
+            report(f"{len(X):,} points, {missing.nnz:,} arcs missing")
             # Arcs that the simplex turns down looked better only through rounding.
             if missing.nnz <= slack * len(X) or not simplex.optimise(candidates := candidates + missing):
                 self.u = feasible
@@ -121,7 +127,7 @@ class Level:
                 results.append(simplex.arcs())
             return results
 
-        tasks = blocks(len(subdomains), 1 + len(subdomains) // 32)
+        tasks = blocks(len(subdomains), 1 + len(subdomains) // N_TASKS)
         results = [arcs for task in thread_map(improve, tasks, self.n_threads) for arcs in task]
         rows, columns, flows = map(np.concatenate, zip(*results, strict=True))
         return self._assemble((rows, columns, flows))
@@ -174,4 +180,5 @@ def _partitions(points: Floats) -> Iterator[list[Integers]]:
         centres = points[::BRANCHING] @ axes
         size = math.ceil(len(centres) / 2 ** round(math.log2(count)))
         order = (BRANCHING * balanced_order(centres, size)[:, None] + np.arange(BRANCHING)).ravel()
-        yield [np.sort(rows[rows < n]) for rows in np.split(order, range(BRANCHING * size, len(order), BRANCHING * size))]
+        cells = (order[block] for block in blocks(len(order), BRANCHING * size))
+        yield [np.sort(rows[rows < n]) for rows in cells]

@@ -149,9 +149,7 @@ def _search(
         for entry in range(count if guessed else 0):
             value = margin - potential[points[entry]]
             for axis in range(n_features):
-                offset = (
-                    queries[query, axis] - leaves[points[entry] // width, axis, points[entry] % width]
-                )
+                offset = queries[query, axis] - leaves[points[entry] // width, axis, points[entry] % width]
                 value += offset * offset
             ceiling = min(ceiling, value)
         stack[0], bounds[0], depth, count = len(floors) - 1, -np.inf, 1, 0

@@ -5,26 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._basis import NODE, STATE, Nodes, pivot, plant, refresh
+from skmanifoldot.transport._descent import GROUP, PROGRESS, descend
 from skmanifoldot.transport._hierarchy import Indices
-from skmanifoldot.transport._tour import RUN, STOP, Records, height, is_twig, move_twig
+from skmanifoldot.transport._tour import RUN, STOP, Records
 
 Arcs = tuple[Integers, Integers, Floats]
 
-# An arc is tried when it undercuts the potentials by this share of their size: 16 units of rounding.
-TOLERANCE = 2.0**-48
-# Past this share the gain is no artefact of rounding, and needs no check round the cycle.
-CLEAR_GAIN = 2.0**-40
 # Each pivot takes the best of a group of one source's arcs. A heavy source has many groups.
 GROUP_SIZE = 32
-# A source that keeps offering nothing is left out of up to this many laps in a row (one less than 2**k).
-LONGEST_REST = 15
-# Pivots between two returns to Python, where an interrupt is noticed: under a second at a million rows.
-PIVOTS_PER_CALL = 100_000
 # Times the square root of the tree's size, these balance walking within runs, over runs, and refreshing.
 RUN_LENGTH, SPARE_RUNS = 0.4, 30
 
@@ -70,14 +62,15 @@ class Simplex:
 
     def optimise(self, candidates: csr_array) -> bool:
         """Pivot until no candidate arc lowers the cost, and tell whether any did."""
-        arcs = _restrict(self.start.X, self.start.Y, candidates.indptr, candidates.indices, self.rows, self.number)
-        rests = np.zeros(len(self.tree), np.uint8)
-        self.states["pivots"] = self.states["group"] = 0
+        arcs = _restrict(
+            self.start.X, self.start.Y, candidates.indptr, candidates.indices, self.rows, self.number
+        )
+        queue, progress = np.empty(len(arcs[0]) - 1, np.uint32), np.zeros(1, PROGRESS)
         finished = False
         while not finished:
-            finished = _descend(*self.basis, *arcs, rests)
+            finished = descend(*self.basis, *arcs, queue, progress)
             refresh(*self.basis)
-        return bool(self.states["pivots"][0])
+        return bool(progress["pivots"][0])
 
     def potentials(self) -> tuple[Floats, Floats]:
         """Return u for `rows` and v for `columns`."""
@@ -113,7 +106,14 @@ def _cost(X: Floats, Y: Floats, row: int, column: int | np.intp) -> float:
 
 @njit(cache=True, nogil=True)
 def _gather(
-    X: Floats, Y: Floats, starts: Indices, indices: Indices, data: Floats, leads: Integers, rows: Integers, number: Nodes
+    X: Floats,
+    Y: Floats,
+    starts: Indices,
+    indices: Indices,
+    data: Floats,
+    leads: Integers,
+    rows: Integers,
+    number: Nodes,
 ) -> tuple[Nodes, Floats, Floats, Integers]:
     """Number the columns that `rows` send to. Return the arcs' ends, flows and costs, and those columns."""
     total = len(rows)
@@ -142,78 +142,23 @@ def _gather(
 @njit(cache=True, nogil=True)
 def _restrict(
     X: Floats, Y: Floats, starts: Indices, indices: Indices, rows: Integers, number: Nodes
-) -> tuple[Nodes, Nodes, Nodes, Floats]:
-    """List the arcs from `rows` to numbered columns: groups' tails and starts, arcs' heads and costs."""
+) -> tuple[Records, Nodes, Nodes, Floats]:
+    """List the arcs from `rows` to numbered columns, as `descend` takes them."""
     total = 0
     for row in rows:
         total += starts[row + 1] - starts[row]
-    most = len(rows) + total // GROUP_SIZE + 1
-    tails, firsts = np.empty(most, np.uint32), np.empty(most, np.uint32)
+    groups, first_group = np.empty(len(rows) + total // GROUP_SIZE + 1, GROUP), np.empty(len(rows), np.uint32)
     heads, costs = np.empty(total, np.uint32), np.empty(total)
     count = n_groups = 0
-    for source in range(len(rows)):
-        row, room = rows[source], 0
+    for source, row in enumerate(rows):
+        first_group[source], room = n_groups, 0
         for arc in range(starts[row], starts[row + 1]):
             column = np.intp(indices[arc])
             if number[column]:
                 if room == 0:
-                    tails[n_groups], firsts[n_groups] = source, count
+                    groups[n_groups].source, groups[n_groups].start = source, count
                     n_groups, room = n_groups + 1, GROUP_SIZE
                 heads[count], costs[count] = number[column], _cost(X, Y, row, column)
                 count, room = count + 1, room - 1
-    firsts[n_groups] = count
-    return tails[:n_groups], firsts, heads, costs
-
-
-@njit(cache=True, nogil=True)
-def _descend(
-    tree: Records,
-    tour: Records,
-    runs: Records,
-    paths: Nodes,
-    states: Records,
-    tails: Nodes,
-    starts: Nodes,
-    heads: Nodes,
-    costs: Floats,
-    rests: NDArray[np.uint8],
-) -> bool:
-    """Go round the groups and pivot. Return true once all in a row offer nothing, or false to pause."""
-    state, n_groups = states[0], len(tails)
-    pause = state.pivots + PIVOTS_PER_CALL
-    group, lap, idle, checked = state.group, state.lap, 0, 0
-    while checked < n_groups and state.pivots < pause:
-        group, lap = (group + 1, lap) if group + 1 < n_groups else (0, lap + 1)
-        source, idle = tails[group], idle + 1
-        if lap & rests[source] and idle <= n_groups:
-            checked = 0
-            continue
-        checked += 1
-        rests[source] = min(2 * rests[source] + 1, LONGEST_REST)
-        least, best = np.inf, starts[group]
-        for arc in range(starts[group], starts[group + 1]):
-            value = costs[arc] + height(tour, runs, heads[arc])
-            if value < least:
-                least, best = value, arc
-        target, cost = heads[best], costs[best]
-        own = height(tour, runs, source)
-        gain, size, node = own - least, abs(own) + cost, tree[source]
-        if gain <= TOLERANCE * size:
-            continue
-        if (
-            node.flow == 0
-            and gain > CLEAR_GAIN * size
-            and is_twig(tour, node.down, node.up, target, 2 * state.run_length)
-        ):
-            # Most pivots between equal weights swap one empty arc for another, whatever their cycle.
-            move_twig(tour, runs, node.down, node.up, source, target, -gain)
-            node.parent, node.cost = target, cost
-        elif not pivot(tree, tour, runs, paths, states, source, target, cost, 0.0):
-            continue
-        state.pivots += 1
-        rests[source] = idle = checked = 0
-        # The sources of this one's candidates are the likeliest to offer something next.
-        for arc in range(starts[group], starts[group + 1]):
-            rests[tree[heads[arc]].parent] = 0
-    state.group, state.lap = group, lap
-    return checked == n_groups
+    groups[n_groups].start = count
+    return groups[: n_groups + 1], first_group, heads, costs

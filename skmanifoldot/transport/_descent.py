@@ -1,0 +1,97 @@
+"""The order in which the network simplex tries its candidate arcs.
+
+Late in a solve, one pivot makes room for the next close by, in long chains. Going round all arcs for each
+link would cost more than the pivots, so a queue holds the sources near the arcs that last came and went.
+"""
+
+import numpy as np
+from numba import njit
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.transport._basis import Nodes, pivot
+from skmanifoldot.transport._tour import Records, height, is_twig, move_twig
+
+# Some arcs of one source, from `start` to the next group's. A last group only marks the end.
+GROUP = np.dtype([("source", "u4"), ("start", "u4"), ("queued", "u4")])
+# A lap queues every group, and `settled` is 1 until it meets a pivot. The queue is a ring.
+PROGRESS = np.dtype([(name, "i8") for name in ("pivots", "front", "waiting", "left_in_lap", "settled")])
+
+# An arc is tried when it undercuts the potentials by this share of their size: 16 units of rounding.
+TOLERANCE = 2.0**-48
+# Past this share the gain is no artefact of rounding, and needs no check round the cycle.
+CLEAR_GAIN = 2.0**-40
+# Visits in a lap, for each group. Longer laps polish one place while another is about to upset it.
+LAP_LENGTH = 2
+# Pivots between two returns to Python, where an interrupt is noticed: a second or two at a million rows.
+PIVOTS_PER_CALL = 100_000
+
+
+@njit(cache=True, nogil=True)
+def descend(
+    tree: Records,
+    tour: Records,
+    runs: Records,
+    paths: Nodes,
+    states: Records,
+    groups: Records,
+    first_group: Nodes,
+    heads: Nodes,
+    costs: Floats,
+    queue: Nodes,
+    progresses: Records,
+) -> bool:
+    """Pivot on the best arc of each group. Return true after a lap with no pivot, or false to pause."""
+    progress, n_groups, longest_twig = progresses[0], len(queue), 2 * states[0].run_length
+    pause = progress.pivots + PIVOTS_PER_CALL
+    while progress.pivots < pause:
+        if progress.waiting == 0 or progress.left_in_lap == 0:
+            if progress.settled:
+                return True
+            for group in range(n_groups):
+                queue[group], groups[group].queued = group, 1
+            progress.front, progress.waiting = 0, n_groups
+            progress.left_in_lap, progress.settled = LAP_LENGTH * n_groups, 1
+        group = queue[progress.front]
+        progress.front = progress.front + 1 if progress.front + 1 < n_groups else 0
+        progress.waiting -= 1
+        progress.left_in_lap -= 1
+        groups[group].queued = 0
+
+        least, best = np.inf, groups[group].start
+        for arc in range(groups[group].start, groups[group + 1].start):
+            value = costs[arc] + height(tour, runs, heads[arc])
+            if value < least:
+                least, best = value, arc
+        source, target, cost = groups[group].source, heads[best], costs[best]
+        own = height(tour, runs, source)
+        gain, size, node = own - least, abs(own) + cost, tree[source]
+        if gain <= TOLERANCE * size:
+            continue
+        if (
+            node.flow == 0
+            and gain > CLEAR_GAIN * size
+            and is_twig(tour, node.down, node.up, target, longest_twig)
+        ):
+            # Most pivots between equal weights swap one empty arc for another, whatever their cycle.
+            move_twig(tour, runs, node.down, node.up, source, target, -gain)
+            node.parent, node.cost, loser = target, cost, source
+        else:
+            loser = pivot(tree, tour, runs, paths, states, source, target, cost, 0.0)
+            if loser < 0:
+                continue
+        progress.pivots += 1
+        progress.settled = 0
+        for end in range(1 if loser == source else 2):
+            centre = first_group[loser] if end else group
+            _enqueue(groups, queue, progresses, centre)
+            for arc in range(groups[centre].start, groups[centre + 1].start):
+                _enqueue(groups, queue, progresses, first_group[tree[heads[arc]].parent])
+    return False
+
+
+@njit(cache=True, nogil=True)
+def _enqueue(groups: Records, queue: Nodes, progresses: Records, group: int) -> None:
+    if not groups[group].queued:
+        back = progresses[0].front + progresses[0].waiting
+        queue[back if back < len(queue) else back - len(queue)], groups[group].queued = group, 1
+        progresses[0].waiting += 1

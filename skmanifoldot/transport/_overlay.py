@@ -1,0 +1,61 @@
+"""Two samples laid over each other, in the coordinates where the multiscale solver works best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order
+
+# Centre and spread are read at these quantiles: no round shares, where two clusters might meet.
+CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A sample as the solver sees it: `(points[order] - centre) * stretch / unit`."""
+
+    cloud: Cloud
+    order: Integers
+    centre: Floats
+    stretch: Floats
+
+    def restore(self, points: Floats, potential: Floats, other_centre: Floats, unit: float) -> Floats:
+        """Return this sample's potential in the caller's units and order."""
+        offsets, shift = points - self.centre, self.centre - other_centre
+        restored = offsets**2 @ (1 - self.stretch**2) + 2 * offsets @ shift + shift @ shift / 2
+        restored[self.order] += potential * unit**2
+        return restored
+
+
+def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> tuple[Frame, Frame, float]:
+    """Give both samples the same centre, and the same spread along each axis.
+
+    The optimal plan depends on the products x·y alone. So it stays as it is when either sample is shifted,
+    or when an axis is stretched in one and shrunk alike in the other. Overlaid, the two have cells of
+    the same shape, and costs, with their rounding, as small as the problem allows.
+    """
+    (x_centre, x_spread), (y_centre, y_spread) = _measure(X, a), _measure(Y, b)
+    # An axis along which either sample is constant adds nothing to the products.
+    live = (x_spread > 0) & (y_spread > 0)
+    x_log, y_log = np.log2(np.where(live, [x_spread, y_spread], 1.0))
+    # Powers of two multiply without rounding, so ties stay ties.
+    exponents = np.round((y_log - x_log) / 2)
+    unit = float(2.0 ** np.round(max((x_log + y_log)[live], default=0.0) / 2))
+
+    def frame(points: Floats, mass: Floats, centre: Floats, stretch: Floats) -> Frame:
+        points = (points - centre) * (stretch / unit)
+        order = balanced_order(points, BRANCHING)
+        return Frame(Cloud(points[order], mass[order]), order, centre, stretch)
+
+    return frame(X, a, x_centre, live * 2**exponents), frame(Y, b, y_centre, live * 2**-exponents), unit
+
+
+def _measure(points: Floats, mass: Floats) -> tuple[Floats, Floats]:
+    """Return each column's centre and spread, unmoved by wild rows. Only a constant one has no spread."""
+    centre = np.quantile(points, CENTRE_QUANTILE, axis=0, weights=mass, method="inverted_cdf")
+    spread = [
+        np.quantile(column[column > 0], SPREAD_QUANTILE, method="lower") if column.any() else 0.0
+        for column in np.abs(points - centre).T
+    ]
+    return centre, np.array(spread)

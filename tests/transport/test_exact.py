@@ -1,0 +1,173 @@
+"""The multiscale solver, against POT and against its own certificate checked pair by pair."""
+
+import _thread
+import threading
+
+import numpy as np
+import ot
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from skmanifoldot.transport import _simplex
+from skmanifoldot.transport._exact import multiscale_wins, solve_multiscale
+
+
+def solve(X, Y, a=None, b=None, **options):
+    a, b = (ot.unif(len(Z)) if w is None else w / w.sum() for Z, w in ((X, a), (Y, b)))
+    return solve_multiscale(X, a, Y, b, **{"n_threads": 1, **options}), a, b
+
+
+def assert_optimal(plan, X, a, Y, b):
+    """A feasible plan, and feasible potentials of the same value, are optimal by weak duality."""
+    costs, u, v = cdist(X, Y, "sqeuclidean"), plan.source_potential, plan.target_potential
+    assert plan.coupling.data.min() > 0
+    assert plan.coupling.nnz < len(X) + len(Y)
+    assert_allclose(plan.coupling.sum(axis=1), a, rtol=1e-8)
+    assert_allclose(plan.coupling.sum(axis=0), b, rtol=1e-8)
+    assert_allclose(plan.coupling.multiply(costs).sum(), plan.cost, rtol=1e-12)
+    size = np.abs(u)[:, None] + np.abs(v) + plan.cost
+    assert (u[:, None] + v - costs <= 1e-13 * size).all()
+    rounding = 1e-12 * (a @ np.abs(u) + b @ np.abs(v)) + 1e-30
+    assert abs(plan.cost - a @ u - b @ v) <= rounding
+    assert 0 <= plan.duality_gap <= rounding
+
+
+def lattice(side):
+    return np.indices((side, side), float).reshape(2, -1).T
+
+
+def on_circle(angles):
+    return np.c_[np.cos(angles), np.sin(angles)]
+
+
+def problems(random):
+    X, Y = random.normal(size=(400, 2)), random.random((311, 2))
+    towns = 1e4 * random.normal(size=(5, 2))
+    return {
+        "equal": (X, random.random((400, 2))),
+        "unequal": (X, Y),
+        "more targets": (Y, X),
+        "very unequal": (random.normal(size=(5000, 2)), Y[:7]),
+        "one target": (X, Y[:1]),
+        "one each": (X[:1], Y[:1]),
+        "weights": (X, Y, random.random(400), random.exponential(size=311)),
+        "wide weights": (X, Y, 10 ** random.uniform(-40, 0, 400), 10 ** random.uniform(-9, 0, 311)),
+        "heavy points": (X, Y, np.r_[400, np.ones(399)], np.r_[np.ones(310), 200]),
+        "lattices": (lattice(20), lattice(20) * [1, 0.5] + 3),
+        "decimal lattices": (0.1 * lattice(21), 0.3 * lattice(14) + 0.7),
+        "duplicates": (np.round(X), np.round(3 * Y)),
+        "same sample": (X, X[::-1]),
+        "one place": (np.ones((50, 2)), Y),
+        "crossed lines": (X * [1, 0], Y * [0, 1]),
+        "crossed needles": (X * [1e4, 1], Y * [1, 1e4]),
+        "curve": (on_circle(6 * random.random(400)), Y),
+        "clusters": (X + towns[random.integers(5, size=400)], Y + towns[random.integers(5, size=311)]),
+        "heavy tails": (random.standard_cauchy((400, 2)), random.standard_cauchy((311, 2))),
+        "offset": (X + 1e8, Y + 1e8),
+        **{
+            f"{d} columns": (random.normal(size=(300, d)), random.random((257, d))) for d in (1, 3, 5, 10, 60)
+        },
+    }
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("kind", problems(np.random.default_rng(0)))
+def test_agrees_with_pot(kind, seed):
+    X, Y, *weights = problems(np.random.default_rng(seed))[kind]
+    plan, a, b = solve(X, Y, *weights)
+    assert_optimal(plan, X, a, Y, b)
+    costs = cdist(X, Y, "sqeuclidean")
+    assert_allclose(plan.cost, costs.max() * ot.emd2(a, b, costs / costs.max()), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("m", "n_features", "weighted"), [(3000, 2, False), (2203, 2, True), (3000, 9, False)]
+)
+def test_subdomains_give_the_same_optimal_plan_on_any_number_of_threads(m, n_features, weighted):
+    random = np.random.default_rng(2)
+    X, Y = random.normal(size=(3000, n_features)), random.random((m, n_features))
+    weights = (random.random(3000), random.random(m)) if weighted else ()
+    plan, a, b = solve(X, Y, *weights)
+    assert_optimal(plan, X, a, Y, b)
+    threaded = solve(X, Y, *weights, n_threads=3)[0]
+    assert (plan.coupling != threaded.coupling).nnz == 0
+    assert_array_equal(plan.source_potential, threaded.source_potential)
+
+
+def test_the_gradient_of_a_convex_function_is_recovered_one_to_one():
+    X = np.random.default_rng(3).normal(size=(20_001, 2))
+    plan = solve(X, X * (1 + (X**2).sum(axis=1, keepdims=True)), n_threads=2)[0]
+    assert_array_equal(plan.coupling.indices, np.arange(len(X)))
+
+
+@pytest.mark.parametrize("distance", [1e3, 1e6, 1e9])
+def test_clusters_that_trade_nothing_are_each_solved_in_full(distance):
+    random = np.random.default_rng(4)
+    X, Y = random.normal(size=(2, 150, 2)), random.random((2, 100, 2))
+    X[1] += distance
+    Y[1] += distance
+    apart = np.mean([ot.emd2([], [], cdist(x, y, "sqeuclidean")) for x, y in zip(X, Y, strict=True)])
+    plan = solve(np.concatenate(X), np.concatenate(Y))[0]
+    assert_allclose(plan.cost, apart, rtol=1e-10)
+    assert plan.duality_gap < 1e-10 * plan.cost
+
+
+def test_a_wild_row_leaves_the_others_optimal():
+    X, Y = np.random.default_rng(5).normal(size=(2, 500, 2))
+    X[0] = 1e10
+    matched = Y[solve(X, Y)[0].coupling.indices[1:]]
+    costs = cdist(X[1:], matched, "sqeuclidean")
+    assert_allclose(costs.diagonal().mean(), ot.emd2([], [], costs), rtol=1e-12)
+
+
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    n=st.integers(1, 80),
+    m=st.integers(1, 80),
+    n_features=st.integers(1, 4),
+    decimals=st.sampled_from([0, 1, 12]),
+)
+def test_small_problems_with_ties_are_optimal(seed, n, m, n_features, decimals):
+    random = np.random.default_rng(seed)
+    X, Y = (random.normal(size=(size, n_features)).round(decimals) for size in (n, m))
+    plan, a, b = solve(X, Y, random.integers(1, 4, n), random.integers(1, 4, m))
+    assert_optimal(plan, X, a, Y, b)
+
+
+@given(seed=st.integers(0, 2**32 - 1), x_power=st.integers(-100, 100), y_power=st.integers(-100, 100))
+def test_the_plan_ignores_row_order_rotation_shift_and_units(seed, x_power, y_power):
+    random = np.random.default_rng(seed)
+    X, Y = random.normal(size=(90, 3)), random.normal(size=(70, 3))
+    rows, rotation = random.permutation(90), np.linalg.qr(random.normal(size=(3, 3)))[0]
+    moved = solve((X[rows] @ rotation + 50) * 10.0**x_power, (Y @ rotation - 7) * 10.0**y_power)[0]
+    assert_allclose(moved.coupling.toarray(), solve(X, Y)[0].coupling.toarray()[rows], atol=1e-14)
+
+
+def test_read_only_input_and_a_progress_bar(capsys):
+    samples = np.random.default_rng(6).random((2, 100, 2))
+    samples.flags.writeable = False
+    solve(*samples)
+    assert capsys.readouterr().err == ""
+    solve(*samples, verbose=True)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_an_interrupt_during_a_sweep_stops_the_solve(monkeypatch):
+    write_back, once = _simplex.Simplex.write_back, threading.Lock()
+
+    def interrupt(simplex):
+        if once.acquire(blocking=False):
+            _thread.interrupt_main()
+        write_back(simplex)
+
+    monkeypatch.setattr(_simplex.Simplex, "write_back", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        solve(*np.random.default_rng(7).random((2, 5000, 2)), n_threads=2)
+
+
+def test_only_small_problems_are_left_to_the_dense_solver():
+    assert not multiscale_wins(100, 100, 2)
+    assert all(multiscale_wins(5000, 5000, n_features) for n_features in (2, 3, 5, 10))
