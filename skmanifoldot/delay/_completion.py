@@ -27,13 +27,14 @@ def complete_from_nearest(windows: Floats, lacking: Mask, donors: Floats) -> Flo
     known = ((windows - centre) * weight).reshape(len(windows), -1)
     candidates = ((donors - centre) * weight).reshape(len(donors), -1)
 
-    completed = windows.copy()
+    # A window without any reading matches nothing, and takes the row of NaN added here.
+    donors = np.concatenate([donors, np.full_like(donors[:1], np.nan)])
+    best = np.full(len(windows), -1)
     for rows in _rows_by_pattern(np.isnan(known)):
         has = ~np.isnan(known[rows[0]])
         if has.any():
-            best = _nearest(candidates[:, has], known[rows][:, has])
-            completed[rows] = np.where(lacking[rows, :, None], donors[best], windows[rows])
-    return completed
+            best[rows] = _nearest(candidates[:, has], known.take(rows, axis=0)[:, has])
+    return np.where(lacking[:, :, None], donors.take(best, axis=0), windows)
 
 
 def _rows_by_pattern(missing: Mask) -> list[Integers]:
@@ -47,9 +48,9 @@ def _nearest(candidates: Floats, queries: Floats) -> Integers:
     if len(queries) <= FEW_QUERIES:
         return cdist(queries, candidates).argmin(axis=1)
     distinct = np.flatnonzero(~pd.DataFrame(candidates).duplicated())
-    tree = KDTree(candidates[distinct], balanced_tree=False)
+    tree = KDTree(candidates[distinct], balanced_tree=False, compact_nodes=False)
     # In this order, each query finds its part of the tree in the cache.
     order = queries[:, 0].argsort()
     best = np.empty_like(order)
-    best[order] = tree.query(queries[order], workers=thread_count(None))[1]
+    best[order] = tree.query(queries.take(order, axis=0), workers=thread_count(None))[1]
     return distinct[best]

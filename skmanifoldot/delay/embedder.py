@@ -20,7 +20,7 @@ from skmanifoldot.delay._selection import Choice, choose_delay, choose_n_delays
 # With more than one row in this many completed from others, the result would be largely made up.
 ROWS_PER_INCOMPLETE = 3
 # Enough windows for a close match, and few enough to keep the model small and `transform` quick.
-MAX_DONORS, MAX_DONOR_READINGS = 50_000, 1_000_000
+MAX_DONORS, MAX_DONOR_READINGS = 20_000, 1_000_000
 
 
 class DelayEmbedder(TransformerMixin, BaseEstimator):
@@ -249,10 +249,11 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                 f"With {lags}, each history needs {span + 1} readings, but X has {self.n_features_in_} "
                 "feature(s). Lower n_delays or delay, or pass longer histories."
             )
-        if self._completes_rows() and span > self._longest_lag(runs):
+        n_incomplete = np.count_nonzero(runs.age < span)
+        if self._completes_rows() and ROWS_PER_INCOMPLETE * n_incomplete > n_rows:
             gaps = f" If steps over {self.max_gap_} are not gaps, raise max_gap." if runs.rule else ""
             raise ValueError(
-                f"With {lags}, {np.sum(runs.age < span)} of {n_rows} samples lack part of their past, which "
+                f"With {lags}, {n_incomplete} of {n_rows} samples lack part of their past, which "
                 f"is over a third. Runs need {ROWS_PER_INCOMPLETE * span} readings, and these "
                 f"{np.sum(runs.age == 0)} have {n_rows / np.sum(runs.age == 0):.0f} on average. Use fewer "
                 "or shorter delays, or cut short runs with to_histories and use layout='histories'." + gaps
@@ -278,7 +279,7 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                     "readings, ending with the row that you want."
                 )
             lacking = runs.age[young, None] < self._lags
-            windows[young] = complete_from_nearest(windows[young], lacking, self._donors)
+            windows[young] = complete_from_nearest(windows.take(young, axis=0), lacking, self._donors)
         return runs.unsort(windows.reshape(len(series), -1))
 
     @rowwise
