@@ -40,6 +40,8 @@ _VETO = 12.0
 # The rows nearest a strong pole scatter more than the likelihood allows: by this share of its gain, over
 # the rows in a bin.
 _POLE_SCATTER = 0.3
+# The error of a shape in one bin, as a share of the change in log density across it.
+_MIXING = 0.35
 # A parabola and two terms.
 _PARAMETERS = 5
 # Least squares on the log widths picks this many shapes of each kind for the exact likelihood.
@@ -204,10 +206,12 @@ def _contest(candidates: Shapes, counts: Floats, widths: Floats) -> tuple[Intege
 
 
 def _weights(counts: Floats, log_spacings: Floats) -> Floats:
-    """Return each bin's inverse variance. In a tail, the outer bin's width hangs on a few rows."""
-    variances = 1 / counts
-    variances[[0, -1]] += (np.maximum(log_spacings[[0, -1]] - log_spacings[[1, -2]], 0) / 2) ** 2
-    return 1 / variances
+    """Return each bin's inverse variance, with an allowance where the density changes within the bin."""
+    steps = np.diff(log_spacings)
+    # An inner bin that differs from both neighbours may straddle the singularity. An outer bin that is wider
+    # than its neighbour is in a tail, where its width hangs on a few rows.
+    changes = np.r_[max(-steps[0], 0), np.minimum(np.abs(steps[1:]), np.abs(steps[:-1])), max(steps[-1], 0)]
+    return 1 / (1 / counts + (_MIXING * changes) ** 2)
 
 
 def _parabolas(centres: Floats, root: Floats) -> Floats:

@@ -23,6 +23,8 @@ _AGREEMENT = 3.5
 _FEWEST_ROWS = 100
 # Sets the widest window: a fifth of the mass at 25,000 rows.
 _WIDEST = 1.5
+# Enough blocks to measure the scatter of their widths to well within a factor of two.
+_BLOCKS = 40
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class FoldedMap:
     """The map, from the target's quantiles below and above its jump. `junction` and `fold` are levels."""
 
     source: Law
+    target: Sample
     lower: CubicHermiteSpline
     upper: CubicHermiteSpline
     junction: float
@@ -73,12 +76,23 @@ def _end_density(distances: Floats, masses: Floats, n_rows: int) -> tuple[float,
     sizes = widest >> np.arange(int(np.log2(widest / (FEWEST_VALUES - 1))) + 1)
     sizes = sizes[(masses[sizes - 1] * n_rows >= _FEWEST_ROWS) | (sizes == widest)]
     slopes = np.array([Polynomial.fit(masses[:size], distances[:size], 2).deriv()(0) for size in sizes])
-    errors = _SLOPE_NOISE / np.sqrt(masses[sizes - 1] * n_rows)
+    errors = (
+        _SLOPE_NOISE
+        * _randomness(distances[:widest], masses[:widest], n_rows)
+        / np.sqrt(masses[sizes - 1] * n_rows)
+    )
     for window, slope in enumerate(slopes):
         if (np.abs(slopes - slope) < _AGREEMENT * errors * slope)[window:].all():
             return 1 / slope, errors[window]
     # Every parabola bends back at the jump: the density is very high there, and a secant is all there is.
     return masses[sizes[-1] - 1] / distances[sizes[-1] - 1], errors[-1]
+
+
+def _randomness(distances: Floats, masses: Floats, n_rows: int) -> float:
+    """Return 1 for random rows, and less for evenly placed ones, where a narrow window is exact."""
+    widths = np.diff(np.interp(np.linspace(masses[0], masses[-1], _BLOCKS + 1), masses, distances))
+    scatter = np.std(np.diff(np.log(widths))) / np.sqrt(2 * _BLOCKS / (masses[-1] * n_rows))
+    return float(np.clip(2 * scatter, 1 / _BLOCKS, 1))
 
 
 def fold_map(source: Law, rows: Floats, step: Step) -> FoldedMap:
@@ -89,7 +103,7 @@ def fold_map(source: Law, rows: Floats, step: Step) -> FoldedMap:
     upper = _smooth_quantiles(target, len(rows), junction, 1.0, step.location, 1 / step.above)
     # Equation (14), with the curves' own slopes so that the pieces meet exactly.
     ratio = min(1.0, float(upper(junction, 1) / lower(junction, 1)))
-    return FoldedMap(source, lower, upper, junction, junction + (1 - junction) * ratio)
+    return FoldedMap(source, target, lower, upper, junction, junction + (1 - junction) * ratio)
 
 
 def _smooth_quantiles(

@@ -69,7 +69,7 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     >>> import numpy as np
     >>> from skmanifoldot import FoldedTransport1D
     >>> from skmanifoldot.datasets import fold
-    >>> x = np.linspace(0, 1, 20_000)[:, None]
+    >>> x = np.linspace(0, 1, 100_000)[:, None]
     >>> model = FoldedTransport1D(target=fold(x), source="uniform").fit(x)
     >>> np.round([model.jump_, model.junction_, model.fold_], 2)
     array([0.5 , 0.13, 0.42])
