@@ -1,0 +1,14 @@
+"""Displays in the style of scikit-learn. They need matplotlib, which the `plot` extra installs."""
+
+from skmanifoldot.plotting._delays import DelaySelectionDisplay
+from skmanifoldot.plotting._diffusion import BandwidthDisplay, SpectrumDisplay
+from skmanifoldot.plotting._embedding import EmbeddingDisplay
+from skmanifoldot.plotting._transport import TransportDisplay
+
+__all__ = [
+    "BandwidthDisplay",
+    "DelaySelectionDisplay",
+    "EmbeddingDisplay",
+    "SpectrumDisplay",
+    "TransportDisplay",
+]

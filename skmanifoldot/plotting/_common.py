@@ -1,0 +1,57 @@
+"""What the displays share: their axes, their accent colour, and finding a step in a pipeline."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._typing import Floats
+
+# Marks what was chosen or found.
+ACCENT = "C3"
+MUTED = "0.6"
+
+
+def axes_or_new(ax: Any, **options: Any) -> Any:
+    """Return `ax`, or the axes of a new figure made with `options`."""
+    return plt.subplots(layout="constrained", **options)[1] if ax is None else ax
+
+
+def scatter_style(n_points: int) -> dict[str, Any]:
+    """Return options under which a cloud of any size neither vanishes nor becomes a blot or a huge file."""
+    return {"s": float(np.clip(20_000 / n_points, 0.5, 25)), "linewidths": 0, "rasterized": n_points > 5000}
+
+
+def steps(estimator: Any) -> list[Any]:
+    """Return the steps of a fitted estimator, pipeline or search, in order."""
+    check_is_fitted(estimator)
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    if not isinstance(estimator, Pipeline):
+        return [estimator]
+    return [
+        inner for _, step in estimator.steps if step not in (None, "passthrough") for inner in steps(step)
+    ]
+
+
+def last_step_with(estimator: Any, attribute: str, wanted: str) -> Any:
+    """Return the last step that has a fitted `attribute`; `wanted` names its class."""
+    for step in reversed(steps(estimator)):
+        if hasattr(step, attribute):
+            return step
+    raise ValueError(
+        f"{type(estimator).__name__} has no {attribute}. Pass a fitted {wanted}, or a pipeline with one."
+    )
+
+
+def transform(estimator: Any, X: Any) -> tuple[Floats, Any]:
+    """Pass `X` through the steps that come before any final predictor. Return the rows and the last step."""
+    transformers = [step for step in steps(estimator) if hasattr(step, "transform")]
+    if not transformers:
+        raise ValueError(
+            f"{type(estimator).__name__} has no transform. Pass a fitted transformer or pipeline."
+        )
+    for step in transformers:
+        X = step.transform(X)
+    return np.asarray(X, dtype=np.float64), transformers[-1]

@@ -1,0 +1,110 @@
+"""Display of the curves behind a delay embedding's automatic choices."""
+
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.plotting._common import ACCENT, axes_or_new, last_step_with
+
+
+class DelaySelectionDisplay:
+    """The mutual information that chose `delay`, and the false neighbours that chose `n_delays`.
+
+    Parameters
+    ----------
+    mutual_information : ndarray or None
+        The information at the lags 0, 1, 2, ...; `None` leaves the curve out.
+    false_neighbors : ndarray or None
+        The share of false neighbours with 0, 1, 2, ... delays; `None` leaves the curve out.
+    delay, n_delays : int
+        The values in use.
+
+    Attributes
+    ----------
+    lines_, choices_ : list of matplotlib Line2D
+        Each curve, and the mark at its choice.
+    ax_ : ndarray of matplotlib Axes
+        The axes of each curve.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmanifoldot import DelayEmbedder
+    >>> from skmanifoldot.plotting import DelaySelectionDisplay
+    >>> series = np.sin(np.arange(1000) / 7.3)[:, None]
+    >>> display = DelaySelectionDisplay.from_estimator(DelayEmbedder("auto", "auto").fit(series))
+    >>> len(display.ax_)
+    2
+    """
+
+    def __init__(
+        self, mutual_information: Floats | None, false_neighbors: Floats | None, delay: int, n_delays: int
+    ) -> None:
+        self.mutual_information = mutual_information
+        self.false_neighbors = false_neighbors
+        self.delay = delay
+        self.n_delays = n_delays
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Draw a curve for each parameter that a fitted `DelayEmbedder` chose itself.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted `DelayEmbedder`, or a pipeline or search that holds one.
+        ax : matplotlib Axes or sequence of them, default=None
+            Where to draw, one for each curve; by default in a new figure. A single Axes is split for two.
+
+        Returns
+        -------
+        DelaySelectionDisplay
+        """
+        model = last_step_with(estimator, "mutual_information_", "DelayEmbedder")
+        return cls(model.mutual_information_, model.false_neighbors_, model.delay_, model.n_delays_).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes or sequence of them, default=None
+            Where to draw, one for each curve; by default in a new figure. A single Axes is split for two.
+
+        Returns
+        -------
+        self
+        """
+        both = [
+            (self.mutual_information, "mutual information (nats)", "delay", self.delay),
+            (self.false_neighbors, "share of false neighbours", "n_delays", self.n_delays),
+        ]
+        panels = [(curve, *rest) for curve, *rest in both if curve is not None]
+        if not panels:
+            raise ValueError(
+                "There is no curve to draw. Fit the DelayEmbedder with delay or n_delays 'auto'."
+            )
+        self.ax_ = _axes(ax, len(panels))
+        self.figure_, self.lines_, self.choices_ = self.ax_[0].figure, [], []
+        for axes, (curve, measure, parameter, choice) in zip(self.ax_, panels, strict=True):
+            self.lines_ += axes.plot(curve, ".-")
+            self.choices_.append(axes.axvline(choice, color=ACCENT, ls="--", label=f"{parameter} = {choice}"))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.set(xlabel=parameter, ylabel=measure)
+            axes.legend(frameon=False)
+        return self
+
+
+def _axes(ax: Any, n_panels: int) -> Any:
+    axes = np.ravel(axes_or_new(ax, ncols=n_panels, figsize=(4.5 * n_panels, 3.5)))
+    if len(axes) == 1 < n_panels:
+        axes[0].set_axis_off()
+        grid = axes[0].get_subplotspec().subgridspec(1, n_panels)
+        return np.array([axes[0].figure.add_subplot(place) for place in grid])
+    if len(axes) != n_panels:
+        raise ValueError(f"ax holds {len(axes)} Axes, but there are {n_panels} curves. Pass one for each.")
+    return axes
