@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._parallel import blocks
-from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._costs import CostMatrix
 
 # This many nearest points are taken on trust, and show the manifold's directions.
@@ -23,6 +23,8 @@ _NEIGHBOURS_PER_DOUBLING = 1.5
 _TANGENT_SHARE = 0.2
 # With more than this share of the spread along one direction, the neighbourhood is a piece of curve.
 _CURVE_SHARE = 0.9
+# More pieces than this are an effect of how the sample was taken, and not parts of the manifold.
+_FEW_PIECES = 3
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,8 @@ class PathLength:
 def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix:
     """Return the costs of moving the points `X` to the points `Y` along their common manifold."""
     points, _, node = distinct_rows(np.r_[X, Y], np.ones(len(X) + len(Y)), n_threads)
-    links, on_curve = _tangent_links(points, n_threads)
-    # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
-    # gap. A curve has no zigzag, and there they would only cut corners.
-    skipping = links @ links
-    skipping = skipping.multiply(~on_curve[:, None]).multiply(~on_curve)
-    starts, ends = triu(_connected(links, points) + skipping, k=1).nonzero()
+    links = _bridged(_links_at_all_scales(points, n_threads), points)
+    starts, ends = triu(links, k=1).nonzero()
     lengths = np.concatenate(
         [
             np.linalg.norm(points[starts[run]] - points[ends[run]], axis=1)
@@ -56,12 +54,29 @@ def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix
     return CostMatrix(PathLength(graph + graph.T, p), node[: len(X)], node[len(X) :])
 
 
-def _tangent_links(points: Floats, n_threads: int) -> tuple[csr_array, Mask]:
-    """Link each point to its neighbours, but not to those across a fold; say which points lie on a curve."""
+def _links_at_all_scales(points: Floats, n_threads: int) -> csr_array:
+    """Link the points, and join bursts or scan lines as a thinned sample sees them."""
+    links = _tangent_links(points, n_threads)
+    n_pieces, piece = connected_components(links, directed=False)
+    kept, counts = np.arange(len(points)), [n_pieces]
+    # A graph that has only just come together is full of detours, so the thinning goes one step further.
+    while max(counts[-2:]) > _FEW_PIECES:
+        # The points are in tree order, so every other one is an even half.
+        kept = kept[::2]
+        coarse = _tangent_links(points[kept], n_threads)
+        starts, ends = kept[np.array(coarse.nonzero())]
+        joining = piece[starts] != piece[ends]
+        links += _symmetric(starts[joining], ends[joining], len(points))
+        counts.append(connected_components(coarse, directed=False, return_labels=False))
+    return links
+
+
+def _tangent_links(points: Floats, n_threads: int) -> csr_array:
+    """Link each point to its neighbours, but not to those across a fold."""
     n = len(points)
     k = min(max(int(_NEIGHBOURS_PER_DOUBLING * np.log2(n)), _TRUSTED), n - 1)
     if k == 0:
-        return csr_array((1, 1), dtype=bool), np.ones(1, dtype=bool)
+        return csr_array((1, 1), dtype=bool)
     distances, neighbours = KDTree(points).query(points, range(2, k + 2), workers=n_threads)
     share = np.empty((n, k))
     for rows in blocks(n, 256):
@@ -70,10 +85,14 @@ def _tangent_links(points: Floats, n_threads: int) -> tuple[csr_array, Mask]:
         along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / distances[rows] ** 2
         share[rows] = along / (distances[rows, :_TRUSTED] ** 2).sum(axis=1, keepdims=True)
     starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
-    return _symmetric(starts, neighbours[starts, ranks], n), share.max(axis=1) > _CURVE_SHARE
+    links = _symmetric(starts, neighbours[starts, ranks], n)
+    # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
+    # gap. A curve has no zigzag, and there they would only cut corners.
+    off_curve = share.max(axis=1) <= _CURVE_SHARE
+    return links + (links @ links).multiply(off_curve[:, None]).multiply(off_curve)
 
 
-def _connected(links: csr_array, points: Floats) -> csr_array:
+def _bridged(links: csr_array, points: Floats) -> csr_array:
     """Bridge each separate piece to the nearest other one, until one piece is left (Borůvka's method)."""
     while True:
         n_pieces, piece = connected_components(links, directed=False)

@@ -10,8 +10,10 @@ from skmanifoldot.transport._costs import without_wild_rows
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._rotation import ANCHOR_MARGIN, find_rotation
 
-# The moments of degree 3 number about a thousand here, and the search takes seconds.
-_MOST_DIMENSIONS = 16
+# The search covers this many principal axes. Its time grows like their number to the eighth power.
+_MOST_DIMENSIONS = 12
+# With more than this share of the variance on further axes, the answer is open.
+_MINOR_SHARE = 0.01
 # An axis with less than this share of the variance is the rounding of a redundant column.
 _REDUNDANT = 1e-12
 # The error of an anchor, as a share of the radius: assumed where too few check each other, and the least.
@@ -114,21 +116,26 @@ def _anchor_error(points: Floats, images: Floats) -> float:
 def _rotation(source: Shape, target: Shape, points: Floats, images: Floats) -> tuple[Floats, bool]:
     """Return the orthogonal map between the principal axes, and whether it is ambiguous."""
     rank = max(source.rank, target.rank, 1)
-    points, images = points[:, :rank], images[:, :rank]
-    # The samples say nothing about the directions that they lack, so those move as little as they can.
-    rotation = np.zeros(source.axes.shape)
+    searched = min(rank, _MOST_DIMENSIONS)
+    pull = points.T @ images
+    rotation = np.zeros(pull.shape)
     if rank < len(rotation):
+        # The samples say nothing about the directions that they lack, so those move as little as they can.
         rotation[rank:, rank:] = polar(source.axes[:, rank:].T @ target.axes[:, rank:])[0]
-    if rank > _MOST_DIMENSIONS:
-        if np.linalg.svdvals(points.T @ images).min() < ANCHOR_MARGIN:
-            raise ValueError(
-                f"The samples span {rank} dimensions, but shapes alone are matched in at most "
-                f"{_MOST_DIMENSIONS}. Reduce the columns first, or give well over {rank} anchors."
-            )
-        rotation[:rank, :rank] = orthogonal_procrustes(points, images)[0]
+    if searched < rank and np.linalg.svdvals(pull[:rank, :rank]).min() > ANCHOR_MARGIN:
+        rotation[:rank, :rank] = polar(pull[:rank, :rank])[0]
         return rotation, False
+
     # However many the anchors, a few rows have the same sums of squares.
-    points, images = np.hsplit(np.linalg.qr(np.c_[points, images], mode="r"), 2)
-    shapes = [(shape.points[:, :rank], shape.mass, shape.n_rows) for shape in (source, target)]
-    rotation[:rank, :rank], ambiguous = find_rotation(*shapes[0], *shapes[1], points, images)
-    return rotation, ambiguous
+    anchors = np.hsplit(np.linalg.qr(np.c_[points[:, :searched], images[:, :searched]], mode="r"), 2)
+    X, Y = source.points[:, :searched], target.points[:, :searched]
+    rotation[:searched, :searched], ambiguous = find_rotation(
+        (X, source.mass, source.n_rows), (Y, target.mass, target.n_rows), *anchors
+    )
+    # Minor axes are only paired in order, with their longer tails the same way.
+    minor = np.arange(searched, rank)
+    tails = (source.mass @ source.points[:, minor] ** 3) * (target.mass @ target.points[:, minor] ** 3)
+    rotation[minor, minor] = np.where(tails < 0, -1, 1)
+    return rotation, ambiguous or bool(
+        source.mass @ (source.points[:, minor] ** 2).sum(axis=1) > _MINOR_SHARE
+    )

@@ -15,7 +15,7 @@ _MIRRORED_AXES, _BEST_MIRRORS = 10, 4
 # Starts that owe nothing to the samples' axes, for shapes that have none.
 _RANDOM_STARTS = 24
 # Steps and relative gain at which a start has shown its worth, and at which the winner is final.
-_ROUGH, _FINE = (25, 3e-3), (500, 1e-10)
+_ROUGH, _FINE = (25, 3e-3), (300, 1e-8)
 # Maps that move the rows less than this share of their radius apart are one start.
 _SAME_START = 0.1
 # They are one answer within this many standard errors of the samples' means, kept between these shares.
@@ -25,6 +25,9 @@ _SAME_ANSWER = 10.0, 0.15, 0.5
 _MARGIN, _TAIL_MARGIN = 6.0, 15.0
 # Anchors rule a map out when it misses them by this many more squared standard errors.
 ANCHOR_MARGIN = 25.0
+
+# Points, their masses, and the number of independent rows that they are worth.
+Sample = tuple[Floats, Floats, float]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class _Search:
     def attempt(self, rotation: Floats) -> _Trial:
         moments = self.fit.turned(rotation)
         shape, anchors = self.fit.residuals(moments), (self.points @ rotation - self.images).ravel()
-        self.trials.append(_Trial(rotation, moments, np.r_[shape, anchors], shape @ shape, anchors @ anchors))
+        self.trials.append(
+            _Trial(rotation, moments, np.r_[shape, anchors], float(shape @ shape), float(anchors @ anchors))
+        )
         return self.trials[-1]
 
     def descend(self, rotation: Floats, max_steps: int, least_gain: float) -> _Trial:
@@ -77,7 +82,7 @@ class _Search:
                 damping *= 8
             if trial.misfit >= (1 - least_gain) * best.misfit:
                 return min(best, trial, key=lambda found: found.misfit)
-            best, damping = trial, damping / 4
+            best, damping = trial, max(damping / 4, 1e-6)
         return best
 
     def best_of(self, starts: list[Floats]) -> _Trial:
@@ -85,14 +90,13 @@ class _Search:
         return self.descend(found.rotation, *_FINE)
 
 
-def find_rotation(
-    X: Floats, a: Floats, n: float, Y: Floats, b: Floats, m: float, points: Floats, images: Floats
-) -> tuple[Floats, bool]:
-    """Return the orthogonal `R` that makes `X @ R` most like `Y`, and whether a different one does as well.
+def find_rotation(source: Sample, target: Sample, points: Floats, images: Floats) -> tuple[Floats, bool]:
+    """Return the orthogonal `R` that turns the source most like the target, and whether it has a rival.
 
-    The samples are centred, of radius 1 and on their principal axes, and count as `n` and `m` rows.
-    `points @ R - images` are the errors at the anchors, in standard errors.
+    The samples are centred, of radius 1 and on their principal axes. `points @ R - images` are the errors
+    at the anchors, in standard errors.
     """
+    (X, a, n), (Y, b, m) = source, target
     fit = MomentFit.between(X, a, n, Y, b, m)
     variances = a @ X**2
 
@@ -135,7 +139,7 @@ def _starts(fit: MomentFit, X: Floats, a: Floats, Y: Floats, b: Floats) -> list[
     # A central symmetry mirrors all axes at once.
     signs = np.r_[signs, -signs[:1]] if n_columns > mirrored else signs
 
-    starts = []
+    starts: list[Floats] = []
     for source_axes, target_axes in zip(_axes(X, a), _axes(Y, b), strict=True):
         candidates = (source_axes * signs[:, None]) @ target_axes.T
         misfits = (fit.residuals(np.array([fit.turned(candidate) for candidate in candidates])) ** 2).sum(

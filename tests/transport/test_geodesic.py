@@ -47,5 +47,12 @@ def test_separate_pieces_are_bridged_at_their_nearest_points():
     assert_allclose(model.cost_, line[100:].mean() - line[:100].mean())
 
 
+def test_bursts_on_a_flat_sheet_are_joined_nearly_straight():
+    rng = np.random.default_rng(0)
+    X, Y = rng.random((2, 30, 2)).repeat(15, axis=1) + 1e-3 * rng.normal(size=(2, 450, 2))
+    costs = [WassersteinTransport(Y, metric=metric, p=1).fit(X).cost_ for metric in ("geodesic", "euclidean")]
+    assert_allclose(*costs, rtol=0.15)
+
+
 def test_a_single_point_stays_where_it_is():
     assert WassersteinTransport([[1, 2]], metric="geodesic").fit([[1, 2]]).cost_ == 0

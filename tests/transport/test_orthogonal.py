@@ -99,9 +99,17 @@ def test_integer_weights_are_repeated_rows():
     assert_allclose(OrthogonalTransport(Y).fit_transform(X, sample_weight=counts), repeated.transform(X))
 
 
+def test_a_flat_shape_is_matched_through_noise_in_many_columns():
+    rng = np.random.default_rng(0)
+    X, Y = np.pad(lopsided(rng, 2000, 3), [(0, 0), (0, 17)]).reshape(2, 1000, 20) + 0.005 * rng.normal(
+        size=(2, 1000, 20)
+    )
+    assert error(OrthogonalTransport(Y[:, ::-1]).fit(X), X, X[:, ::-1]) < 0.12
+
+
 def test_many_dimensions_need_anchors():
     X = np.random.default_rng(0).normal(size=(200, 25))
-    with pytest.raises(ValueError, match="25 dimensions"):
+    with pytest.warns(UserWarning, match="26 or more"):
         OrthogonalTransport(-X).fit(X)
     assert error(OrthogonalTransport(-X).fit(X, anchors=anchors_of(-X, 40)), X, -X) < 1e-9
 
