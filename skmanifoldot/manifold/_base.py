@@ -77,7 +77,10 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             raise ValueError(
                 f"X has {X.shape[1]} columns. Pass the {self._n_features_out} that transform returns."
             )
-        return regress(X, self._coordinates(self._node_rows), self._node_rows, thread_count(self.n_jobs))
+        nodes = self._coordinates(self._node_rows)
+        # A long diffusion time shrinks later coordinates, which tell no less about the place for that.
+        spread = nodes.std(axis=0).clip(1e-50)
+        return regress(X / spread, nodes / spread, self._node_rows, thread_count(self.n_jobs))
 
     @rowwise
     def score_samples(self, X: Any) -> Floats:
@@ -112,11 +115,11 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         columns = columns[: independent.sum() if self.n_components == "auto" else self.n_components]
 
         if self._has_rows:
-            self._node_rows = centroids(X.take(sample.rows, axis=0), sample.mass, route.graph.starts)[
+            self._node_rows = centroids(X.take(sample.rows, axis=0), sample.masses.capped, route.graph.starts)[
                 spectrum.kept
             ]
         signs = orientation(
-            spectrum.vectors[:, columns], spectrum.mass, self._node_rows if self._has_rows else None
+            spectrum.vectors[:, columns], spectrum.actual_mass, self._node_rows if self._has_rows else None
         )
         self._extension = Extension.of(spectrum, columns, signs, self.diffusion_time, route.dimension)
 

@@ -29,7 +29,7 @@ class Extension:
         scales = spectrum.eigenvalues[columns].clip(_SMALLEST_EIGENVALUE) ** (time - 1)
         values = spectrum.vectors[:, columns] * signs * scales
         kernel = spectrum.graph.kernel.restricted(spectrum.kept)
-        return cls(kernel, spectrum.weights, values, spectrum.mass, round(np.clip(dimension, 1, 100)))
+        return cls(kernel, spectrum.weights, values, spectrum.actual_mass, round(np.clip(dimension, 1, 100)))
 
     def coordinates(self, queries: Any, n_threads: int, progress: str | None) -> Floats:
         return self.kernel.average(queries, self.weights, self.values, n_threads, progress)[0]

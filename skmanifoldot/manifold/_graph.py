@@ -22,6 +22,8 @@ _STRAY_SHARE = 0.01
 _STRAY_ROWS = 4.5
 # A graph with more than this share of its sample in stray groups is dust.
 _DUST_SHARE = 0.2
+# Masses are capped at this many times the median of those that are not negligible beside the heavy ones.
+_CAP, _NEGLIGIBLE = 3.0, 1e-3
 
 
 class Kernel(Protocol):
@@ -39,6 +41,30 @@ class Kernel(Protocol):
 
 
 @dataclass(frozen=True)
+class Masses:
+    """Each distinct row's share of the sample, as it is and with the heaviest rows cut down.
+
+    Dividing by a kernel's density cannot even out an atom, such as the dry days of a rain gauge: it digs
+    a moat around it. So automatic kernels judge the manifold's shape by the capped masses.
+    """
+
+    actual: Floats
+    capped: Floats
+
+    @classmethod
+    def of(cls, weights: Floats) -> "Masses":
+        actual = weights / weights.sum()
+        if actual.max() <= _CAP * actual.min():
+            return cls(actual, actual)
+        counted = actual[actual > _NEGLIGIBLE * np.quantile(actual, 0.95, method="lower")]
+        capped = np.minimum(actual, _CAP * np.median(counted))
+        return cls(actual, capped / capped.sum())
+
+    def __len__(self) -> int:
+        return len(self.actual)
+
+
+@dataclass(frozen=True)
 class Graph:
     """Nodes that each stand for a run of the sample's distinct rows, and the kernel between them."""
 
@@ -47,7 +73,7 @@ class Graph:
     exponents: csr_array  # Of the pairs in reach, each node with itself included.
     affinity: csr_array  # The kernel's values on the same pairs.
     starts: Integers
-    row_mass: Floats  # Of the distinct rows. Sums to 1.
+    rows: Masses
 
     @classmethod
     def gaussian(
@@ -57,14 +83,23 @@ class Graph:
         exponents: csr_array,
         reach: float,
         starts: Integers,
-        row_mass: Floats,
+        rows: Masses,
     ) -> "Graph":
         affinity = with_entries(exponents, np.exp(-exponents.data) - np.exp(-reach))
-        return cls(kernel, epsilon, exponents, affinity, starts, row_mass)
+        return cls(kernel, epsilon, exponents, affinity, starts, rows)
 
     @cached_property
     def mass(self) -> Floats:
-        return np.add.reduceat(self.row_mass, self.starts)
+        return np.add.reduceat(self.rows.capped, self.starts)
+
+    @cached_property
+    def actual_mass(self) -> Floats:
+        return np.add.reduceat(self.rows.actual, self.starts)
+
+    @property
+    def presence(self) -> Floats:
+        """A stray group is small both by its weight and by its number of distinct rows."""
+        return np.maximum(self.mass, self.actual_mass)
 
     @cached_property
     def density(self) -> Floats:
@@ -80,7 +115,7 @@ class Graph:
     @property
     def rows_covered(self) -> float:
         """The number of distinct rows under a typical row's kernel."""
-        counts = np.diff(self.starts, append=len(self.row_mass))
+        counts = np.diff(self.starts, append=len(self.rows))
         return float(np.exp(self.mass @ np.log(self.affinity @ counts)))
 
     @property
@@ -90,20 +125,20 @@ class Graph:
 
     @property
     def stray_share(self) -> float:
-        return float(np.clip(_STRAY_ROWS / len(self.row_mass), _STRAY_SHARE, 0.1))
+        return float(np.clip(_STRAY_ROWS / len(self.rows), _STRAY_SHARE, 0.1))
 
     def clusters(self, among: Mask | None = None) -> Integers:
         """Number the connected pieces of the nodes, or of some. Other nodes and stray groups get -1."""
         among = np.ones(len(self.starts), bool) if among is None else among
         # On a symmetric matrix the strong components are the weak ones, found without a transpose.
         pieces = connected_components(submatrix(self.affinity, among), connection="strong")[1]
-        is_cluster = np.bincount(pieces, self.mass[among]) >= self.stray_share
+        is_cluster = np.bincount(pieces, self.presence[among]) >= self.stray_share
         labels = np.full(len(among), -1)
         labels[among] = np.where(is_cluster, np.cumsum(is_cluster) - 1, -1)[pieces]
         return labels
 
     def is_dust(self, clusters: Integers) -> bool:
-        return bool(self.mass[clusters < 0].sum() > _DUST_SHARE)
+        return bool(self.presence[clusters < 0].sum() > _DUST_SHARE)
 
     def at_both_ends(self, values: Floats) -> tuple[Floats, Floats]:
         """Return the values of the first and of the second node of every pair."""

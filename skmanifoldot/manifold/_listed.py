@@ -9,9 +9,9 @@ from scipy.sparse import csr_array, eye_array
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._graph import REACH, Graph, refuse_too_many_pairs, with_entries
+from skmanifoldot.manifold._graph import REACH, Graph, Masses, refuse_too_many_pairs, with_entries
 from skmanifoldot.manifold._lookups import Lookup
-from skmanifoldot.manifold._spacing import RANKS_NEEDED, Spacing, bandwidth_to_cover, growth_dimension
+from skmanifoldot.manifold._spacing import RANK, Spacing, bandwidth_to_cover, growth_dimension
 
 # Under automatic epsilon the lists hold about this many pairs, and at least this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 3_000_000, 150
@@ -90,10 +90,10 @@ class ListedSample:
     """Nodes that stand for runs of distinct rows. `queries` are the nodes in the form that `lookup` takes."""
 
     def __init__(
-        self, lookup: Lookup, queries: Any, rows: Integers, starts: Integers, mass: Floats, n_threads: int
+        self, lookup: Lookup, queries: Any, rows: Integers, starts: Integers, masses: Masses, n_threads: int
     ) -> None:
         self.lookup, self.queries, self.n_threads = lookup, queries, n_threads
-        self.rows, self.starts, self.mass = rows, starts, mass
+        self.rows, self.starts, self.masses = rows, starts, masses
         self._lists = np.empty((len(starts), 0)), np.empty((len(starts), 0), np.intp)
 
     def __len__(self) -> int:
@@ -101,16 +101,16 @@ class ListedSample:
 
     @cached_property
     def spacing(self) -> Spacing:
-        return Spacing.from_distances(self._distances_to_others(4 * RANKS_NEEDED), len(self))
+        return Spacing.from_distances(self._distances_to_others(self._list_length), len(self))
 
     @cached_property
     def dimension(self) -> float:
         """The dimension at the largest scale listed, up to a fiftieth of the sample, which is above most noise."""
-        stride = min(self._list_length, len(self) // 50) // RANKS_NEEDED
-        if stride < 2 or not np.isfinite(self._nearest(stride * RANKS_NEEDED)[0]).all():
+        stride = min(self._list_length, len(self) // 50) // RANK
+        if stride < 2 or not np.isfinite(self._nearest(stride * RANK)[0]).all():
             return self.spacing.dimension
-        squared = self._distances_to_others(stride * RANKS_NEEDED)[:, stride - 1 :: stride]
-        return growth_dimension(np.pad(squared, [(0, 0), (0, 3 * RANKS_NEEDED)], "edge"))
+        squared = self._distances_to_others(stride * RANK)[:, stride - 1 :: stride]
+        return growth_dimension(squared)
 
     def graph(
         self, epsilon: float, *, widening: float, exact: bool = True, reach: float = REACH, n_vectors: int = 0
@@ -128,7 +128,7 @@ class ListedSample:
         room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
         kernel = ListedKernel(self.lookup, k, bandwidths, reach)
         return Graph.gaussian(
-            kernel, epsilon, with_entries(room, reach - room.data), reach, self.starts, self.mass
+            kernel, epsilon, with_entries(room, reach - room.data), reach, self.starts, self.masses
         )
 
     def neighbour_graph(self, factor: float, links: float = 1.0) -> Graph:
@@ -143,7 +143,7 @@ class ListedSample:
         affinity = _sparse(kernel.heights(squared)[0] * np.isfinite(squared), found, len(self))
         affinity = ((affinity + affinity.T) / 2).maximum(eye_array(len(self), format="csr"))
         exponents = with_entries(affinity, -np.log(affinity.data))
-        return Graph(kernel, float(np.median(bandwidths)), exponents, affinity, self.starts, self.mass)
+        return Graph(kernel, float(np.median(bandwidths)), exponents, affinity, self.starts, self.masses)
 
     def is_cut_short(self, epsilon: float) -> bool:
         """Tell whether most lists end before this kernel has faded."""
@@ -174,10 +174,12 @@ class ListedSample:
 
     def _distances_to_others(self, k: int) -> Floats:
         """Return each node's first `k` positive squared distances, the last repeated where there are fewer."""
-        squared = _fill_missing(self._nearest(self._list_length)[0])
+        squared = self._nearest(self._list_length)[0]
+        k = min(k, max(1, int(np.median(np.isfinite(squared).sum(axis=1))) - 1))
+        squared = _fill_missing(squared)
         if not (squared[:, -1] > 0).any():
             raise ValueError("All distances between the rows are zero. A diffusion map needs distinct rows.")
-        ranks = (squared == 0).sum(axis=1, keepdims=True) + np.arange(min(k, len(self) - 1))
+        ranks = (squared == 0).sum(axis=1, keepdims=True) + np.arange(k)
         squared = np.take_along_axis(squared, ranks.clip(max=squared.shape[1] - 1), 1)
         return np.where(squared > 0, squared, squared[squared > 0].min())
 

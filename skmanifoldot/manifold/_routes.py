@@ -94,7 +94,7 @@ def _neighbour_route(sample: Sample, factor: float, solver: str) -> Route:
     if isinstance(sample, PointSample):
         starts = listed_starts(len(sample), solver)
         nodes = sample.points[starts]
-        sample = ListedSample(Lookup(nodes), nodes, sample.rows, starts, sample.mass, sample.n_threads)
+        sample = ListedSample(Lookup(nodes), nodes, sample.rows, starts, sample.masses, sample.n_threads)
     # Clumps of near-duplicates link only among themselves, until the lists are longer than the clumps.
     for links in 4.0 ** np.arange(4):
         graph = sample.neighbour_graph(factor, links)

@@ -10,7 +10,7 @@ from skmanifoldot._geometry.gaussian import GaussianKernel
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._graph import MAX_PAIRS, REACH, Graph, refuse_too_many_pairs
+from skmanifoldot.manifold._graph import MAX_PAIRS, REACH, Graph, Masses, refuse_too_many_pairs
 from skmanifoldot.manifold._spacing import Spacing, bandwidth_to_cover, growth_dimension
 
 # Diameters of cells in kernel widths. Finer than the first gains nothing. The others keep the error of
@@ -18,12 +18,14 @@ from skmanifoldot.manifold._spacing import Spacing, bandwidth_to_cover, growth_d
 _FINEST_CELL, _COARSEST_CELL, _COARSEST_CELL_ON_CURVE = 0.5, 1.3, 0.8
 # A graph of this many cells costs a few milliseconds, so cells are made finer until there are as many.
 _CHEAP_CELLS = 800
+# A given bandwidth needs one graph, not a ladder of them, and can afford more.
+_CHEAP_CELLS_ONCE = 5000
 # However wide the kernel, keep enough cells to carry some dozens of eigenvectors.
 _FEWEST_CELLS = 100
 # The bulk is this share of the rows, those in the fullest cells. Thin tails do not set the resolution.
 _BULK = 0.85
 # Rows whose neighbours are looked up to judge the spacing, and the rows searched for each.
-_PROBES, _WINDOW = 200, 512
+_PROBES, _WINDOW = 300, 512
 
 
 class PointSample:
@@ -37,13 +39,14 @@ class PointSample:
         points = locate(positions if present is None else positions[present])
         tree = build_metric_tree(points, 0.0, n_threads)
         order, self._split_size, self._split_span = tree.order, tree.split_size, tree.split_span
-        self.mass = (weights if present is None else weights[present]).take(order) / weights.sum()
+        weights = (weights if present is None else weights[present]).take(order)
         is_new = tree.split_size > 0
         if not is_new.all():
             first = np.flatnonzero(is_new)
             order, self._split_size = order[first], self._split_size[first]
             self._split_span = np.r_[0, np.cumsum(is_new)][self._split_span[first]]
-            self.mass = np.add.reduceat(self.mass, first)
+            weights = np.add.reduceat(weights, first)
+        self.masses = Masses.of(weights)
         self.points, self.rows = points[order], order if present is None else present[order]
 
     def __len__(self) -> int:
@@ -57,7 +60,7 @@ class PointSample:
     def dimension(self) -> float:
         """The dimension at the scale of a hundredth of the sample, which is above most noise."""
         stride = len(self) // (2 * _WINDOW)
-        return growth_dimension(self._probe(stride)) if stride > 1 else self.spacing.dimension
+        return growth_dimension(self._probe(stride)) if stride > self.spacing.clump else self.spacing.dimension
 
     def graph(
         self,
@@ -74,10 +77,11 @@ class PointSample:
         """
         starts, fill = np.arange(len(self)), 1
         if not exact:
-            starts = self.starts(self._cell_size(epsilon, max(_FEWEST_CELLS, 4 * n_vectors)))
+            cheap = _CHEAP_CELLS if widening else _CHEAP_CELLS_ONCE
+            starts = self.starts(self._cell_size(epsilon, cheap, max(_FEWEST_CELLS, 4 * n_vectors)))
             if widening:
                 starts, fill = self._merge_tails(starts)
-        nodes = self.nodes(starts)
+        nodes = self.nodes(starts, capped=bool(widening))
         bandwidths = np.full(len(starts), epsilon)
         if widening:
             bandwidths = np.maximum(bandwidths, widening * self._local_bandwidths(nodes, starts, fill))
@@ -86,15 +90,15 @@ class PointSample:
             in_reach = [np.sum(nodes[[i]].squared_distances(nodes) < reach * bandwidths[i]) for i in probes]
             refuse_too_many_pairs(len(nodes) * float(np.mean(in_reach)), epsilon)
         kernel = GaussianKernel(nodes, bandwidths, reach)
-        return Graph.gaussian(kernel, epsilon, kernel.exponents(self.n_threads), reach, starts, self.mass)
+        return Graph.gaussian(kernel, epsilon, kernel.exponents(self.n_threads), reach, starts, self.masses)
 
     def starts(self, size: float) -> Integers:
         return np.flatnonzero(self._split_size > size)
 
-    def nodes(self, starts: Integers) -> Points:
+    def nodes(self, starts: Integers, capped: bool = True) -> Points:
         if len(starts) == len(self):
             return self.points
-        return self.locate(centroids(self.points.positions, self.mass, starts))
+        return self.locate(centroids(self.points.positions, self.masses.capped if capped else self.masses.actual, starts))
 
     def size_for(self, n_cells: int) -> float:
         """Return the largest cell size that gives at least `n_cells` cells, or a cell for every row."""
@@ -115,9 +119,9 @@ class PointSample:
     def _coarsest_cell(self) -> float:
         return _COARSEST_CELL_ON_CURVE if self.spacing.is_curve else _COARSEST_CELL
 
-    def _cell_size(self, epsilon: float, fewest: int) -> float:
+    def _cell_size(self, epsilon: float, cheap: int, fewest: int) -> float:
         width = np.sqrt(epsilon)
-        size = np.clip(self.size_for(_CHEAP_CELLS), _FINEST_CELL * width, self._coarsest_cell * width)
+        size = np.clip(self.size_for(cheap), _FINEST_CELL * width, self._coarsest_cell * width)
         return min(size, self.size_for(fewest))
 
     def _bulk_cells(self, starts: Integers) -> int:

@@ -32,6 +32,10 @@ class Spectrum:
         return self.graph.mass[self.kept] / self.graph.mass[self.kept].sum()
 
     @property
+    def actual_mass(self) -> Floats:
+        return self.graph.actual_mass[self.kept] / self.graph.actual_mass[self.kept].sum()
+
+    @property
     def eigenvalues(self) -> Floats:
         return 1 - self.rates
 
@@ -42,11 +46,15 @@ class Spectrum:
     @property
     def participation(self) -> Floats:
         """The share of the sample that takes part in each vector: the inverse of its fourth moment."""
-        return 1 / (self.mass @ _centred(self.vectors, self.mass) ** 4)
+        shares = []
+        for mass in (self.mass, self.actual_mass):
+            squares = _centred(self.vectors, mass) ** 2
+            shares.append((mass @ squares) ** 2 / (mass @ squares**2))
+        return np.maximum(*shares)
 
     def at(self, graph: Graph) -> tuple[Floats, Mask]:
         """Return the vectors on the nodes of another graph of the sample, and which of those are not strays."""
-        middles = (graph.starts + np.append(graph.starts[1:], len(graph.row_mass))) // 2
+        middles = (graph.starts + np.append(graph.starts[1:], len(graph.rows))) // 2
         nodes = np.searchsorted(self.graph.starts, middles, side="right") - 1
         return self.vectors[np.cumsum(self.kept)[nodes] - 1], self.kept[nodes]
 
@@ -67,16 +75,16 @@ class Solver:
         clusters = graph.clusters(among)
         if graph.is_dust(clusters):
             return None
-        allowance = graph.mass[clusters < 0].sum() + _EROSION_SHARE
+        allowance = graph.presence[clusters < 0].sum() + _EROSION_SHARE
         while True:
             near = self._solve(graph, clusters, k, tolerance, near)
             strays = _lone_carriers(near) & self.robust
             among = near.kept.copy()
             among[near.kept] = ~strays
-            if not strays.any() or graph.mass[~among].sum() > allowance:
+            if not strays.any() or graph.presence[~among].sum() > allowance:
                 return near
             clusters = graph.clusters(among)
-            if graph.mass[clusters < 0].sum() > allowance:
+            if graph.presence[clusters < 0].sum() > allowance:
                 return near
 
     def _solve(
@@ -84,10 +92,11 @@ class Solver:
     ) -> Spectrum:
         kept = clusters >= 0
         K = submatrix(graph.affinity, kept)
-        mass, clusters = graph.mass[kept], clusters[kept]
+        mass, clusters = graph.actual_mass[kept], clusters[kept]
         n_clusters = int(clusters.max()) + 1
 
-        weights = mass * (K @ mass) ** -self.alpha
+        shape = graph.mass[kept] if self.robust else mass
+        weights = mass * (mass / shape * (K @ shape)) ** -self.alpha
         root_degree = np.sqrt(weights * (K @ weights))
         factor = weights / root_degree
         entries = K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr))
@@ -125,4 +134,4 @@ def _lone_carriers(spectrum: Spectrum) -> Mask:
     local = spectrum.participation < share
     local[: spectrum.n_clusters - 1] = False
     squares = _centred(spectrum.vectors[:, local], spectrum.mass) ** 2
-    return np.max(squares, axis=1, initial=0) > 0.25 / share
+    return np.max(squares / (spectrum.mass @ squares), axis=1, initial=0) > 0.25 / share

@@ -12,6 +12,7 @@ from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_option, check_rows, check_weights
 from skmanifoldot.manifold._base import BaseDiffusionMap
+from skmanifoldot.manifold._graph import Masses
 from skmanifoldot.manifold._listed import ListedSample
 from skmanifoldot.manifold._lookups import MetricLookup, PrecomputedLookup
 from skmanifoldot.manifold._routes import Sample, listed_starts
@@ -192,12 +193,13 @@ class DiffusionMap(BaseDiffusionMap):
             starts = listed_starts(len(distinct), self.solver if self.epsilon == "auto" else "exact")
             nodes = X[distinct.rows[starts]]
             return ListedSample(
-                MetricLookup(nodes, self.metric), nodes, distinct.rows, starts, distinct.mass, n_threads
+                MetricLookup(nodes, self.metric), nodes, distinct.rows, starts, distinct.masses, n_threads
             )
         if not issparse(X):
             # Equal rows hand their weight to the first of them.
-            weights = np.bincount(np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1), weights, len(X))
+            firsts = np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1)
+            weights = np.bincount(firsts, weights, len(X)).astype(np.float64)
         rows = np.flatnonzero(weights)
         queries = X if len(rows) == len(weights) else X[rows]
-        mass = weights[rows] / weights.sum()
-        return ListedSample(PrecomputedLookup(rows), queries, rows, np.arange(len(rows)), mass, n_threads)
+        masses = Masses.of(weights[rows])
+        return ListedSample(PrecomputedLookup(rows), queries, rows, np.arange(len(rows)), masses, n_threads)

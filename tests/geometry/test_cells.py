@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
+
+from skmanifoldot._geometry.cells import build_metric_tree, build_tree, centroids, distinct_rows
+from skmanifoldot._geometry.points import Points
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 20])
+def test_cells_are_no_larger_than_asked_and_their_parents_are(n_columns):
+    X = np.random.default_rng(0).normal(size=(500, n_columns))
+    tree, size = build_tree(X), 0.7 * np.sqrt(n_columns)
+    assert_array_equal(np.sort(tree.order), np.arange(500))
+    starts = tree.starts(size)
+    assert max(np.linalg.norm(np.ptp(cell, axis=0)) for cell in np.split(X[tree.order], starts[1:])) <= size
+    parents = [np.linalg.norm(np.ptp(X[tree.order[a:b]], axis=0)) for a, b in tree.split_span[starts[1:]]]
+    assert_allclose(parents, tree.split_size[starts[1:]])
+    assert min(parents) > size
+
+
+def test_the_order_depends_on_neither_the_input_order_nor_the_threads():
+    rng = np.random.default_rng(0)
+    X = rng.random((60_000, 2))
+    shuffled = rng.permutation(X)
+    assert_array_equal(X[build_tree(X).order], shuffled[build_tree(shuffled, n_threads=3).order])
+
+
+def test_rows_spread_over_hundreds_of_octaves_and_adjacent_floats_are_all_parted():
+    X = np.r_[2.0 ** np.arange(-300, 300), np.nextafter(1, 2)][:, None]
+    tree = build_tree(X)
+    assert len(tree.starts(0)) == len(X)
+    assert_array_equal(X[tree.order], np.sort(X, axis=0))
+
+
+def test_cells_under_a_metric_are_small_in_that_metric():
+    X = np.random.default_rng(0).random((2000, 2))
+    along, across = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
+    tree = build_metric_tree(Points(X, np.full(2000, 100.0), np.tile(np.sqrt(99) * along, (2000, 1, 1))))
+    stretched = np.c_[X @ along, 10 * X @ across][tree.order]
+    cells = np.split(stretched, tree.starts(1.0)[1:])
+    assert max(pdist(cell).max(initial=0) for cell in cells) < 1.5
+    assert len(cells) < 60
+
+
+def test_distinct_rows_match_numpy():
+    rng = np.random.default_rng(0)
+    X, weights = rng.integers(5, size=(300, 3)).astype(float), rng.random(300)
+    rows, summed, place = distinct_rows(X, weights)
+    assert len(rows) == len(np.unique(X, axis=0))
+    assert_array_equal(rows[place], X)
+    assert_allclose(summed, np.bincount(place, weights))
+
+
+def test_centroids_are_weighted_means():
+    rows, weights = np.array([[0.0], [4.0], [0.1]]), np.array([1.0, 3.0, 0.7])
+    assert_array_equal(centroids(rows, weights, np.array([0, 2])), [[3.0], [0.1]])

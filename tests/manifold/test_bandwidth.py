@@ -1,0 +1,148 @@
+"""Automatic epsilon finds the manifold's own eigenfunctions, on easy samples and on hard ones."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+from scipy.stats import spearmanr
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+
+from skmanifoldot import DiffusionMap, datasets
+from tests.oracles import rectangle, ring, unexplained
+
+
+def scroll(n, turns=1.5, height=25.0):
+    """A rolled sheet whose layers are 2π apart, and its first eigenfunction."""
+    rng = np.random.default_rng(0)
+    angle = 5 + 2 * np.pi * turns * rng.random(n)
+    length = angle * np.sqrt(1 + angle**2) + np.arcsinh(angle)
+    X = np.c_[angle * np.cos(angle), angle * np.sin(angle), height * rng.random(n)]
+    return X, np.cos(np.pi * (length - length.min()) / np.ptp(length))[:, None]
+
+
+def follows(coordinate, truth):
+    return abs(spearmanr(coordinate, truth).statistic)
+
+
+@pytest.mark.parametrize(("n", "limit"), [(800, 0.15), (4000, 0.05), (60_000, 0.012)])
+def test_the_kernel_stays_below_the_gap_between_layers(n, limit):
+    X, wave = scroll(n)
+    model = DiffusionMap(1)
+    assert unexplained(model.fit_transform(X), wave) < limit
+    assert model.epsilon_ in model.ladder_epsilons_
+
+
+def test_a_gap_finer_than_the_first_cells_is_found():
+    X, wave = scroll(60_000, turns=5, height=50.0)
+    assert unexplained(DiffusionMap(1).fit_transform(X), wave) < 0.05
+
+
+def test_a_slit_in_a_tube_is_not_bridged():
+    u, v = np.random.default_rng(0).random((2, 50_000))
+    E = DiffusionMap(1).fit_transform(np.c_[np.cos(6.15 * u), np.sin(6.15 * u), 2 * v])
+    assert unexplained(E, np.cos(np.pi * u)[:, None]) < 0.02
+
+
+@pytest.mark.parametrize("concentration", [0.5, 2.0])
+def test_uneven_sampling_is_divided_out(concentration):
+    X, _ = ring(30_000, concentration=concentration)
+    model = DiffusionMap(2)
+    assert unexplained(model.fit_transform(X), X) < 0.03
+    assert_allclose(model.laplacian_eigenvalues_, 1, rtol=0.05)
+
+
+@pytest.mark.parametrize("n", [250, 3000])
+@pytest.mark.parametrize("make", [datasets.make_fold, datasets.make_many_folds])
+def test_curves_keep_their_order(make, n):
+    histories, state = make(n, random_state=0)
+    assert follows(DiffusionMap(1).fit_transform(histories)[:, 0], np.ravel(state)) > 0.9999
+
+
+def test_noise_in_many_columns():
+    X, wave = scroll(4000)
+    rng = np.random.default_rng(1)
+    X = X @ np.linalg.qr(rng.normal(size=(40, 3)))[0].T + 0.1 * rng.normal(size=(4000, 40))
+    assert unexplained(DiffusionMap(1).fit_transform(X), wave) < 0.05
+
+
+def test_the_strands_of_a_finely_sampled_orbit_are_joined():
+    def lorenz(_, s):
+        return 10 * (s[1] - s[0]), s[0] * (28 - s[2]) - s[1], s[0] * s[1] - 8 / 3 * s[2]
+
+    X = solve_ivp(lorenz, (0, 40), [-8, 7, 27], t_eval=np.linspace(0, 40, 20_000), rtol=1e-5).y.T
+    assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.8
+
+
+@pytest.mark.parametrize(("copies", "jitter"), [(2, 1e-4), (5, 4e-3), (12, 1e-9), (60, 1e-6)])
+def test_near_duplicates_do_not_pass_for_structure(copies, jitter):
+    X, waves = rectangle(700)
+    X = np.tile(X, (copies, 1)) + jitter * np.random.default_rng(1).normal(size=(700 * copies, 2))
+    assert unexplained(DiffusionMap().fit_transform(X)[:700], waves) < 0.12
+
+
+def test_rounded_readings():
+    X, waves = rectangle(10_000)
+    assert unexplained(DiffusionMap().fit_transform(np.round(15 * X).astype(np.int8)), waves) < 0.1
+
+
+@pytest.mark.parametrize("atom", [[0.0, 0.0], [0.8, 0.5]])
+def test_an_atom_with_most_of_the_mass_leaves_the_shape_alone(atom):
+    X, waves = rectangle(1200)
+    E = DiffusionMap().fit_transform(np.r_[X, np.tile(atom, (20_000, 1))])
+    assert unexplained(E[:1200], waves) < 0.1
+
+
+@pytest.mark.parametrize("epsilon", ["auto", 0.01])
+@pytest.mark.parametrize("n", [1000, 20_000])
+def test_wild_rows_get_bounded_coordinates_and_the_bulk_keeps_its_own(n, epsilon):
+    X, waves = rectangle(n)
+    E = DiffusionMap(epsilon=epsilon).fit_transform(np.r_[X, [[9, 9], [9, 9.01], [-1e8, 0], [0.5, 1.8]]])
+    assert unexplained(E[:n], waves) < 0.1
+    assert np.abs(E[n:]).max() < 1.2 * np.abs(E[:n]).max()
+
+
+@pytest.mark.parametrize("freedom", [2, 4, 1000])
+@pytest.mark.parametrize("n", [400, 10_000])
+def test_tails_do_not_take_over(n, freedom):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 2)) * [3, 1] / np.sqrt(rng.chisquare(freedom, (n, 1)))
+    assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95
+
+
+def test_constant_and_repeated_columns_change_nothing():
+    X = rectangle(280)[0]
+    wide = np.c_[X, np.full(280, 7.0), X]
+    assert_allclose(DiffusionMap().fit_transform(wide), DiffusionMap().fit_transform(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("n_columns", [2, 30])
+@pytest.mark.parametrize("n_clusters", [2, 6])
+def test_one_coordinate_tells_all_clusters_apart(n_clusters, n_columns):
+    centres = 40 * np.arange(n_clusters)[:, None] * np.linspace(-1, 1, n_columns)
+    X, labels = make_blobs(900, centers=centres, cluster_std=np.geomspace(0.01, 2, n_clusters), random_state=0)
+    E = DiffusionMap(1).fit_transform(X)
+    assert cross_val_score(KNeighborsClassifier(), E, labels).min() == 1
+
+
+def test_clusters_that_touch_are_not_harmonics_of_each_other():
+    X, labels = make_blobs(3000, centers=[[0, 0], [7, 0], [14, 0]], random_state=0)
+    model = DiffusionMap()
+    assert unexplained(model.fit_transform(X), np.eye(3)[labels]) < 0.3
+    assert model.eigenvector_indices_.tolist() == [0, 1]
+
+
+def test_many_dimensions_go_by_a_neighbour_graph():
+    X, y = load_digits(return_X_y=True)
+    model = DiffusionMap(10).fit(X[::2])
+    assert model.solver_ == "neighbors"
+    classifier = KNeighborsClassifier().fit(model.transform(X[::2]), y[::2])
+    assert classifier.score(model.transform(X[1::2]), y[1::2]) > 0.9
+    assert model.score_samples(X[:20] + 30).max() < model.score_samples(X[:20]).min()
+
+
+def test_beyond_the_limit_on_nodes_the_other_rows_are_reached_by_extension(monkeypatch):
+    monkeypatch.setattr("skmanifoldot.manifold._routes._LISTED_NODES", 1500)
+    X = np.random.default_rng(0).normal(size=(6000, 12)) * np.r_[3, np.ones(11)]
+    assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95

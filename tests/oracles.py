@@ -1,0 +1,32 @@
+"""Samples with known eigenfunctions, and the dense operator to compare with."""
+
+import numpy as np
+
+
+def rectangle(n, length=1.6, seed=0):
+    """Uniform rows of a rectangle of height 1, and the lowest eigenfunction along each side."""
+    unit = np.random.default_rng(seed).random((n, 2))
+    return unit * [length, 1], np.cos(np.pi * unit)
+
+
+def ring(n, concentration=0.5, seed=0):
+    """Rows of the unit circle, crowded toward one side, and their angles."""
+    angle = np.random.default_rng(seed).vonmises(0, concentration, n)
+    return np.c_[np.cos(angle), np.sin(angle)], angle
+
+
+def unexplained(coordinates, truth):
+    """The root of the share of the truth's variance that is not linear in the coordinates."""
+    basis = np.linalg.qr(coordinates - coordinates.mean(axis=0))[0]
+    truth = truth - truth.mean(axis=0)
+    return np.linalg.norm(truth - basis @ (basis.T @ truth)) / np.linalg.norm(truth)
+
+
+def markov_eigenpairs(squared_distances, epsilon, alpha, weights, k):
+    """Appendix B with dense matrices: eigenvalues, and eigenvectors of unit weighted variance."""
+    kernel = np.exp(-squared_distances / epsilon)
+    transitions = kernel * weights / (kernel @ weights) ** alpha
+    values, vectors = np.linalg.eig(transitions / transitions.sum(axis=1, keepdims=True))
+    leading = np.argsort(-values.real)[1 : k + 1]
+    vectors = vectors[:, leading].real
+    return values[leading].real, vectors / np.sqrt(np.cov(vectors.T, aweights=weights, ddof=0).diagonal())
