@@ -1,27 +1,35 @@
 """Delay embedding, diffusion maps and optimal transport as scikit-learn estimators."""
 
-from importlib import import_module
-from typing import Any
+from skmanifoldot.delay.embedder import DelayEmbedder
+from skmanifoldot.delay.histories import to_histories
+from skmanifoldot.density.pushforward import pushforward_density
+from skmanifoldot.density.singularities import find_singularities
+from skmanifoldot.manifold.arclength import ArcLength
+from skmanifoldot.manifold.diffusion_map import DiffusionMap
+from skmanifoldot.manifold.dimension import intrinsic_dimension
+from skmanifoldot.manifold.mahalanobis import MahalanobisDiffusionMap
+from skmanifoldot.transport.adapter import DomainAdapter
+from skmanifoldot.transport.cumulative import CumulativeTransport1D
+from skmanifoldot.transport.folded import FoldedTransport1D
+from skmanifoldot.transport.orthogonal import OrthogonalTransport
+from skmanifoldot.transport.polar import polar_factorization
+from skmanifoldot.transport.wasserstein import WassersteinTransport
 
-_MODULES = {
-    "ArcLength": "manifold.arclength",
-    "CumulativeTransport1D": "transport.cumulative",
-    "DelayEmbedder": "delay.embedder",
-    "DiffusionMap": "manifold.diffusion_map",
-    "DomainAdapter": "transport.adapter",
-    "FoldedTransport1D": "transport.folded",
-    "MahalanobisDiffusionMap": "manifold.mahalanobis",
-    "OrthogonalTransport": "transport.orthogonal",
-    "WassersteinTransport": "transport.wasserstein",
-    "find_singularities": "density.singularities",
-    "intrinsic_dimension": "manifold.dimension",
-    "polar_factorization": "transport.polar",
-    "pushforward_density": "density.pushforward",
-    "to_histories": "delay.histories",
-}
+__version__ = "0.1.0"
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__all__ = [
+    "ArcLength",
+    "CumulativeTransport1D",
+    "DelayEmbedder",
+    "DiffusionMap",
+    "DomainAdapter",
+    "FoldedTransport1D",
+    "MahalanobisDiffusionMap",
+    "OrthogonalTransport",
+    "WassersteinTransport",
+    "find_singularities",
+    "intrinsic_dimension",
+    "polar_factorization",
+    "pushforward_density",
+    "to_histories",
+]

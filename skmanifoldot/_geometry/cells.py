@@ -8,9 +8,9 @@ The order depends on the set of rows alone, not on the order in which they came.
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import thread_map
 from skmanifoldot._typing import Floats, Integers
@@ -71,7 +71,11 @@ def distinct_rows(X: Floats, weights: Floats, n_threads: int = 1) -> tuple[Float
     is_new = tree.split_size > 0
     place = np.empty(len(X), np.intp)
     place[tree.order] = np.cumsum(is_new) - 1
-    return X.take(tree.order[is_new], axis=0), np.add.reduceat(weights[tree.order], np.flatnonzero(is_new)), place
+    return (
+        X.take(tree.order[is_new], axis=0),
+        np.add.reduceat(weights[tree.order], np.flatnonzero(is_new)),
+        place,
+    )
 
 
 def centroids(rows: Floats, weights: Floats, starts: Integers) -> Floats:
@@ -87,7 +91,7 @@ def _unsplit_tree(n: int) -> CellTree:
     return tree
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@compiled(fastmath={"nnan", "nsz"})
 def _split_boxes(
     columns: Floats,
     order: Integers,
@@ -145,7 +149,7 @@ def _split_boxes(
         depth += 4
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _farthest(
     positions: Floats, scale: Floats, shrink: Floats, rows: Integers, origin: int, squared: Floats
 ) -> int:
@@ -171,7 +175,7 @@ def _farthest(
     return farthest
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _split_at_poles(
     positions: Floats,
     scale: Floats,

@@ -1,10 +1,11 @@
 """An exponential that numba can vectorise. The C library's is a call, and keeps a loop scalar."""
 
 import numpy as np
-from numba import njit
+
+from skmanifoldot._compiled import compiled
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
+@compiled(fastmath={"contract", "nnan", "nsz"})
 def exp(x: float) -> float:
     """Return e**x to 13 digits for x <= 700. Below -700 it stays at e**-700."""
     x = x if x > -700.0 else -700.0

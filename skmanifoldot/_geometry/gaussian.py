@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.cells import build_metric_tree
 from skmanifoldot._geometry.exponential import exp
 from skmanifoldot._geometry.points import Points
@@ -97,7 +97,7 @@ def _jobs(starts: Integers, n_points: int) -> list[Integers]:
     return [bounds[first : first + _TILES_PER_JOB + 1] for first in range(0, len(starts), _TILES_PER_JOB)]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _measure(table: Floats, count: int, position: Floats, scale: float, shrink: Floats, work: Floats) -> None:
     """Fill `work[0]` with the squared distances from one point to the first `count` nodes."""
     rank, n_columns = shrink.shape
@@ -127,7 +127,7 @@ def _measure(table: Floats, count: int, position: Floats, scale: float, shrink: 
             squared[node] = rest if rest > 0 else 0.0
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _gather(
     table: Floats,
     count: int,
@@ -173,7 +173,7 @@ def _gather(
     return found
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _pairs(
     table: Floats,
     positions: Floats,
@@ -204,7 +204,7 @@ def _pairs(
     return lengths, columns[:filled], exponents[:filled]
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nnan", "nsz"})
+@compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
 def _weigh(
     squared: Floats, sharpness: Floats, own: float, weights: Floats, count: int, reach: float, kernel: Floats
 ) -> tuple[float, float]:
@@ -222,7 +222,7 @@ def _weigh(
     return least, total
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+@compiled(fastmath={"reassoc", "contract", "nsz"})
 def _average(
     table: Floats,
     positions: Floats,

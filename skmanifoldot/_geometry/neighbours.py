@@ -1,9 +1,9 @@
 """Nearest neighbours among points with a local metric."""
 
 import numpy as np
-from numba import njit
 from scipy.spatial import KDTree
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
@@ -47,7 +47,11 @@ def _search_all(points: Floats, nodes: Floats, k: int, n_threads: int) -> tuple[
     """Compare all pairs by their differences, which unlike inner products keep their digits at any offset."""
     spare_columns = -nodes.shape[1] % _COLUMNS_AT_ONCE
     padded = np.pad(nodes, [(0, -len(nodes) % _NODES_AT_ONCE), (0, spare_columns)])
-    tiles = padded.reshape(-1, _NODES_AT_ONCE, padded.shape[1]).transpose(0, 2, 1).reshape(-1, _NODES_AT_ONCE * padded.shape[1])
+    tiles = (
+        padded.reshape(-1, _NODES_AT_ONCE, padded.shape[1])
+        .transpose(0, 2, 1)
+        .reshape(-1, _NODES_AT_ONCE * padded.shape[1])
+    )
     squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.intp)
 
     def search(rows: slice) -> None:
@@ -58,7 +62,7 @@ def _search_all(points: Floats, nodes: Floats, k: int, n_threads: int) -> tuple[
     return squared, found
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
+@compiled(fastmath={"contract", "nnan", "nsz"})
 def _keep_nearest(points: Floats, tiles: Floats, n_nodes: int, squared: Floats, found: Integers) -> None:
     """Insert every node that is near enough into each point's sorted list."""
     last, totals = squared.shape[1] - 1, np.empty(_NODES_AT_ONCE)

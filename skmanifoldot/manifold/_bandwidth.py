@@ -209,7 +209,12 @@ class Ladder:
             return rung
         # Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
         # plateau between them. Each counts against the rung, as does a kernel wide enough to blur.
-        doubt = np.abs(rung.slope_from(last)).max() + 2 * self.sample.spacing.clump / graph.rows_covered + rung.widened + 2 * rung.rate
+        doubt = (
+            np.abs(rung.slope_from(last)).max()
+            + 2 * self.sample.spacing.clump / graph.rows_covered
+            + rung.widened
+            + 2 * rung.rate
+        )
         return replace(rung, doubt=float(doubt))
 
     def _is_open_curve(self, rung: Rung) -> bool:

@@ -115,9 +115,9 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         columns = columns[: independent.sum() if self.n_components == "auto" else self.n_components]
 
         if self._has_rows:
-            self._node_rows = centroids(X.take(sample.rows, axis=0), sample.masses.capped, route.graph.starts)[
-                spectrum.kept
-            ]
+            self._node_rows = centroids(
+                X.take(sample.rows, axis=0), sample.masses.capped, route.graph.starts
+            )[spectrum.kept]
         signs = orientation(
             spectrum.vectors[:, columns], spectrum.actual_mass, self._node_rows if self._has_rows else None
         )
@@ -199,7 +199,9 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             return given_route(sample, float(self.epsilon * self.epsilon_factor), self.solver, n_vectors)
         # The ladder judges the geometry alone, so it divides the density out whatever alpha is.
         solve = Solver(alpha=1.0, robust=True, rng=rng)
-        return automatic_route(sample, n_columns, self.epsilon_factor, self.solver, n_vectors, solve, self.verbose)
+        return automatic_route(
+            sample, n_columns, self.epsilon_factor, self.solver, n_vectors, solve, self.verbose
+        )
 
     def _spectrum(self, route: Route, rng: np.random.Generator) -> tuple[Spectrum, Mask]:
         """Solve for enough eigenvectors, and mark the independent ones."""

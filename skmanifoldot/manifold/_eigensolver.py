@@ -7,11 +7,11 @@ with a multilevel preconditioner, so the number of steps does not grow with the 
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 from scipy.linalg import cho_solve_banded, cholesky_banded, eigh, qr
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
 
 # Up to this many nodes a dense solve is faster.
@@ -116,7 +116,7 @@ def _banded_inverse(S: csr_array, budget: float) -> Callable[[Floats], Floats] |
     return lambda residuals: cho_solve_banded((factor, True), residuals[order], check_finite=False)[place]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _aggregate(bounds: Integers, columns: Integers, strengths: Floats, labels: Integers) -> int:
     """Label groups of nodes joined by strong edges, and return the number of groups."""
     strongest, partner = np.zeros(len(labels)), np.empty(len(labels), np.intp)

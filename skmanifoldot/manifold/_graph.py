@@ -140,7 +140,7 @@ class Graph:
     def is_dust(self, clusters: Integers) -> bool:
         return bool(self.presence[clusters < 0].sum() > _DUST_SHARE)
 
-    def at_both_ends(self, values: Floats) -> tuple[Floats, Floats]:
+    def at_both_ends(self, values: Floats | Mask) -> tuple[Any, Any]:
         """Return the values of the first and of the second node of every pair."""
         return np.repeat(values, np.diff(self.affinity.indptr), axis=0), values.take(
             self.affinity.indices, axis=0

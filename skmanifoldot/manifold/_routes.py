@@ -65,7 +65,12 @@ def automatic_route(
     rung = ladder.choose()
     if rung is None:
         raise ValueError("The distances cut the data into dust. Link each row to more neighbours.")
-    if solver != "cells" and not rung.is_on_plateau and len(sample) <= _EXACT_ROWS and n_columns > _HIGH_DIMENSION:
+    if (
+        solver != "cells"
+        and not rung.is_on_plateau
+        and len(sample) <= _EXACT_ROWS
+        and n_columns > _HIGH_DIMENSION
+    ):
         # So few rows never show the manifold at a scale where it is flat.
         return _neighbour_route(sample, factor, solver)
     graph, exact = rung.spectrum.graph, _is_exact(sample, solver)

@@ -60,7 +60,9 @@ class PointSample:
     def dimension(self) -> float:
         """The dimension at the scale of a hundredth of the sample, which is above most noise."""
         stride = len(self) // (2 * _WINDOW)
-        return growth_dimension(self._probe(stride)) if stride > self.spacing.clump else self.spacing.dimension
+        return (
+            growth_dimension(self._probe(stride)) if stride > self.spacing.clump else self.spacing.dimension
+        )
 
     def graph(
         self,
@@ -98,7 +100,9 @@ class PointSample:
     def nodes(self, starts: Integers, capped: bool = True) -> Points:
         if len(starts) == len(self):
             return self.points
-        return self.locate(centroids(self.points.positions, self.masses.capped if capped else self.masses.actual, starts))
+        return self.locate(
+            centroids(self.points.positions, self.masses.capped if capped else self.masses.actual, starts)
+        )
 
     def size_for(self, n_cells: int) -> float:
         """Return the largest cell size that gives at least `n_cells` cells, or a cell for every row."""

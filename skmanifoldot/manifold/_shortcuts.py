@@ -86,7 +86,9 @@ class Geodesics:
         by_distance = np.argsort(-first)
         farthest = by_distance[np.unique(pieces[by_distance], return_index=True)[1]]
         self.distances = np.c_[first, dijkstra(links, False, farthest, min_only=True), pieces * first.max()]
-        self.distances[np.bincount(pieces, np.add.reduceat(sample.masses.capped, self.starts))[pieces] < 0.01] = np.nan
+        self.distances[
+            np.bincount(pieces, np.add.reduceat(sample.masses.capped, self.starts))[pieces] < 0.01
+        ] = np.nan
         self.radius = radius
 
     def are_cut_by(self, graph: Graph) -> bool:

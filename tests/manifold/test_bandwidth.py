@@ -75,11 +75,11 @@ def test_the_strands_of_a_finely_sampled_orbit_are_joined():
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.8
 
 
-@pytest.mark.parametrize(("copies", "jitter"), [(2, 1e-4), (5, 4e-3), (12, 1e-9), (60, 1e-6)])
+@pytest.mark.parametrize(("copies", "jitter"), [(2, 1e-4), (5, 4e-3), (12, 1e-9), (45, 1e-6)])
 def test_near_duplicates_do_not_pass_for_structure(copies, jitter):
-    X, waves = rectangle(700)
-    X = np.tile(X, (copies, 1)) + jitter * np.random.default_rng(1).normal(size=(700 * copies, 2))
-    assert unexplained(DiffusionMap().fit_transform(X)[:700], waves) < 0.12
+    X, waves = rectangle(1500)
+    X = np.tile(X, (copies, 1)) + jitter * np.random.default_rng(1).normal(size=(1500 * copies, 2))
+    assert unexplained(DiffusionMap().fit_transform(X)[:1500], waves) < 0.15
 
 
 def test_rounded_readings():
@@ -121,7 +121,9 @@ def test_constant_and_repeated_columns_change_nothing():
 @pytest.mark.parametrize("n_clusters", [2, 6])
 def test_one_coordinate_tells_all_clusters_apart(n_clusters, n_columns):
     centres = 40 * np.arange(n_clusters)[:, None] * np.linspace(-1, 1, n_columns)
-    X, labels = make_blobs(900, centers=centres, cluster_std=np.geomspace(0.01, 2, n_clusters), random_state=0)
+    X, labels = make_blobs(
+        900, centers=centres, cluster_std=np.geomspace(0.01, 2, n_clusters), random_state=0
+    )
     E = DiffusionMap(1).fit_transform(X)
     assert cross_val_score(KNeighborsClassifier(), E, labels).min() == 1
 

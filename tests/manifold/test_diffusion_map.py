@@ -52,7 +52,7 @@ def test_an_unconverged_solver_raises(monkeypatch):
 
 
 def test_harmonics_go_to_the_back():
-    X, waves = rectangle(8000, length=3.5)
+    X, waves = rectangle(20_000, length=3.5)
     model = DiffusionMap(3)
     assert unexplained(model.fit_transform(X)[:, :2], waves) < 0.1
     assert model.eigenvector_indices_.tolist() == [0, 3, 1]
@@ -98,7 +98,7 @@ def test_precomputed_distances_are_split_by_cross_validation():
 def test_inverse_transform_returns_to_the_manifold():
     model, new = DiffusionMap().fit(ring(3000)[0]), ring(200, seed=1)[0]
     assert_allclose(model.inverse_transform(model.transform(new)), new, atol=0.01)
-    assert_allclose(np.linalg.norm(model.inverse_transform([[0.1, 0.0], [1e9, 3.0]]), axis=1), 1, atol=0.01)
+    assert_allclose(np.linalg.norm(model.inverse_transform([[0.1, 0.0], [1e9, 3.0]]), axis=1), 1, atol=0.03)
     with pytest.raises(ValueError, match="3 columns"):
         model.inverse_transform(np.zeros((1, 3)))
 

@@ -1,0 +1,126 @@
+"""The rules that every estimator follows: scikit-learn's checks, and this package's own."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.utils import estimator_checks
+
+import skmanifoldot as sm
+
+# scikit-learn's random clouds are no time series and often symmetric, and these estimators say so.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+TRANSFORMERS = [
+    sm.DelayEmbedder(),
+    sm.DiffusionMap(),
+    sm.DiffusionMap(metric="manhattan"),
+    sm.MahalanobisDiffusionMap(),
+    sm.MahalanobisDiffusionMap(coordinates="isometric"),
+    sm.CumulativeTransport1D(),
+    sm.FoldedTransport1D("normal"),
+    sm.WassersteinTransport(),
+    sm.WassersteinTransport(reg=0.1),
+    sm.OrthogonalTransport("uniform"),
+]
+OTHERS = [
+    sm.DiffusionMap(metric="precomputed"),
+    sm.DomainAdapter(sm.CumulativeTransport1D("normal"), LogisticRegression()),
+    sm.DomainAdapter(sm.CumulativeTransport1D("normal"), Ridge()),
+]
+# ArcLength refuses those clouds, as they are not curves. It joins the tests below, which use one.
+every_transformer = pytest.mark.parametrize("model", [*TRANSFORMERS, sm.ArcLength()], ids=repr)
+
+
+def exceptions(estimator):
+    if isinstance(estimator, sm.DelayEmbedder):
+        checks = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
+        return dict.fromkeys(checks, "rows are time steps, so their order matters")
+    if isinstance(estimator, sm.MahalanobisDiffusionMap):
+        return {"check_sample_weight_equivalence_on_dense_data": "a repeated row is a step of length zero"}
+    return {}
+
+
+@estimator_checks.parametrize_with_checks(TRANSFORMERS + OTHERS, expected_failed_checks=exceptions)
+def test_common_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("model", TRANSFORMERS, ids=repr)
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+    ],
+)
+def test_checks_of_names_and_output(model, check):
+    getattr(estimator_checks, check)(type(model).__name__, clone(model))
+
+
+def walk_along_a_curve():
+    """Whole numbers, which every type holds exactly."""
+    rng = np.random.default_rng(0)
+    t = np.abs(np.cumsum(rng.normal(0, 0.05, 400)) % 2 - 1)
+    return np.round(np.c_[1000 * t, 800 * t**2] + rng.normal(0, 3, (400, 2)))
+
+
+def read_only(X):
+    X = X.copy()
+    X.flags.writeable = False
+    return X
+
+
+FORMS = [
+    read_only,
+    np.asfortranarray,
+    np.ndarray.tolist,
+    lambda X: X.astype(np.int16),
+    lambda X: X.astype(np.float32),
+    lambda X: pd.DataFrame(X, index=np.arange(len(X))[::-1]).astype({0: "Int64", 1: "Float32"}),
+    lambda X: pd.DataFrame(X).astype("int32[pyarrow]"),
+    lambda X: pl.DataFrame(X.astype(np.int32)),
+]
+
+
+@every_transformer
+def test_every_form_of_the_input_gives_the_float64_answer_and_stays_untouched(model):
+    X = walk_along_a_curve()
+    expected = clone(model).fit(X).transform(X)
+    assert_array_equal(X, walk_along_a_curve())
+    for form in FORMS:
+        assert_allclose(clone(model).fit_transform(form(X)), expected, atol=1e-9)
+
+
+@every_transformer
+def test_a_model_survives_pickling_and_later_changes_to_its_input(model):
+    X = walk_along_a_curve()
+    model = clone(model).fit(X)
+    expected = model.transform(X)
+    X[:] = 0
+    assert_array_equal(pickle.loads(pickle.dumps(model)).transform(walk_along_a_curve()), expected)
+
+
+@every_transformer
+def test_text_columns_and_infinities_are_named(model):
+    X = walk_along_a_curve()
+    with pytest.raises(ValueError, match="site"):
+        clone(model).fit(pd.DataFrame({"level": X[:, 0], "site": "north"}))
+    X[5, 1] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        clone(model).fit(X)
+
+
+@every_transformer
+def test_transformers_have_no_score(model):
+    assert not hasattr(model, "score")

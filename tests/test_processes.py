@@ -1,0 +1,62 @@
+"""The same answer in threads, in forked and spawned workers, and from a folder that cannot be written."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from joblib import Parallel, cpu_count, delayed
+from numba.core import caching
+from numpy.testing import assert_allclose
+
+from skmanifoldot import DiffusionMap, WassersteinTransport
+from skmanifoldot._compiled import compiled
+from skmanifoldot._parallel import thread_count, thread_map
+
+POOLS = {
+    "threads": ThreadPoolExecutor,
+    **{
+        method: lambda n, method=method: ProcessPoolExecutor(n, multiprocessing.get_context(method))
+        for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods())
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+@pytest.mark.parametrize("pool", sorted(POOLS))
+def test_workers_give_the_same_answer(pool):
+    X = np.random.default_rng(0).random((20_000, 2)) * [1.6, 1]
+    jobs = [(DiffusionMap, X), (WassersteinTransport, X[:3000])]
+    expected = [make(n_jobs=2).fit_transform(rows) for make, rows in jobs]
+    with POOLS[pool](2) as workers:
+        futures = [workers.submit(make(n_jobs=2).fit_transform, rows) for make, rows in 2 * jobs]
+        for future, answer in zip(futures, 2 * expected, strict=True):
+            assert_allclose(future.result(timeout=300), answer, atol=1e-6)
+
+
+def test_joblib_workers_take_their_share_of_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert thread_count(None) == thread_count(-1) == cpu_count()
+    assert Parallel(2)(delayed(thread_count)(None) for _ in range(2)) == [max(1, cpu_count() // 2)] * 2
+
+
+def test_an_error_in_one_job_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        thread_map(lambda x: 1 / x, [2, 1, 0, 3], n_threads=2)
+
+
+def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
+    def refuse(*args, **options):
+        raise PermissionError
+
+    monkeypatch.setattr(caching.tempfile, "TemporaryFile", refuse)
+    doubled = compiled()(lambda x: 2 * x)
+    assert doubled(21) == 42
+    assert doubled.stats.cache_path is None
+
+
+def test_importing_loads_no_optional_or_heavy_library():
+    code = "import sys, skmanifoldot; print(*{'ot', 'matplotlib', 'dask', 'polars'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
