@@ -1,0 +1,104 @@
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, get_worker
+from joblib import parallel_config
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import skmanifoldot as sm
+from skmanifoldot.datasets import make_closed_curve, make_fold, make_mushroom_bursts
+from skmanifoldot.metrics import reconstruction_scorer
+
+CURVE = make_closed_curve(600, random_state=0)[0]
+FOLD, STATE = make_fold(3000, random_state=0)
+SURFACE, _, BURSTS = make_mushroom_bursts(200, 10, random_state=0)
+UNFOLD = make_pipeline(sm.DelayEmbedder(layout="histories"), sm.DiffusionMap(1), sm.CumulativeTransport1D())
+
+# Each row-wise estimator, with its rows and its fit metadata.
+CASES = {
+    "histories": (sm.DelayEmbedder(1, layout="histories"), FOLD, {}),
+    "histories with channels": (sm.DelayEmbedder(1, layout="histories"), np.dstack([FOLD, -FOLD]), {}),
+    "diffusion": (sm.DiffusionMap(2), CURVE, {}),
+    "mahalanobis": (sm.MahalanobisDiffusionMap(), SURFACE, {"bursts": BURSTS}),
+    "isometric": (sm.MahalanobisDiffusionMap(coordinates="isometric"), SURFACE, {"bursts": BURSTS}),
+    "arc length": (sm.ArcLength(), CURVE, {}),
+    "cumulative": (sm.CumulativeTransport1D("normal"), CURVE, {}),
+    "folded": (sm.FoldedTransport1D(FOLD[:, -1]), STATE[:, None], {}),
+    "exact": (sm.WassersteinTransport(), SURFACE[::10], {}),
+    "entropic": (sm.WassersteinTransport(reg=0.1), SURFACE[::10], {}),
+    "orthogonal": (sm.OrthogonalTransport(CURVE[:, ::-1]), CURVE, {"anchors": CURVE[:, ::-1]}),
+    "pipeline": (UNFOLD, FOLD, {}),
+}
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def in_uneven_blocks(X):
+    """Blocks of many rows, none and one, each split by column as well."""
+    return da.from_array(X, chunks=((70, 0, 1, len(X) - 71), *[1] * (X.ndim - 1)))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_workers_give_the_same_rows_block_by_block(client, case):
+    estimator, X, metadata = CASES[case]
+    model = clone(estimator).fit(X, **metadata)
+    calls = [(model.transform, X)]
+    if hasattr(model, "inverse_transform"):
+        calls.append((model.inverse_transform, model.transform(X)))
+    for method, rows in calls:
+        blocks, expected = in_uneven_blocks(rows), method(rows)
+        lazy = method(blocks)
+        assert (lazy.chunks[0], lazy.shape, lazy.dtype) == (blocks.chunks[0], expected.shape, expected.dtype)
+        assert_allclose(client.compute(lazy).result(), expected, atol=1e-9)
+
+
+def test_only_the_blocks_that_are_asked_for_are_read(client):
+    # Defined here so that it travels by value: the workers cannot import this file.
+    def unreadable(block):
+        raise OSError("This block is unreadable.")
+
+    model, blocks = clone(UNFOLD).fit(FOLD), da.from_array(FOLD, chunks=(1000, 3))
+    lazy = model.transform(da.concatenate([blocks, blocks.map_blocks(unreadable, meta=FOLD[:0])]))
+    assert_allclose(lazy[: len(FOLD)].compute(), model.transform(FOLD))
+    with pytest.raises(OSError, match="unreadable"):
+        lazy.compute()
+
+
+def test_mistakes_are_refused_before_anything_is_computed():
+    with pytest.raises(ValueError, match="2 features"):
+        sm.DiffusionMap().fit(CURVE).transform(da.zeros((100, 2)))
+    with pytest.raises(ValueError, match="block by block"):
+        sm.DelayEmbedder().fit(CURVE).transform(da.zeros((100, 3)))
+
+
+def test_a_search_runs_on_the_workers(client):
+    def scoring(estimator, X):
+        return {"r2": reconstruction_scorer(estimator, X), "worker": get_worker().name}
+
+    grid = {"delayembedder__n_delays": [0, 2], "diffusionmap__epsilon_factor": [1, 2]}
+    expected = GridSearchCV(UNFOLD, grid, scoring=reconstruction_scorer, cv=2).fit(FOLD)
+    with parallel_config(backend="dask"):
+        # Anywhere but on a worker, get_worker raises.
+        search = GridSearchCV(UNFOLD, grid, scoring=scoring, refit="r2", cv=2, n_jobs=-1, error_score="raise")
+        search.fit(FOLD)
+    assert_allclose(search.cv_results_["mean_test_r2"], expected.cv_results_["mean_test_score"], atol=1e-6)
+    assert search.best_params_["delayembedder__n_delays"] == 2
+
+
+def test_a_fitted_model_is_small_and_enters_the_graph_once():
+    histories = make_fold(200_000, random_state=0)[0]
+    model = clone(UNFOLD[:2]).fit(histories)
+    size = len(pickle.dumps(model))
+    assert size < histories.nbytes / 10
+    lazy = model.transform(da.zeros((100_000, 3), chunks=(5000, 3)))
+    assert sum(len(pickle.dumps(task)) > size / 2 for task in dict(lazy.dask).values()) == 1
