@@ -93,9 +93,9 @@ class DelaySelectionDisplay:
         for axes, (curve, measure, parameter, choice) in zip(self.ax_, panels, strict=True):
             self.lines_ += axes.plot(curve, ".-")
             self.choices_.append(axes.axvline(choice, color=ACCENT, ls="--", label=f"{parameter} = {choice}"))
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
             axes.set(xlabel=parameter, ylabel=measure)
-            axes.legend(frameon=False)
+            axes.legend(loc="upper right", framealpha=1)
         return self
 
 

@@ -87,7 +87,7 @@ class SpectrumDisplay:
         (self.kept_,) = ax.plot(
             self.kept, values[self.kept], "o", ms=13, mfc="none", color=ACCENT, label="coordinate"
         )
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
         ax.ticklabel_format(axis="y", useOffset=False)
         ax.set(xlabel="eigenvector", ylabel="eigenvalue")
         ax.margins(0.08)
@@ -179,7 +179,10 @@ class BandwidthDisplay:
             for number, curve in enumerate(curves, start=1)
         ]
         self.choice_ = ax.axvline(self.epsilon, color=ACCENT, ls="--", label=f"ε = {self.epsilon:.3g}")
-        ax.set(xscale="log", yscale="log", xlabel="bandwidth ε", ylabel="Laplacian eigenvalue")
+        ax.loglog(base=2)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:.2g}")
+        ax.set(xlabel="bandwidth ε", ylabel="Laplacian eigenvalue")
         ax.legend(frameon=False)
         self.ax_, self.figure_ = ax, ax.figure
         return self
