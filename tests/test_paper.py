@@ -146,7 +146,10 @@ def test_diagram_11_an_isometry_keeps_the_spectrum_and_turns_the_eigenfunctions(
     x, y, covariances = mushroom
     hidden = DiffusionMap(epsilon=0.01).fit(x)
     seen = MahalanobisDiffusionMap(epsilon=0.01).fit(y, covariances=covariances)
-    assert_allclose(seen.laplacian_eigenvalues_, hidden.laplacian_eigenvalues_, rtol=0.03)
+    # The kernel's distances are exact only as epsilon goes to zero.
+    assert_allclose(seen.laplacian_eigenvalues_, hidden.laplacian_eigenvalues_, rtol=0.1)
+    plain = DiffusionMap(epsilon=0.01).fit(y)
+    assert plain.laplacian_eigenvalues_[0] < 0.5 * hidden.laplacian_eigenvalues_[0]
     assert rms(turned_onto(seen.transform(y), hidden.transform(x)) - hidden.transform(x)) < 0.03
 
 

@@ -87,7 +87,7 @@ SINGULAR = {
 
 
 def share(draw, n, repeats, holds):
-    tables = (find_singularities(draw(np.random.default_rng([n, seed]), n)) for seed in range(repeats))
+    tables = (find_singularities(draw(np.random.default_rng([seed, n]), n)) for seed in range(repeats))
     return f"{np.mean([holds(table) for table in tables]):.0%}"
 
 

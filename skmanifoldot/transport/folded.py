@@ -159,17 +159,15 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 def _only_jump(rows: Floats, name: str) -> float | None:
     found = find_singularities(rows, significance=_SIGNIFICANCE)
     jumps = found["location"][found["kind"] == "jump"]
-    if jumps.empty:
-        return None
     inner = found[(found["location"] > rows[0]) & (found["location"] < rows[-1])]
     if len(inner) > 1:
         listed = ", ".join(f"a {row.kind} at {row.location:g}" for row in inner.itertuples())
         raise ValueError(
             f"The density of {name} has several {'jumps' if len(jumps) > 1 else 'singularities'} ({listed}), "
-            "and one fold explains only one jump. Unfold histories with DelayEmbedder and DiffusionMap, "
+            "and one fold explains only one jump and the pole at the top. Unfold histories with DelayEmbedder and DiffusionMap, "
             "use CumulativeTransport1D, or choose one location with `jump`."
         )
-    return float(jumps.iloc[0])
+    return None if jumps.empty else float(jumps.iloc[0])
 
 
 def _upward_step(rows: Floats, location: float, name: str) -> Step | None:

@@ -74,6 +74,7 @@ def test_each_column_has_its_own_map():
         (steps(3, 1), 1, "downward"),
         (steps(1, 3, 9), "auto", "several jumps"),
         (many_folds(GRID), "auto", "several singularities"),
+        ((2 * GRID - 1) ** 3 - (2 * GRID - 1) / 2, "auto", "several singularities"),
         (fold(GRID), 2, "inside its range"),
         (fold(GRID), "left", "jump must be"),
     ],
