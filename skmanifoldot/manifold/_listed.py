@@ -74,15 +74,15 @@ class NeighbourKernel(ListedKernel):
     In many dimensions all distances are nearly equal, so only their excess over the nearest tells them apart.
     """
 
-    def heights(self, squared: Floats) -> tuple[Floats, Floats]:
-        """Return the kernel and its exponents. The very nearest node may be the row itself, so is not the base."""
+    def heights(self, squared: Floats) -> Floats:
+        """Return the kernel. It counts from the second node, as the first may be the row itself."""
         squared = _fill_missing(squared)
         excess = (squared - squared[:, 1:2]).clip(0)
         exponents = self.reach * excess / excess[:, -1:].clip(1e-300)
-        return _taper(exponents, self.reach) / -np.expm1(-self.reach), exponents
+        return _taper(exponents, self.reach) / -np.expm1(-self.reach)
 
     def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        kernel = weights[found] * self.heights(squared)[0] * np.isfinite(squared)
+        kernel = weights[found] * self.heights(squared) * np.isfinite(squared)
         return kernel, np.zeros(len(squared)), _fill_missing(squared)[:, -1].clip(1e-300)
 
 
@@ -105,7 +105,7 @@ class ListedSample:
 
     @cached_property
     def dimension(self) -> float:
-        """The dimension at the largest scale listed, up to a fiftieth of the sample, which is above most noise."""
+        """The dimension at the largest scale listed, up to a fiftieth of the sample, to get above noise."""
         stride = min(self._list_length, len(self) // 50) // RANK
         if stride < 2 or not np.isfinite(self._nearest(stride * RANK)[0]).all():
             return self.spacing.dimension
@@ -140,7 +140,7 @@ class ListedSample:
         reach = _NEIGHBOUR_REACH / min(factor, 1)
         bandwidths = _fill_missing(squared)[:, -1] / reach
         kernel = NeighbourKernel(self.lookup, k, bandwidths, reach)
-        affinity = _sparse(kernel.heights(squared)[0] * np.isfinite(squared), found, len(self))
+        affinity = _sparse(kernel.heights(squared) * np.isfinite(squared), found, len(self))
         affinity = ((affinity + affinity.T) / 2).maximum(eye_array(len(self), format="csr"))
         exponents = with_entries(affinity, -np.log(affinity.data))
         return Graph(kernel, float(np.median(bandwidths)), exponents, affinity, self.starts, self.masses)
@@ -173,7 +173,7 @@ class ListedSample:
         return self._lists[0][:, :k], self._lists[1][:, :k]
 
     def _distances_to_others(self, k: int) -> Floats:
-        """Return each node's first `k` positive squared distances, the last repeated where there are fewer."""
+        """Return each node's first `k` positive squared distances; a short list repeats its last."""
         squared = self._nearest(self._list_length)[0]
         k = min(k, max(1, int(np.median(np.isfinite(squared).sum(axis=1))) - 1))
         squared = _fill_missing(squared)

@@ -59,7 +59,7 @@ def growth_dimension(squared: Floats) -> float:
 
 
 def _clump(squared: Floats) -> int:
-    """Return the usual number of near-duplicates, or how much more distances vary than for independent rows."""
+    """Return the size of groups of near-duplicates, or how much more distances vary than by chance."""
     near, far = RANK // 2, 2 * RANK
     if squared.shape[1] < far:
         return 1

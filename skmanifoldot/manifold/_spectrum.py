@@ -53,7 +53,7 @@ class Spectrum:
         return np.maximum(*shares)
 
     def at(self, graph: Graph) -> tuple[Floats, Mask]:
-        """Return the vectors on the nodes of another graph of the sample, and which of those are not strays."""
+        """Return the vectors on another graph of the sample, and which of its nodes are not strays."""
         middles = (graph.starts + np.append(graph.starts[1:], len(graph.rows))) // 2
         nodes = np.searchsorted(self.graph.starts, middles, side="right") - 1
         return self.vectors[np.cumsum(self.kept)[nodes] - 1], self.kept[nodes]
