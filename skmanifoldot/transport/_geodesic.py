@@ -24,7 +24,7 @@ _TANGENT_SHARE = 0.2
 # With more than this share of the spread along one direction, the neighbourhood is a piece of curve.
 _CURVE_SHARE = 0.9
 # More pieces than this are an effect of how the sample was taken, and not parts of the manifold.
-_FEW_PIECES = 3
+_FEW_PIECES = 8
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PathLength:
 def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix:
     """Return the costs of moving the points `X` to the points `Y` along their common manifold."""
     points, _, node = distinct_rows(np.r_[X, Y], np.ones(len(X) + len(Y)), n_threads)
-    links = _bridged(_links_at_all_scales(points, n_threads), points)
+    links = _links_at_all_scales(points, n_threads)
     starts, ends = triu(links, k=1).nonzero()
     lengths = np.concatenate(
         [
@@ -58,9 +58,10 @@ def _links_at_all_scales(points: Floats, n_threads: int) -> csr_array:
     """Link the points, and join bursts or scan lines as a thinned sample sees them."""
     links = _tangent_links(points, n_threads)
     n_pieces, piece = connected_components(links, directed=False)
+    links = _bridged(links, points)
     kept, counts = np.arange(len(points)), [n_pieces]
-    # A graph that has only just come together is full of detours, so the thinning goes one step further.
-    while max(counts[-2:]) > _FEW_PIECES:
+    # A graph that has only just come together is full of detours, so the thinning goes two steps further.
+    while max(counts[-3:]) > _FEW_PIECES and len(kept) > n_pieces:
         # The points are in tree order, so every other one is an even half.
         kept = kept[::2]
         coarse = _tangent_links(points[kept], n_threads)

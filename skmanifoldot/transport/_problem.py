@@ -65,6 +65,8 @@ class Problem:
         if reg:
             if self.metric == "geodesic":
                 check_memory(8 * n * m, f"metric='geodesic' on {size}", "Fit on a subsample.")
+            if solver == "dense":
+                check_memory(8 * n * m, f"Storing the costs of {size}", "Use solver='auto', which does not.")
             return "entropic"
         if n_columns == 1 and self.metric in _LINE_METRICS and self.p >= 1 and not self.class_reg:
             return "sorting"
@@ -116,13 +118,13 @@ class Problem:
             cost=float(plan.coupling.multiply(costs.stored).sum()) + costs.offset(source.mass, target.mass),
         )
 
-    def solve_with_entropy(self, relative_reg: float) -> Solution:
+    def solve_with_entropy(self, relative_reg: float, store_costs: bool) -> Solution:
         """Return the entropic plan, and its maps."""
         source, target, n_threads = self.source, self.target, self.n_threads
         a, b = source.mass, target.mass
         costs = _costs.inner_products(source.points, target.points) if self.is_quadratic else self._costs()
         is_cheap = self.is_quadratic and source.points.shape[1] <= _CHEAP_COLUMNS
-        if self.metric == "geodesic" or (self.n_pairs <= _STORED_PAIRS and not is_cheap):
+        if store_costs or self.metric == "geodesic" or (self.n_pairs <= _STORED_PAIRS and not is_cheap):
             costs = costs.store(n_threads, self.verbose)
         spread = self._spread(costs)
         reg = relative_reg * spread

@@ -49,6 +49,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
     solver : {"auto", "dense", "multiscale"}, default="auto"
         The exact solver. "dense" is POT's, for any cost, in memory that grows with the number of pairs.
         "multiscale" needs linear memory, and the squared Euclidean cost. One column is solved by sorting.
+        With `reg > 0`, "dense" stores the costs of all pairs, which pays for a slow metric.
     n_jobs : int, default=None
         The number of threads. `None` is every core that the process may use.
     random_state : int, RandomState or None, default=0
@@ -153,7 +154,10 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 
         problem = Problem(source, target, self.metric, self.p, self.class_reg, n_threads, self.verbose)
         self.solver_ = problem.choose_solver(self.solver, self.reg)
-        solution = problem.solve_with_entropy(self.reg) if self.reg else problem.solve_exactly(self.solver_)
+        if self.reg:
+            solution = problem.solve_with_entropy(self.reg, store_costs=self.solver == "dense")
+        else:
+            solution = problem.solve_exactly(self.solver_)
 
         self._solution = solution
         self.source_potential_, self.target_potential_ = solution.potentials()

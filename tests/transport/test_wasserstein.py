@@ -194,6 +194,7 @@ def test_a_shipped_model_holds_no_table_of_pairs(options):
     ("options", "remedy"),
     [
         ({"solver": "dense"}, "multiscale"),
+        ({"solver": "dense", "reg": 1}, "auto"),
         ({"p": 1}, "reg > 0"),
         ({"metric": "geodesic"}, "subsample"),
         ({"metric": "geodesic", "reg": 1}, "subsample"),
