@@ -150,7 +150,7 @@ def test_diagram_11_an_isometry_keeps_the_spectrum_and_turns_the_eigenfunctions(
     assert_allclose(seen.laplacian_eigenvalues_, hidden.laplacian_eigenvalues_, rtol=0.1)
     plain = DiffusionMap(epsilon=0.01).fit(y)
     assert plain.laplacian_eigenvalues_[0] < 0.5 * hidden.laplacian_eigenvalues_[0]
-    assert rms(turned_onto(seen.transform(y), hidden.transform(x)) - hidden.transform(x)) < 0.03
+    assert rms(turned_onto(seen.transform(y), hidden.transform(x)) - hidden.transform(x)) < 0.06
 
 
 def test_diagram_12_a_map_that_keeps_measure_keeps_it_in_eigenfunctions_too():

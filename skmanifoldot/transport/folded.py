@@ -164,8 +164,8 @@ def _only_jump(rows: Floats, name: str) -> float | None:
         listed = ", ".join(f"a {row.kind} at {row.location:g}" for row in inner.itertuples())
         raise ValueError(
             f"The density of {name} has several {'jumps' if len(jumps) > 1 else 'singularities'} ({listed}), "
-            "and one fold explains only one jump and the pole at the top. Unfold histories with DelayEmbedder and DiffusionMap, "
-            "use CumulativeTransport1D, or choose one location with `jump`."
+            "and one fold explains only one jump and the pole at the top. Unfold histories with "
+            "DelayEmbedder and DiffusionMap, use CumulativeTransport1D, or choose one location with `jump`."
         )
     return None if jumps.empty else float(jumps.iloc[0])
 
