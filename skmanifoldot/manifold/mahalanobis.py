@@ -17,18 +17,19 @@ from skmanifoldot.manifold._metric.field import Patches, blend_metric
 from skmanifoldot.manifold._metric.frame import whitening, working_frame
 from skmanifoldot.manifold._metric.metadata import check_covariances, check_labels, evaluate_jacobian
 from skmanifoldot.manifold._metric.patches import MAX_PATCHES, learn_patches
+from skmanifoldot.manifold._metric.readings import Readings
 from skmanifoldot.manifold._metric.scatter import (
     Scatter,
     burst_scatter,
     covariance_scatter,
     jacobian_scatter,
-    robust_scale,
-    without_wild_rows,
 )
 from skmanifoldot.manifold._metric.steps import step_scatter
 
 # Short lengths that are wrong by 15% on average are beyond sampling noise.
 _NOT_FLAT = 0.02
+# Enough rows for a diffusion that does not give the coordinates.
+_DIFFUSED_ROWS = 30_000
 
 
 class MahalanobisDiffusionMap(BaseDiffusionMap):
@@ -155,79 +156,68 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         X = self._check_rows(X, reset=True)
         weights = check_weights(sample_weight, len(X))
 
-        scaled, tame = self._standardise(X, weights)
-        scatter, states, mass = self._sample_noise(
-            X, weights, scaled, tame, bursts, covariances, trajectories
-        )
-        patches = self._learn_metric(scatter) if scatter else self._use_global_covariance(scaled, tame)
-        if scatter and bursts is not None:
+        readings = Readings.of(X, weights)
+        self.horizon_: int | None = None
+        if bursts is not None:
+            # A burst is one state, so the diffusion runs between the bursts' means.
+            labels = check_labels(bursts, len(X), "bursts")
+            scatter, means, weights = burst_scatter(readings.scaled, labels, readings.weights)
+            X = means * readings.width + readings.middle
+            patches = self._learn_metric(readings, scatter)
             _require_large_bursts(scatter, self.intrinsic_dim_)
-        self._fit_diffusion(states, mass)
-        self._fit_isometry(patches)
+        else:
+            patches = self._learn_metric(readings, self._noise_at_rows(readings, covariances, trajectories))
+
+        self._flat_map: FlatMap | None = None
+        self.stress_: float | None = None
+        if self.coordinates == "isometric":
+            self._fit_isometry(patches, X, weights)
+        else:
+            self._fit_diffusion(X, weights)
         return self
 
-    def _standardise(self, X: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """Return the rows on a common scale, and their weights with zeros for wild ones."""
-        self._middle, self._width = robust_scale(X if weights.all() else X[weights > 0])
-        scaled = (X - self._middle) / self._width
-        return scaled, without_wild_rows(scaled, weights)
-
-    def _sample_noise(
-        self,
-        X: Floats,
-        weights: Floats,
-        scaled: Floats,
-        tame: Floats,
-        bursts: Any,
-        covariances: Any,
-        trajectories: Any,
-    ) -> tuple[Scatter | None, Floats, Floats]:
-        """Return the noise of the scaled rows, and the states to diffuse between with their weights."""
-        self.horizon_: int | None = None
-
-        if bursts is not None:
-            scatter, means, mass = burst_scatter(scaled, check_labels(bursts, len(X), "bursts"), tame)
-            return scatter, means * self._width + self._middle, mass
+    def _noise_at_rows(self, readings: Readings, covariances: Any, trajectories: Any) -> Scatter | None:
+        """Return the noise of the scaled rows, or None if nothing tells it."""
+        rows, weights, width = readings.rows, readings.weights, readings.width
         if covariances is not None:
-            covariances = check_covariances(covariances, X) / np.outer(self._width, self._width)
-            return covariance_scatter(scaled, covariances, tame), X, weights
+            covariances = check_covariances(covariances, rows) / np.outer(width, width)
+            return covariance_scatter(readings.scaled, covariances, weights)
         if self.jacobian is not None:
-            sites, mass, _ = distinct_rows(X[tame > 0], tame[tame > 0])
+            sites, mass, _ = distinct_rows(rows[weights > 0], weights[weights > 0])
             # Rows in tree order are spread evenly, and an exact derivative gains nothing from pooling.
             chosen = slice(None, None, 1 if self.solver == "exact" else -(-len(sites) // MAX_PATCHES))
-            jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * self._width
-            sites = (sites[chosen] - self._middle) / self._width
-            return jacobian_scatter(sites, jacobians, mass[chosen]), X, weights
+            jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * width
+            return jacobian_scatter((sites[chosen] - readings.middle) / width, jacobians, mass[chosen])
 
-        runs = check_labels(
-            np.zeros(len(X)) if trajectories is None else trajectories, len(X), "trajectories"
-        )
-        steps, self.horizon_ = step_scatter(scaled, runs, tame, self._given_dim)
-        return steps, X, weights
+        runs = np.zeros(len(rows), np.intp)
+        if trajectories is not None:
+            runs = check_labels(trajectories, len(rows), "trajectories")
+        scatter, self.horizon_ = step_scatter(readings.scaled, runs, weights, self._given_dim)
+        return scatter
 
-    def _learn_metric(self, scatter: Scatter) -> Patches:
-        frame = working_frame(scatter, self._given_dim)
-        patches = learn_patches(scatter, frame, self._given_dim, keep_sites=self.solver == "exact")
-        self._frame = frame[:, : patches.positions.shape[1]]
+    def _learn_metric(self, readings: Readings, scatter: Scatter | None) -> Patches:
+        """Set the working coordinates and the metric's nodes in them."""
+        if scatter is None:
+            frame = whitening(readings.scaled, readings.weights)
+            patches = Patches.constant(readings.scaled[readings.weights > 0] @ frame)
+            warnings.warn(
+                "The rows look unordered, or too few to show an order, so the metric is the global "
+                "covariance. Sort them by time, or pass bursts, covariances or a jacobian.",
+                stacklevel=3,
+            )
+        else:
+            frame = working_frame(scatter, self._given_dim)
+            patches = learn_patches(scatter, frame, self._given_dim, keep_sites=self.solver == "exact")
+        self._middle = readings.middle
+        self._frame = frame[:, : patches.positions.shape[1]] / readings.width[:, None]
         self._metric_nodes, self.intrinsic_dim_ = patches.metric(), patches.variances.shape[1]
         return patches
 
-    def _use_global_covariance(self, scaled: Floats, weights: Floats) -> Patches:
-        self._frame = whitening(scaled, weights)
-        warnings.warn(
-            "The rows look unordered, or too few to show an order, so the metric is the global covariance. "
-            "Sort them by time, or pass bursts, covariances or a jacobian.",
-            stacklevel=3,
-        )
-        patches = Patches.constant(scaled[weights > 0] @ self._frame)
-        self._metric_nodes, self.intrinsic_dim_ = Points.euclidean(patches.positions), self._frame.shape[1]
-        return patches
-
-    def _fit_isometry(self, patches: Patches) -> None:
-        self._flat_map: FlatMap | None = None
-        self.stress_: float | None = None
-        if self.coordinates != "isometric":
-            return
+    def _fit_isometry(self, patches: Patches, X: Floats, weights: Floats) -> None:
+        """Flatten the patches. The diffusion then serves only the spectrum, the density and the inverse."""
+        counted = np.flatnonzero(weights)
+        chosen = counted[:: 1 + len(counted) // _DIFFUSED_ROWS]
+        self._fit_diffusion(X[chosen], weights[chosen])
         self._flat_map, self.stress_ = flatten(patches)
         self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
         if self.stress_ > _NOT_FLAT:
@@ -238,7 +228,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             )
 
     def _positions(self, X: Floats) -> Floats:
-        return (X - self._middle) @ (self._frame / self._width[:, None])
+        return (X - self._middle) @ self._frame
 
     def _local_metric(self, positions: Floats) -> Points:
         return blend_metric(self._metric_nodes, positions, thread_count(self.n_jobs))

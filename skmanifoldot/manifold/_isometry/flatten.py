@@ -8,9 +8,8 @@ its derivative can be compared with the covariances without the error of a chord
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
-from scipy.optimize import minimize
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -26,10 +25,12 @@ MIN_PATCHES_PER_KNOT = 3
 KNOT_WIDTH = 5.0
 # Keeps the coefficients finite where the patches leave them open.
 RIDGE = 1e-7
-# A doubling must take this share off the misfit to be worth a further one.
+# A doubling, or a round, must take this share off the misfit to be worth a further one.
 WORTHWHILE = 0.01
-# The first round does the work, and the others mend what refitting the spline has undone.
-ROUNDS = 3
+# Two rounds usually do; a thin domain that has to unbend takes more.
+MAX_ROUNDS = 6
+# Holds the rotation of the whole layout, which no strain resists.
+DAMPING = 1e-5
 # The chord layout follows the noise of every patch, so its misfit is too good by about this factor.
 CHORD_OVERFIT = 2.0
 # A misfit of one part in two thousand of a short length is not worth more work.
@@ -85,14 +86,16 @@ def flatten(patches: Patches) -> tuple[FlatMap, float]:
         return FlatMap(patches.positions, patches.positions, patches.axes.mT @ patches.axes), 0.0
     patches = patches[_like_their_neighbours(patches)]
     near = neighbourhoods(patches)
+    weights = patches.weights / patches.weights.sum()
     layout = chord_layout(patches, near)
+    # Knots are placed by axis, so the arbitrary turn of the layout must not reach them.
+    layout = layout @ _principal_axes(layout - weights @ layout, weights)
     hidden_steps, steps = (rows[near] - rows[:, None] for rows in (layout, patches.positions))
     fit = _best_fit(patches, _judge(patches, layout, np.linalg.pinv(np.linalg.pinv(hidden_steps) @ steps)))
 
     # The likeliest unit, which also mends the bias of given covariances that were themselves samples.
     covariances = fit.images.mT @ fit.images
     variance = fit.weights @ np.trace(covariances, axis1=1, axis2=2) / n_hidden
-    weights = patches.weights / patches.weights.sum()
     centred = fit.layout - weights @ fit.layout
     turn = _principal_axes(centred, weights) / np.sqrt(variance)
     stress = _stress(covariances / variance, fit.weights, near) + _overlap(patches, fit.layout, near)
@@ -130,8 +133,10 @@ def _best_fit(patches: Patches, chords: _Fit) -> _Fit:
 def _refine(patches: Patches, layout: Floats, cells: Integers) -> _Fit:
     """Alternate between fitting the spline and deforming the layout, with one knot in each cell."""
     fits = [_project(patches, layout, cells)]
-    for _ in range(ROUNDS):
+    for _ in range(MAX_ROUNDS):
         fits.append(_project(patches, _relax(fits[-1], _targets(patches), cells), cells))
+        if len(fits) > 2 and fits[-1].misfit > (1 - WORTHWHILE) * fits[-2].misfit:
+            break
     return min(fits[1:], key=lambda fit: fit.misfit)
 
 
@@ -141,31 +146,30 @@ def _project(patches: Patches, layout: Floats, cells: Integers) -> _Fit:
     # An error counts in units of the local noise.
     weights = 1 / np.sqrt(patches.variances).mean(axis=1, keepdims=True)
     basis, triangle = _orthonormalise(values * weights)
-    coefficients = solve_triangular(triangle, basis.T @ (patches.positions * weights))
-    derivatives = np.linalg.pinv(slopes @ coefficients)
+    coefficients = np.linalg.solve(triangle, basis.T @ (patches.positions * weights))
+    derivatives = np.linalg.pinv(slopes @ coefficients).astype(float)
     residuals = patches.positions - values @ coefficients
     return _judge(patches, layout + np.einsum("md,mdk->mk", residuals, derivatives), derivatives)
 
 
 def _relax(fit: _Fit, targets: Floats, cells: Integers) -> Floats:
-    """Return the smooth deformation of a layout that brings the images closest to orthonormal."""
+    """Return a smooth deformation of the layout that brings the images closer to orthonormal."""
     values, slopes = _multiquadrics(fit.layout, cells)
     n_hidden, root = fit.layout.shape[1], np.sqrt(fit.weights)[:, None, None]
     # In an orthonormal basis the problem is well conditioned, but for the bending of long, thin domains.
     basis, triangle = _orthonormalise((fit.images @ slopes[..., 1:] * root).reshape(-1, values.shape[1] - 1))
 
-    def misfit(change: Floats) -> tuple[float, Floats]:
-        images = fit.images + (basis @ change.reshape(-1, n_hidden)).reshape(fit.images.shape) / root
-        strains = images @ images.mT - targets
-        pull = (strains @ images * root).reshape(-1, n_hidden)
-        return float(np.einsum("m,mab,mab->", fit.weights, strains, strains)), 4 * (basis.T @ pull).ravel()
+    def pull(strains: Floats) -> Floats:
+        return (basis.T @ (strains @ fit.images).reshape(-1, n_hidden)).ravel()
 
-    # The next round goes on from wherever this one stops.
-    options = {"maxiter": 100, "ftol": 1e-10, "gtol": 1e-6, "maxcor": 30}
-    change = minimize(
-        misfit, np.zeros(len(triangle) * n_hidden), jac=True, method="L-BFGS-B", options=options
-    ).x
-    return fit.layout + values[:, 1:] @ solve_triangular(triangle, change.reshape(-1, n_hidden))
+    def stiffness(change: Floats) -> Floats:
+        half = (basis @ change.reshape(-1, n_hidden)).reshape(fit.images.shape) @ fit.images.mT
+        return pull(half + half.mT) + DAMPING * change
+
+    # One Gauss-Newton step. The next round goes on from wherever it stops, and the result is judged.
+    load = pull(root * (targets - fit.images @ fit.images.mT))
+    change, _ = cg(LinearOperator((len(load),) * 2, stiffness, dtype=float), load, rtol=1e-3, maxiter=100)
+    return fit.layout + values[:, 1:] @ np.linalg.solve(triangle, change.reshape(-1, n_hidden))
 
 
 def _judge(patches: Patches, layout: Floats, derivatives: Floats) -> _Fit:
@@ -201,7 +205,7 @@ def _orthonormalise(design: Floats) -> tuple[Floats, Floats]:
     """Return the QR factors of a design matrix under a slight ridge."""
     norms = np.linalg.norm(design, axis=0)
     ridge = np.diag(RIDGE * np.where(norms > 0, norms, 1.0))
-    basis, triangle = qr(np.r_[design, ridge], mode="economic", overwrite_a=True, check_finite=False)
+    basis, triangle = np.linalg.qr(np.r_[design, ridge])
     return basis[: len(design)], triangle
 
 

@@ -47,6 +47,8 @@ class Patches:
         unbiased = np.maximum(1 - (self.variances.shape[1] + 1) / self.freedom, 0.25)
         charges = unbiased[:, None] / self.variances
         shrink = np.sqrt(charges[:, -1:] - charges[:, :-1])[..., None] * self.axes[:, :-1]
+        if (charges == 1).all():
+            return Points.euclidean(self.positions)
         return Points(self.positions, charges[:, -1].copy(), shrink)
 
 
@@ -73,7 +75,7 @@ def blend_nearest(
     nodes: Floats, positions: Floats, fill: Callable[[slice, csr_array], None], row_cost: int, n_threads: int
 ) -> None:
     """Call `fill` on blocks of rows with weights on the nodes, continuous in the position and 1 at a node."""
-    tree, n_near = KDTree(nodes), min(N_BLENDED, len(nodes) - 1)
+    tree, n_near = KDTree(nodes, leafsize=16), min(N_BLENDED, len(nodes) - 1)
 
     def weigh(rows: slice) -> None:
         distances, near = tree.query(positions[rows], n_near + 1)

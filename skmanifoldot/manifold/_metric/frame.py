@@ -11,6 +11,8 @@ REDUNDANT = 1e-11
 DAMPED_BELOW = 25.0
 # A signal-to-noise ratio that sensor noise alone does not reach.
 CLEAR = 10.0
+# Beyond this many independent columns, each is taken to have this share of its local variance as noise.
+FEW_COLUMNS, IMAGINED_NOISE = 6, 0.3
 # A direction is dropped when its length is damped below this.
 NEGLIGIBLE = 1e-3
 
@@ -27,6 +29,8 @@ def whitening(X: Floats, weights: Floats) -> Floats:
         )
     inverse_spread = np.divide(1, spread, where=spread > 0, out=np.zeros(len(spread)))
     variances, axes = np.linalg.eigh(covariance * inverse_spread * inverse_spread[:, None])
+    # Rounding must not choose the signs; no symmetry of the columns is orthogonal to this vector.
+    axes *= np.where(np.sqrt(np.arange(2, len(axes) + 2)) @ axes < 0, -1, 1)
     kept = variances > REDUNDANT * variances[-1]
     return inverse_spread[:, None] * axes[:, kept] / np.sqrt(variances[kept])
 
@@ -34,7 +38,7 @@ def whitening(X: Floats, weights: Floats) -> Floats:
 def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
     """Return the linear map to coordinates in which the noise is round on average.
 
-    The axes are those of slow feature analysis, so no invertible linear map of the columns changes them.
+    The axes are those of slow feature analysis, so they do not depend on the units of the columns.
     Plain whitening would blow up the directions that hold only sensor noise; these are damped or dropped.
     """
     frame = whitening(scatter.sites, scatter.weights)
@@ -42,18 +46,18 @@ def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
         raise ValueError(
             f"intrinsic_dim={n_hidden}, but the rows span only {frame.shape[1]} dimensions. Lower it."
         )
-    white = scatter.deviations @ frame
-    sizes = np.bincount(scatter.owners, np.einsum("nd,nd->n", white, white)) / scatter.weights
-    if not sizes.any():
-        raise ValueError("The local covariances are all zero, so there is no noise to learn a metric from.")
-    # One wild covariance must not set the frame.
-    cap = WILD_SQUARE * np.median(sizes[sizes > 0])
-    white *= np.sqrt(cap / np.maximum(sizes, cap))[scatter.owners, None]
-    noise, axes = np.linalg.eigh(white.T @ white / scatter.weights.sum())
+    covariance = _mean_noise(scatter, frame)
+    # Among many columns, the slowest combinations are like cosines, flat at the edges. They are also
+    # faint, so a little noise imagined on each column brings plainer ones to the front.
+    imagined = np.zeros_like(covariance)
+    if frame.shape[1] > FEW_COLUMNS:
+        imagined = frame.T * (IMAGINED_NOISE * _mean_noise(scatter, np.eye(len(frame))).diagonal()) @ frame
+    padded, axes = np.linalg.eigh(covariance + imagined)
+    noise = np.einsum("da,da->a", axes, covariance @ axes)
     # A direction without noise is normal to every covariance; treat it like the quietest other.
-    noise = np.maximum(noise, noise[noise > REDUNDANT * noise[-1]][0])
+    noise = np.maximum(noise, noise[noise > REDUNDANT * noise.max()].min())
 
-    signal = np.maximum(1 / noise - scatter.blur, NEGLIGIBLE / noise)
+    signal = np.maximum(1 - scatter.blur * noise, NEGLIGIBLE) / np.maximum(padded, noise)
     # The first three directions are spared if they stand clear of the noise, as across a thin strip.
     threshold = min(signal[0] / DAMPED_BELOW, max(signal[:3].min(), CLEAR), signal[(n_hidden or 1) - 1])
     damping = np.minimum(1, signal / threshold) ** 2
@@ -62,3 +66,14 @@ def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
     offsets = scatter.sites @ frame
     offsets -= np.average(offsets, axis=0, weights=scatter.weights)
     return frame * np.where(scatter.weights @ (offsets * offsets * offsets) < 0, -1, 1)
+
+
+def _mean_noise(scatter: Scatter, frame: Floats) -> Floats:
+    """Return the mean covariance in a frame, with each capped so that no wild one sets it."""
+    deviations = scatter.deviations @ frame
+    sizes = np.bincount(scatter.owners, np.einsum("nd,nd->n", deviations, deviations)) / scatter.weights
+    if not sizes.any():
+        raise ValueError("The local covariances are all zero, so there is no noise to learn a metric from.")
+    cap = WILD_SQUARE * np.median(sizes[sizes > 0])
+    deviations *= np.sqrt(cap / np.maximum(sizes, cap))[scatter.owners, None]
+    return deviations.T @ deviations / scatter.weights.sum()

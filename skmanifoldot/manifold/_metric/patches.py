@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._metric.field import Patches
-from skmanifoldot.manifold._metric.scatter import Scatter, even_cells, group_means, group_sums
+from skmanifoldot.manifold._metric.scatter import Scatter, even_cells, group_means, group_sums, group_totals
 from skmanifoldot.manifold.dimension import WIDEST_SHARE, count_wide_directions
 
 # Degrees of freedom that a pooled covariance should have for each hidden dimension, for a stable inverse.
@@ -32,7 +32,7 @@ SENSOR_PATCHES, SENSOR_RIDGE = 300, 1e-3
 # Each round finds the normals of the covariances less the last round's sensor noise.
 SENSOR_ROUNDS = 3
 # A patch is edge-on to some columns if they leave it less than this share of its roundness.
-EDGE_ON = 0.1
+EDGE_ON = 0.3
 
 
 def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_sites: bool) -> Patches:
@@ -44,7 +44,7 @@ def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_si
     max_patches = np.inf if keep_sites else MAX_PATCHES
     patches = _pool(scatter, n_hidden or 2, max_patches)
     if n_hidden is None:
-        n_hidden = _hidden_dimension(patches)
+        n_hidden = _hidden_dimension(patches, scatter.sites)
         if n_hidden > 2 and scatter.is_sampled:
             patches = _pool(scatter, n_hidden, max_patches)
     if scatter.is_sampled and n_hidden < frame.shape[1]:
@@ -68,11 +68,11 @@ def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
         positions = group_means(scatter.sites, cells, scatter.weights)
     else:
         positions, _, cells = distinct_rows(scatter.sites, scatter.weights)
-    weights, owners = np.bincount(cells, scatter.weights), cells[scatter.owners]
+    weights, owners = group_totals(cells, scatter.weights), cells[scatter.owners]
     sums = np.stack(
         [group_sums(scatter.deviations, owners, column) for column in scatter.deviations.T], axis=1
     )
-    covariances, freedom = sums / weights[:, None, None], np.bincount(cells, scatter.freedom)
+    covariances, freedom = sums / weights[:, None, None], group_totals(cells, scatter.freedom)
     variances, axes = _principal_axes(covariances)
     noisy = variances[:, 0] > SINGULAR**2 * variances.max()
     if noisy.sum() < 2:
@@ -85,7 +85,7 @@ def _principal_axes(covariances: Floats) -> tuple[Floats, Floats]:
     return variances[:, ::-1], axes.mT[:, ::-1]
 
 
-def _hidden_dimension(patches: Patches) -> int:
+def _hidden_dimension(patches: Patches, sites: Floats) -> int:
     """Return the rank of the covariances, less any thin directions in which the patches do not extend."""
     profile = np.median(patches.variances / patches.variances[:, :1], axis=0)
     rank = int((profile > SINGULAR).sum())
@@ -94,7 +94,9 @@ def _hidden_dimension(patches: Patches) -> int:
     if not gaps[:-1].any():
         return rank
 
-    rows = np.random.default_rng(0).permutation(patches.positions)
+    # Pooling averages the noise out of the positions, but a handful of patches show no shape.
+    rows = patches.positions if len(patches.positions) >= 4 * DIMENSION_PATCHES else sites
+    rows = np.random.default_rng(0).permutation(rows)
     # The scale of a given covariance is arbitrary, so it says nothing about the thickness of the data.
     radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if sampled else 0.0
     blurred = np.median(KDTree(rows).query_ball_point(rows[:100], radius, return_length=True))

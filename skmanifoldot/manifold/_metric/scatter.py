@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
+from scipy.spatial import KDTree, cKDTree
 
 from skmanifoldot._typing import Floats, Integers, Mask
 
-# A row is wild this many times farther from the middle than the 95th percentile.
-WILD_DISTANCE = 10.0
 # A deviation is wild when its square is this many times the local geometric mean, which is 5.3 standard
 # deviations in one dimension.
 WILD_SQUARE = 100.0
@@ -17,8 +15,6 @@ WILD_SQUARE = 100.0
 MAX_SCREENINGS = 5
 # Enough deviations in a cell that a few wild ones hardly move their geometric mean.
 SCREENING_CELL = 128
-# Medians and quantiles are read from about this many rows.
-QUANTILE_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -59,6 +55,11 @@ def group_sums(values: Floats, groups: Integers, weights: Floats) -> Floats:
     return csr_array((weights, groups, np.arange(len(groups) + 1))).T @ values
 
 
+def group_totals(groups: Integers, weights: Floats) -> Floats:
+    """Return the sum of the weights in each group."""
+    return np.bincount(groups, weights).astype(float, copy=False)
+
+
 def group_means(values: Floats, groups: Integers, weights: Floats) -> Floats:
     """Return the weighted mean of the rows in each group, and zeros for a group without weight."""
     mass = np.bincount(groups, weights)
@@ -67,7 +68,7 @@ def group_means(values: Floats, groups: Integers, weights: Floats) -> Floats:
 
 def effective_sizes(groups: Integers, weights: Floats) -> Floats:
     """Return how many readings each group is worth: whole weights are counts, others follow Kish."""
-    mass = np.bincount(groups, weights).astype(float)
+    mass = group_totals(groups, weights)
     if (weights == np.round(weights)).all():
         return mass
     return mass**2 / np.maximum(np.bincount(groups, weights**2), np.finfo(float).tiny)
@@ -75,35 +76,18 @@ def effective_sizes(groups: Integers, weights: Floats) -> Floats:
 
 def even_cells(positions: Floats, max_rows: float) -> Integers:
     """Label the rows by cells of nearby ones, each with between half of `max_rows` and all of it."""
-    tree = KDTree(positions, leafsize=max(1, int(max_rows)))
+    # KDTree would wrap each node of the same tree in a Python object.
+    tree = cKDTree(positions, leafsize=max(1, int(max_rows)))
     labels = np.empty(len(positions), np.intp)
     pending, n_cells = [tree.tree], 0
     while pending:
         node = pending.pop()
-        if isinstance(node, KDTree.leafnode):
-            labels[node.idx] = n_cells
+        if node.lesser is None:
+            labels[node.indices] = n_cells
             n_cells += 1
         else:
-            pending += [node.greater, node.less]
+            pending += [node.greater, node.lesser]
     return labels
-
-
-def robust_scale(X: Floats) -> tuple[Floats, Floats]:
-    """Return the middle and the width of each column, unmoved by a few wild rows."""
-    low, middle, high = np.quantile(
-        X[:: 1 + len(X) // QUANTILE_ROWS], [0.02, 0.5, 0.98], axis=0, method="nearest"
-    )
-    width = high - low
-    sparse = width == 0
-    width[sparse] = np.ptp(X[:, sparse], axis=0)
-    return middle, np.where(width > 0, width, 1.0)
-
-
-def without_wild_rows(scaled: Floats, weights: Floats) -> Floats:
-    """Return the weights, with zeros for robustly scaled rows that are wildly far from the bulk."""
-    squares = np.einsum("nd,nd->n", scaled, scaled)
-    usual = max(np.quantile(squares[weights > 0], 0.95, method="lower"), 1.0)
-    return np.where(squares <= WILD_DISTANCE**2 * usual, weights, 0.0)
 
 
 def wild_deviations(deviations: Floats, cells: Integers) -> Mask:
@@ -131,7 +115,7 @@ def burst_scatter(X: Floats, bursts: Integers, weights: Floats) -> tuple[Scatter
         weights = np.where(wild, 0.0, weights)
         means = group_means(X, bursts, weights)
 
-    sizes, mass = effective_sizes(bursts, weights), np.bincount(bursts, weights).astype(float)
+    sizes, mass = effective_sizes(bursts, weights), group_totals(bursts, weights)
     deviations = (X - means.take(bursts, axis=0)) * np.sqrt(weights)[:, None]
     # Bessel's correction: the mean takes one reading's worth of the weight.
     spread = mass * (1 - 1 / np.maximum(sizes, 1))
@@ -151,9 +135,14 @@ def jacobian_scatter(X: Floats, jacobians: Floats, weights: Floats) -> Scatter:
     if n_hidden >= n_columns:
         return Scatter.from_factors(X, weights, np.linalg.pinv(jacobians).mT.astype(float))
     # An inverse is only defined along the manifold, so the neighbours must say which way that runs.
-    n_neighbours = min(len(X), 6 * n_hidden)
-    steps = X[KDTree(X).query(X, n_neighbours)[1]] - X[:, None]
-    return Scatter.from_factors(X, weights, np.linalg.pinv(steps @ jacobians.mT) @ steps)
+    first, second = np.triu_indices(n_hidden)
+    n_neighbours = min(len(X), 3 * (n_hidden + len(first)))
+    steps = X[KDTree(X).query(X, range(1, n_neighbours + 1))[1]] - X[:, None]
+    hidden = steps @ jacobians.mT
+    # Quadratic terms take up the curvature, which would otherwise tilt the tangents.
+    bends = hidden[..., first] * hidden[..., second] / np.abs(hidden).max()
+    tangents = (np.linalg.pinv(np.concatenate([hidden, bends], axis=2), rtol=1e-8) @ steps)[:, :n_hidden]
+    return Scatter.from_factors(X, weights, tangents)
 
 
 def covariance_scatter(X: Floats, covariances: Floats, weights: Floats) -> Scatter:

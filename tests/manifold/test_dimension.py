@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skmanifoldot import intrinsic_dimension
+
+
+def sphere(n, dimension, seed=0):
+    rows = np.random.default_rng(seed).normal(size=(n, dimension + 1))
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3, 6])
+def test_cubes_and_spheres(dimension):
+    cube = np.random.default_rng(0).random((2000, dimension))
+    assert intrinsic_dimension(cube) == pytest.approx(dimension, abs=0.1)
+    assert intrinsic_dimension(sphere(2000, dimension)) == pytest.approx(dimension, abs=0.3)
+
+
+@pytest.mark.parametrize(("dimension", "n_columns"), [(1, 2), (2, 3), (2, 30)])
+def test_noise_is_not_a_dimension(dimension, n_columns):
+    rows = np.pad(sphere(4000, dimension), [(0, 0), (0, n_columns - dimension - 1)])
+    rows += np.random.default_rng(1).normal(scale=0.03, size=rows.shape)
+    assert intrinsic_dimension(rows) == pytest.approx(dimension, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda rows: np.c_[rows[:, 0].round(1), rows[:, 1]],
+        lambda rows: np.repeat(rows[:400], 20, axis=0) + 1e-7 * sphere(8000, 1),
+        lambda rows: np.r_[rows, [[1e8, 0], [-50, 50]]],
+        lambda rows: np.c_[rows, rows.sum(axis=1), np.ones(len(rows))],
+    ],
+    ids=["rounded column", "clumps", "wild rows", "redundant columns"],
+)
+def test_a_square_stays_a_surface(spoil):
+    assert intrinsic_dimension(spoil(np.random.default_rng(0).random((3000, 2)))) == pytest.approx(2, abs=0.1)
+
+
+def test_degenerate_samples():
+    assert intrinsic_dimension(np.ones((9, 3))) == 0
+    assert intrinsic_dimension(np.arange(50)) == 1
+    with pytest.raises(ValueError, match="NaN"):
+        intrinsic_dimension([[0, 1], [np.nan, 2]])
+
+
+@given(seed=st.integers(0, 99), power=st.integers(-9, 9))
+def test_order_and_units_do_not_matter(seed, power):
+    rows = sphere(300, 2, seed)
+    moved = np.random.default_rng(seed).permutation(rows + 100) * 10.0**power
+    assert intrinsic_dimension(moved) == pytest.approx(intrinsic_dimension(rows), abs=0.02)

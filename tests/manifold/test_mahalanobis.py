@@ -1,0 +1,222 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.signal import lfilter
+from scipy.spatial.distance import pdist
+
+from skmanifoldot import DelayEmbedder, DiffusionMap, MahalanobisDiffusionMap
+from skmanifoldot.datasets import mushroom
+
+SPREAD = 0.01
+
+
+def square(n, seed=0):
+    return np.random.default_rng(seed).random((n, 2))
+
+
+def in_bursts(observe, centres, size=40):
+    labels = np.repeat(np.arange(len(centres)), size)
+    return observe(np.random.default_rng(1).normal(centres[labels], SPREAD)), labels
+
+
+def covariances_of(observe, hidden):
+    slopes = (
+        np.stack([observe(hidden + step) - observe(hidden - step) for step in 1e-6 * np.eye(2)], 2) / 2e-6
+    )
+    return slopes @ slopes.mT
+
+
+def isometric(**parameters):
+    return MahalanobisDiffusionMap("auto", coordinates="isometric", **parameters)
+
+
+def distance_error(model, observe, hidden, unit=SPREAD):
+    """Root mean square error of the distances between some noiseless rows."""
+    return np.sqrt(np.mean((unit * pdist(model.transform(observe(hidden[:200]))) - pdist(hidden[:200])) ** 2))
+
+
+def roll(z):
+    angle = 4 + 7 * z[:, 0]
+    return np.c_[angle * np.cos(angle), 15 * z[:, 1], angle * np.sin(angle)]
+
+
+def sensors(z):
+    rng = np.random.default_rng(2)
+    return np.cos(z @ rng.normal(scale=2, size=(2, 30)) + rng.uniform(0, 6, 30))
+
+
+def test_given_covariances_give_the_kernel_of_equation_15():
+    hidden = square(150)
+    rows, covariances = mushroom(hidden), covariances_of(mushroom, hidden)
+    squares = np.array(
+        [
+            ((rows - row) @ np.linalg.inv(c) * (rows - row)).sum(1)
+            for row, c in zip(rows, covariances, strict=True)
+        ]
+    )
+    kernel = np.exp(-(squares + squares.T) / 2 / 0.1)
+    expected = np.sort(np.linalg.eigvals(kernel / kernel.sum(axis=1, keepdims=True)).real)[-2:-5:-1]
+    model = MahalanobisDiffusionMap(3, epsilon=0.1, alpha=0, drop_harmonics=False)
+    assert_allclose(model.fit(rows, covariances=covariances).eigenvalues_, expected, rtol=1e-6)
+
+
+def test_a_linear_instrument_is_undone_exactly():
+    hidden = square(300) * [1.6, 1]
+    mixing = np.array([[3, 1, 4, 0], [0, 0.2, 0.2, 0]])
+    model = MahalanobisDiffusionMap(epsilon=0.05)
+    result = model.fit_transform(hidden @ mixing, covariances=np.tile(mixing.T @ mixing, (300, 1, 1)))
+    assert_allclose(abs(result), abs(DiffusionMap(epsilon=0.05).fit_transform(hidden)), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [4, 40])
+def test_bursts_give_the_spectrum_of_the_hidden_rectangle(size):
+    rows, labels = in_bursts(mushroom, square(1200) * [1, 0.7], size)
+    model = MahalanobisDiffusionMap().fit(rows, bursts=labels)
+    assert_allclose(model.laplacian_eigenvalues_, (np.pi * SPREAD / np.array([1, 0.7])) ** 2, rtol=0.25)
+    assert (model.intrinsic_dim_, model.horizon_, model.stress_) == (2, None, None)
+
+
+@pytest.mark.parametrize("observe", [mushroom, roll, sensors])
+def test_isometric_coordinates_of_new_rows(observe):
+    rows, labels = in_bursts(observe, square(1000))
+    model = isometric().fit(rows, bursts=labels)
+    assert model.n_components_ == 2
+    assert model.stress_ < 0.005
+    assert distance_error(model, observe, square(200, seed=5)) < 0.008
+    assert (
+        np.std(model.inverse_transform(model.transform(rows[::99])) - rows[::99]) < 0.03 * rows.std(0).max()
+    )
+
+
+@pytest.mark.parametrize("opening", [0, 0.5], ids=["ring", "horseshoe"])
+def test_domains_that_are_not_convex(opening):
+    radius, angle = (square(600) * [0.15, 2 * np.pi - opening] + [0.35, 0]).T
+    hidden = 0.5 + radius[:, None] * np.c_[np.cos(angle), np.sin(angle)]
+    model = isometric().fit(mushroom(hidden), covariances=covariances_of(mushroom, hidden))
+    assert distance_error(model, mushroom, hidden, unit=1) < 1e-3
+
+
+@pytest.mark.parametrize("n_hidden", [1, 3])
+def test_other_hidden_dimensions(n_hidden):
+    def observe(z):
+        return np.c_[z + 0.4 * np.roll(z, 1, axis=1) ** 2, np.sin(2 * z[:, 0])]
+
+    hidden = np.random.default_rng(0).random((800, n_hidden))
+    rows, labels = in_bursts(observe, hidden)
+    model = isometric().fit(rows, bursts=labels)
+    assert model.intrinsic_dim_ == n_hidden
+    assert distance_error(model, observe, hidden) < 0.012
+
+
+def test_sensor_noise_is_not_taken_for_motion():
+    def observe(z):
+        return np.c_[z, np.sin(3 * z), z.prod(axis=1)]
+
+    rows, labels = in_bursts(observe, square(1000))
+    model = isometric().fit(np.random.default_rng(3).normal(rows, SPREAD / 2), bursts=labels)
+    assert model.intrinsic_dim_ == 2
+    assert distance_error(model, observe, square(200)) < 0.012
+
+
+def test_wild_readings_and_stuck_bursts():
+    rows, labels = in_bursts(mushroom, square(1000))
+    rows[:40] = rows[0] + 1e-4 * (rows[:40] - rows[0])
+    rows[45::170] = mushroom(square(len(rows[45::170]), seed=4))
+    rows[-1] = 1e9
+    model = isometric().fit(rows, bursts=labels)
+    assert distance_error(model, mushroom, square(200)) < 0.008
+    assert abs(model.transform([[1e50, -1e50], [9, 9]])).max() < 1.2 / SPREAD
+
+
+@pytest.mark.parametrize(
+    "jacobian", [lambda rows: np.eye(2, 3) / rows[:, None], lambda row: np.eye(2, 3) / row]
+)
+def test_a_jacobian_counts_only_along_the_manifold(jacobian):
+    def observe(z):
+        return np.c_[np.exp(z), 2 + z[:, 0] * z[:, 1]]
+
+    model = isometric(jacobian=jacobian).fit(observe(square(500)))
+    assert distance_error(model, observe, square(200), unit=1) < 0.003
+
+
+def test_interleaved_trajectories_with_a_strong_drift():
+    def observe(z):
+        return z + 0.3 * np.sin(z[:, ::-1])
+
+    hidden = lfilter([0.2], [1, -0.8], np.random.default_rng(0).normal(size=(1000, 20, 2)), axis=0).reshape(
+        -1, 2
+    )
+    model = isometric().fit(observe(hidden), trajectories=np.tile(np.arange(20), 1000))
+    assert model.horizon_ == 1
+    assert distance_error(model, observe, hidden, unit=0.2) < 0.012
+    assert len(pickle.dumps(model)) < 1e6
+
+
+@pytest.mark.parametrize(("intrinsic_dim", "horizon"), [("auto", 3), (2, 2)])
+def test_the_horizon_outlasts_the_copies_among_delays(intrinsic_dim, horizon):
+    series = lfilter([1], [1, -1.8, 0.9], np.random.default_rng(0).normal(size=(1500, 1)), axis=0)
+    rows = DelayEmbedder(n_delays=2).fit_transform(series)
+    assert MahalanobisDiffusionMap(intrinsic_dim=intrinsic_dim).fit(rows).horizon_ == horizon
+
+
+def test_unordered_rows_get_the_global_covariance_and_a_warning():
+    rows = square(500) @ [[5, 1], [0, 0.3]]
+    with pytest.warns(UserWarning, match="unordered"):
+        result = isometric().fit_transform(rows)
+    assert_allclose(np.cov(result.T, bias=True), np.eye(2), atol=1e-9)
+
+
+def test_a_torus_is_not_passed_off_as_flat():
+    def observe(z):
+        return np.c_[np.cos(2 * np.pi * z), np.sin(2 * np.pi * z)]
+
+    rows, labels = in_bursts(observe, square(400))
+    with pytest.warns(UserWarning, match="No flat coordinates"):
+        assert isometric().fit(rows, bursts=labels).stress_ > 0.05
+
+
+@settings(max_examples=5)
+@given(seed=st.integers(0, 99), power=st.integers(-9, 9))
+def test_order_batch_and_linear_maps_do_not_matter(seed, power):
+    rng = np.random.default_rng(seed)
+    rows, labels = in_bursts(mushroom, square(200, seed))
+    mixed = (rows @ rng.normal(size=(2, 3)) + 100) * 10.0**power
+    order = rng.permutation(len(rows))
+    expected = isometric().fit_transform(rows, bursts=labels)
+    model = isometric().fit(mixed[order], bursts=labels[order].astype(str))
+    assert_allclose(model.transform(mixed[:7]), expected[:7], atol=0.02)
+
+
+def test_weights_are_repeated_readings():
+    rows, labels = in_bursts(mushroom, square(200))
+    counts = np.random.default_rng(0).integers(3, size=len(rows)) * (labels > 0)
+    weighted = MahalanobisDiffusionMap().fit(rows, bursts=labels, sample_weight=counts)
+    repeated = MahalanobisDiffusionMap().fit(rows.repeat(counts, axis=0), bursts=labels.repeat(counts))
+    assert_allclose(weighted.transform(rows), repeated.transform(rows), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "metadata", "message"),
+    [
+        ({}, {"bursts": np.arange(200)}, "single reading"),
+        ({}, {"bursts": np.arange(200) // 2}, "at least 3 readings"),
+        ({}, {"bursts": np.zeros(200)}, "all equal"),
+        ({}, {"bursts": [None, "a"] * 100}, "missing labels"),
+        ({}, {"trajectories": np.zeros(9)}, "trajectories has shape"),
+        ({}, {"covariances": np.ones((200, 3, 3))}, "covariances has shape"),
+        ({}, {"covariances": np.zeros((200, 2, 2))}, "all zero"),
+        ({}, {"covariances": np.tile([[1, 2], [2, 1]], (200, 1, 1))}, "negative eigenvalues"),
+        ({"jacobian": np.exp}, {"bursts": np.zeros(200)}, "jacobian and bursts"),
+        ({"jacobian": lambda rows: np.eye(3)}, {}, "jacobian returned shape"),
+        ({"jacobian": np.eye(2)}, {}, "must be a function"),
+        ({"intrinsic_dim": 3}, {"bursts": np.arange(200) // 4}, "intrinsic_dim=3"),
+        ({"coordinates": "flat"}, {}, "coordinates must be"),
+    ],
+)
+def test_bad_input_is_named(parameters, metadata, message):
+    with pytest.raises(ValueError, match=message):
+        MahalanobisDiffusionMap(**parameters).fit(in_bursts(mushroom, square(50), 4)[0], **metadata)
