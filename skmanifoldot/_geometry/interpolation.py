@@ -6,11 +6,17 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers
 
 # Numbers gathered for one block of rows: enough to hide Python's overhead, few enough to stay in cache.
 _BLOCK_ENTRIES = 2**18
+# Rows whose neighbours are held at once: some 25 MB.
+_BATCH_ROWS = 2**16
+# Up to this many columns the tree is worth keeping between calls. Beyond, it prunes next to nothing.
+_TREE_COLUMNS = 8
 # A row farther away than this many extents of the nodes sees them all at one distance, to rounding.
 _HORIZON = 1e6
 # Bounds the tilt where the neighbours do not surround a row, and so keeps it continuous there.
@@ -44,18 +50,29 @@ class Interpolator:
         distance, node = tree.query(rows, distance_upper_bound=1e-150, workers=n_threads)
         result = self.values.take(node, axis=0, mode="clip")
         between = np.flatnonzero(distance > 0)
-
-        def fill(block: slice) -> None:
-            result[between[block]] = self._between_nodes(rows[between[block]])
-
-        size = _BLOCK_ENTRIES // (self.n_neighbors * max(rows.shape[1], result.shape[1])) + 1
-        thread_map(fill, blocks(len(between), size), n_threads)
+        for batch in blocks(len(between), _BATCH_ROWS):
+            result[between[batch]] = self._between_nodes(rows[between[batch]], n_threads)
         return result
 
-    def _between_nodes(self, rows: Floats) -> Floats:
-        k = min(self.n_neighbors, len(self.nodes))
-        distances, neighbours = self._tree.query(rows, k + 1)
-        neighbours = neighbours[:, :k]
+    def _between_nodes(self, rows: Floats, n_threads: int) -> Floats:
+        wanted = min(self.n_neighbors, len(self.nodes)) + 1
+        if rows.shape[1] <= _TREE_COLUMNS or wanted > len(self.nodes):
+            # Past the last node, the tree gives an infinite distance.
+            distances, neighbours = self._tree.query(rows, wanted, workers=n_threads)
+        else:
+            squared, neighbours = nearest(
+                Points.euclidean(rows), Points.euclidean(self.nodes), wanted, n_threads
+            )
+            distances = np.sqrt(squared)
+
+        def blend(block: slice) -> Floats:
+            return self._blend(rows[block], distances[block], neighbours[block, :-1])
+
+        size = _BLOCK_ENTRIES // (wanted * max(rows.shape[1], self.values.shape[1])) + 1
+        return np.concatenate(thread_map(blend, blocks(len(rows), size), n_threads))
+
+    def _blend(self, rows: Floats, distances: Floats, neighbours: Integers) -> Floats:
+        k = neighbours.shape[1]
         # Shepard's weights, less that of the first node left out: a node joins and leaves with weight 0.
         closeness = distances[:, :1] / distances
         weights = closeness[:, :k] - closeness[:, k:]

@@ -10,14 +10,13 @@ from scipy.spatial.distance import cdist
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._bulk import bulk_radius, centre_of
 from skmanifoldot.transport._measure import Measure
 
 # Pairs in one block: 1 MB, which stays in a core's cache between the steps that read it.
 _BLOCK_PAIRS = 2**17
 # Fewer rows than this would read the whole target from memory for too little work.
 _FEWEST_BLOCK_ROWS = 8
-# The bulk's radius holds this share of the points. A point `_WILD` times as far out is wild.
-_BULK, _WILD = 0.9, 20
 # Samples that differ in size or place by more than this factor lose digits in their distances.
 _MISMATCH = 16
 # A spread below this share of the costs is their rounding.
@@ -136,23 +135,6 @@ class CostMatrix:
             square += a[rows] @ centred**2 @ b
         spread = float(np.sqrt(max(square - b @ column_means**2, 0)))
         return spread if spread > _ROUNDING * (reference[0] @ b) else 0.0
-
-
-def centre_of(points: Floats) -> Floats:
-    """Return a centre that wild rows do not move."""
-    return np.median(points, axis=0)
-
-
-def bulk_radius(points: Floats) -> tuple[float, Floats]:
-    """Return the radius about the centre that holds most points, and each point's own."""
-    radii = np.linalg.norm(points - centre_of(points), axis=1)
-    return float(np.quantile(radii, _BULK, method="lower") or radii.max()), radii
-
-
-def without_wild_rows(points: Floats, mass: Floats) -> Floats:
-    """Return the masses, with 0 for points so far out that they alone would set the scale."""
-    radius, radii = bulk_radius(points)
-    return np.where(radii <= _WILD * radius, mass, 0)
 
 
 def inner_products(X: Floats, Y: Floats) -> CostMatrix:

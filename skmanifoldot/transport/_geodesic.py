@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, triu
 from scipy.sparse.csgraph import connected_components, dijkstra
-from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._costs import CostMatrix
@@ -78,13 +79,15 @@ def _tangent_links(points: Floats, n_threads: int) -> csr_array:
     k = min(max(int(_NEIGHBOURS_PER_DOUBLING * np.log2(n)), _TRUSTED), n - 1)
     if k == 0:
         return csr_array((1, 1), dtype=bool)
-    distances, neighbours = KDTree(points).query(points, range(2, k + 2), workers=n_threads)
+    cloud = Points.euclidean(points)
+    squared, neighbours = nearest(cloud, cloud, k + 1, n_threads)
+    squared, neighbours = squared[:, 1:], neighbours[:, 1:]
     share = np.empty((n, k))
     for rows in blocks(n, 256):
         offsets = points[neighbours[rows]] - points[rows, None]
         trusted = offsets[:, :_TRUSTED]
-        along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / distances[rows] ** 2
-        share[rows] = along / (distances[rows, :_TRUSTED] ** 2).sum(axis=1, keepdims=True)
+        along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / squared[rows]
+        share[rows] = along / squared[rows, :_TRUSTED].sum(axis=1, keepdims=True)
     starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
     links = _symmetric(starts, neighbours[starts, ranks], n)
     # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
@@ -95,6 +98,7 @@ def _tangent_links(points: Floats, n_threads: int) -> csr_array:
 
 def _bridged(links: csr_array, points: Floats) -> csr_array:
     """Bridge each separate piece to the nearest other one, until one piece is left (Borůvka's method)."""
+    cloud = Points.euclidean(points)
     while True:
         n_pieces, piece = connected_components(links, directed=False)
         if n_pieces == 1:
@@ -104,9 +108,9 @@ def _bridged(links: csr_array, points: Floats) -> csr_array:
         for bit in range(int(n_pieces - 1).bit_length()):
             halves = [np.flatnonzero((piece >> bit & 1) == side) for side in (0, 1)]
             for here, there in (halves, halves[::-1]):
-                distance, nearest = KDTree(points[there]).query(points[here])
-                closer = distance < gap[here]
-                gap[here[closer]], partner[here[closer]] = distance[closer], there[nearest[closer]]
+                squared, found = nearest(cloud[here], cloud[there], 1)
+                closer = squared[:, 0] < gap[here]
+                gap[here[closer]], partner[here[closer]] = squared[closer, 0], there[found[closer, 0]]
         by_gap = np.argsort(gap)
         shores = by_gap[np.unique(piece[by_gap], return_index=True)[1]]
         links = links + _symmetric(shores, partner[shores], len(points))

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport import _costs
+from skmanifoldot.transport._bulk import centre_of, without_wild_rows
 from skmanifoldot.transport._classes import class_penalty
-from skmanifoldot.transport._costs import CostMatrix, Distance
+from skmanifoldot.transport._costs import CostMatrix, Distance, inner_products, squared_distances
 from skmanifoldot.transport._dense import BYTES_PER_PAIR, solve_dense
 from skmanifoldot.transport._entropic import Softmax, solve_entropic
 from skmanifoldot.transport._exact import multiscale_wins, solve_multiscale
@@ -104,7 +104,7 @@ class Problem:
 
     def _dense_plan(self) -> Plan:
         source, target = self.source, self.target
-        costs = _costs.squared_distances(source.points, target.points) if self.is_quadratic else self._costs()
+        costs = squared_distances(source.points, target.points) if self.is_quadratic else self._costs()
         costs = costs.store(self.n_threads, self.verbose)
         plan = solve_dense(costs[:], source.mass, target.mass)
         if self.class_reg:
@@ -122,7 +122,7 @@ class Problem:
         """Return the entropic plan, and its maps."""
         source, target, n_threads = self.source, self.target, self.n_threads
         a, b = source.mass, target.mass
-        costs = _costs.inner_products(source.points, target.points) if self.is_quadratic else self._costs()
+        costs = inner_products(source.points, target.points) if self.is_quadratic else self._costs()
         is_cheap = self.is_quadratic and source.points.shape[1] <= _CHEAP_COLUMNS
         if store_costs or self.metric == "geodesic" or (self.n_pairs <= _STORED_PAIRS and not is_cheap):
             costs = costs.store(n_threads, self.verbose)
@@ -156,7 +156,7 @@ class Problem:
 
     def _entropic_maps(self, forward: Softmax, backward: Softmax) -> tuple[Map, Map]:
         X, Y = self.source.points, self.target.points
-        x_centre, y_centre = (_costs.centre_of(Z) if self.is_quadratic else np.zeros(1) for Z in (X, Y))
+        x_centre, y_centre = (centre_of(Z) if self.is_quadratic else np.zeros(1) for Z in (X, Y))
         return EntropicMap(forward, x_centre, Y), EntropicMap(backward, y_centre, X)
 
     def _interpolated_maps(self, softmax: Softmax, arrived: Floats) -> tuple[Map, Map]:
@@ -176,7 +176,7 @@ class Problem:
         return CostMatrix(Distance.of(self.metric, self.p, self.source, self.target), X, Y)
 
     def _spread(self, costs: CostMatrix) -> float:
-        a, b = (_costs.without_wild_rows(side.points, side.mass) for side in (self.source, self.target))
+        a, b = (without_wild_rows(side.points, side.mass) for side in (self.source, self.target))
         # Without any spread all plans cost the same, and any positive scale serves.
         return costs.spread(a, b) or costs.extent() or 1.0
 

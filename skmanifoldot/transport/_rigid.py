@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes, polar
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._costs import without_wild_rows
+from skmanifoldot.transport._bulk import without_wild_rows
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._rotation import ANCHOR_MARGIN, find_rotation
 

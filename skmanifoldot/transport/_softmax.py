@@ -1,8 +1,8 @@
 """The compiled passes over a block of costs that entropic transport is made of."""
 
 import numpy as np
-from numba import njit
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.exponential import exp
 from skmanifoldot._typing import Floats, Integers
 
@@ -15,7 +15,7 @@ _STRIDE = 32
 _DIGITS = 2**63 - 1
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "contract"})
+@compiled(fastmath={"nnan", "nsz", "contract"})
 def softmax_rows(
     block: Floats, potential: Floats, logits: Floats, reg: float, least: Floats, log_sums: Floats
 ) -> None:
@@ -36,7 +36,7 @@ def softmax_rows(
         least[row], log_sums[row] = -best, top + np.log(_normalise(values, top))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _largest(values: Floats) -> float:
     # A maximum of integers is vectorised, unlike one of floats. Flipping the digits of the negative
     # floats puts all their bit patterns in order.
@@ -46,7 +46,7 @@ def _largest(values: Floats) -> float:
     return np.int64(top ^ (top >> 63 & _DIGITS)).view(np.float64)
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "reassoc", "contract"})
+@compiled(fastmath={"nnan", "nsz", "reassoc", "contract"})
 def _normalise(values: Floats, top: float) -> float:
     total = 0.0
     for place in range(len(values)):
@@ -59,7 +59,7 @@ def _normalise(values: Floats, top: float) -> float:
     return total
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "reassoc"})
+@compiled(fastmath={"nnan", "nsz", "reassoc"})
 def sample_rows(
     shares: Floats, mass: Floats, quota: Integers, jitter: Floats, draw: int, counts: Integers
 ) -> tuple[Integers, Floats]:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skmanifoldot._geometry.interpolation import Interpolator
 
 
-@given(seed=st.integers(0, 2**31), n=st.integers(1, 60), n_columns=st.integers(1, 5))
+@given(seed=st.integers(0, 2**31), n=st.integers(1, 60), n_columns=st.sampled_from([1, 2, 5, 12]))
 def test_weights_are_convex_and_single_out_a_node(seed, n, n_columns):
     rng = np.random.default_rng(seed)
     nodes = rng.normal(size=(n, n_columns))
