@@ -12,13 +12,17 @@ from skmanifoldot.transport._plan import Plan
 
 # A coarse level only guides the next, and may stop short by this many arcs for each source.
 COARSE_SLACK = 0.02
-# A gap beyond this share of the cost means that large potentials have drowned small costs.
-ROUNDING_GAP = 1e-10
+# Up to this many pairs of few columns, a dense solve takes as little time: some 20 ms.
+BREAK_EVEN_PAIRS = 250_000
+# Here columns have doubled the time for each point. The dense solver hardly notices them.
+COSTLY_COLUMNS = 25
 
 
 def multiscale_wins(n: int, m: int, n_features: int) -> bool:
     """Tell whether `solve_multiscale` is faster than a dense network simplex on `n` by `m` points."""
-    return n * m >= 1_000_000
+    # However small one sample is, the dense solver is still quadratic in the other.
+    pairs = n * m + max(n, m) ** 2 / 100
+    return pairs >= BREAK_EVEN_PAIRS * (1 + n_features / COSTLY_COLUMNS) ** 1.5
 
 
 def solve_multiscale(
@@ -41,7 +45,7 @@ def solve_multiscale(
         source.restore(X, level.u, target.centre, unit),
         target.restore(Y, level.v, source.centre, unit),
         float(arcs.data @ squared_distances(X[rows], Y[columns])),
-        max(level.costs()[1], 0.0) * unit**2 / float(a.sum()),
+        max(level.gap(), 0.0) * unit**2 / float(a.sum()),
     )
 
 
@@ -67,10 +71,10 @@ def _solve_levels(source: Cloud, target: Cloud, n_threads: int, verbose: bool) -
     with tqdm(desc="Exact transport", total=total, unit="point", disable=not verbose) as bar:
         for depth in reversed(range(len(pairs) - 1)):
             level = level.refined(*pairs[depth])
-            level.solve(COARSE_SLACK if depth else 0.0, bar.set_postfix_str)
+            slack = COARSE_SLACK if depth else 0.0
+            level.solve(slack, bar.set_postfix_str)
+            if level.drowns_its_costs():
+                level.balance_clusters()
+                level.solve(slack, bar.set_postfix_str)
             bar.update(len(level.source))
-        cost, gap = level.costs()
-        if gap > ROUNDING_GAP * cost:
-            level.balance_clusters()
-            level.solve(0.0, bar.set_postfix_str)
     return level

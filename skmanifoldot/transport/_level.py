@@ -26,6 +26,8 @@ GROWTH = 5
 N_TASKS = 32
 # A partition is at most a dozen splits deep, and has no use for more axes.
 N_TURNED_AXES = 12
+# Potentials this many times the cost leave a gap of about 1e-10 of it.
+DROWNING = 1e4
 # Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
 CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
 
@@ -97,11 +99,16 @@ class Level:
         gauge = (np.bincount(clusters, np.r_[self.u, -self.v]) / np.bincount(clusters))[clusters]
         self.u, self.v = self.u - gauge[:n], self.v + gauge[n:]
 
-    def costs(self) -> tuple[float, float]:
-        """Return the plan's cost, and how far that is above the bound that the potentials give."""
+    def drowns_its_costs(self) -> bool:
+        """Tell whether the potentials are so large that their rounding matters beside the cost."""
         arcs = self.plan.tocoo()
-        costs = self._arc_costs(arcs)
-        return float(arcs.data @ costs), float(arcs.data @ (costs - self.u[arcs.row] - self.v[arcs.col]))
+        size = self.source.mass @ np.abs(self.u) + self.target.mass @ np.abs(self.v)
+        return bool(size > DROWNING * (arcs.data @ self._arc_costs(arcs)))
+
+    def gap(self) -> float:
+        """Return how far the plan's cost is above the bound that the potentials give."""
+        arcs = self.plan.tocoo()
+        return float(arcs.data @ (self._arc_costs(arcs) - self.u[arcs.row] - self.v[arcs.col]))
 
     def _search(self, k: int, improving: bool) -> tuple[csr_array, Floats]:
         """Mark each point's `k` arcs of least reduced cost, and return a `u` that is feasible with `v`."""
