@@ -22,8 +22,8 @@ TOLERANCE = 2.0**-48
 CLEAR_GAIN = 2.0**-40
 # Visits in a lap, for each group. Longer laps polish one place while another is about to upset it.
 LAP_LENGTH = 2
-# Pivots between two returns to Python, where an interrupt is noticed: a second or two at a million rows.
-PIVOTS_PER_CALL = 100_000
+# Pivots between two returns to Python, where an interrupt is noticed: about a second at a million rows.
+PIVOTS_PER_CALL = 10_000
 
 
 @njit(cache=True, nogil=True)

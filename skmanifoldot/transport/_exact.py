@@ -73,8 +73,7 @@ def _solve_levels(source: Cloud, target: Cloud, n_threads: int, verbose: bool) -
             level = level.refined(*pairs[depth])
             slack = COARSE_SLACK if depth else 0.0
             level.solve(slack, bar.set_postfix_str)
-            if level.drowns_its_costs():
-                level.balance_clusters()
+            if level.shrink_potentials():
                 level.solve(slack, bar.set_postfix_str)
             bar.update(len(level.source))
     return level

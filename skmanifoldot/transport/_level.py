@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
@@ -15,7 +16,8 @@ from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order, 
 from skmanifoldot.transport._simplex import Arcs, Simplex, WarmStart
 
 # Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
-N_CANDIDATES = 12
+# From four columns on, a cell says less about its points, and more arcs pay.
+FEW_CANDIDATES, MANY_CANDIDATES = 12, 20
 # Arcs that a point may add when a proof fails.
 N_REPAIRS = 8
 # Sources in the smallest and largest subdomains. Smaller ones wait on Python; larger ones delay an interrupt.
@@ -26,8 +28,8 @@ GROWTH = 5
 N_TASKS = 32
 # A partition is at most a dozen splits deep, and has no use for more axes.
 N_TURNED_AXES = 12
-# Potentials this many times the cost leave a gap of about 1e-10 of it.
-DROWNING = 1e4
+# Potentials up to this many times an arc's cost still resolve it to about 1e-10.
+HARMLESS_POTENTIAL = 1e4
 # Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
 CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
 
@@ -68,7 +70,7 @@ class Level:
         Stop when at most `slack` are missing for each source. Either way, `u` and `v` end up feasible.
         """
         X, Y = self.source.points, self.target.points
-        candidates = self.plan.astype(bool) + self._search(N_CANDIDATES, improving=False)[0]
+        candidates = self._candidates()
         start = WarmStart(X, Y, self.plan, self.u, np.full(len(X), -1))
         for subdomains in _partitions(X):
             report(f"{len(X):,} points in {len(subdomains)} subdomains")
@@ -78,7 +80,9 @@ class Level:
         simplex.optimise(candidates)
         while True:
             self.plan = self._assemble(simplex.arcs())
-            self.u, self.v[simplex.columns] = simplex.potentials()
+            self.u, v = simplex.potentials()
+            # A wild target pays for the rounding of its own costs, which would swamp a source's potential.
+            self.v[simplex.columns] = v - TOLERANCE * np.abs(v)
             missing, feasible = self._search(N_REPAIRS, improving=True)
             report(f"{len(X):,} points, {missing.nnz:,} arcs missing")
             # Arcs that the simplex turns down looked better only through rounding.
@@ -86,29 +90,40 @@ class Level:
                 self.u = feasible
                 return
 
-    def balance_clusters(self) -> None:
-        """Even out `u` against `v` within each cluster that trades with no other.
+    def shrink_potentials(self) -> bool:
+        """Even out `u` against `v` in each cluster, where that saves digits. Tell whether to solve again.
 
-        Such clusters keep whatever huge potentials came down from the cells that straddled them.
+        Clusters that trade nothing keep whatever huge potentials came down from cells that straddled them,
+        and so may the neighbours of a wild row.
         """
-        n, size = len(self.source), len(self.source) + len(self.target)
-        near = (self.plan.astype(bool) + self._search(N_CANDIDATES, improving=False)[0]).tocoo()
-        short = self._arc_costs(near) <= self._arc_costs(self.plan.tocoo()).max()
-        graph = coo_array((near.data[short], (near.row[short], n + near.col[short])), shape=(size, size))
-        clusters = connected_components(graph, directed=False)[1]
-        gauge = (np.bincount(clusters, np.r_[self.u, -self.v]) / np.bincount(clusters))[clusters]
-        self.u, self.v = self.u - gauge[:n], self.v + gauge[n:]
+        n, size, arcs = len(self.source), len(self.source) + len(self.target), self.plan.tocoo()
+        costs = self._arc_costs(arcs)
+        harmless = HARMLESS_POTENTIAL * np.maximum(costs, np.median(costs) or costs.mean() or 1.0)
 
-    def drowns_its_costs(self) -> bool:
-        """Tell whether the potentials are so large that their rounding matters beside the cost."""
-        arcs = self.plan.tocoo()
-        size = self.source.mass @ np.abs(self.u) + self.target.mass @ np.abs(self.v)
-        return bool(size > DROWNING * (arcs.data @ self._arc_costs(arcs)))
+        def lost_digits(u: Floats, v: Floats) -> float:
+            return np.log10(np.maximum((np.abs(u)[arcs.row] + np.abs(v)[arcs.col]) / harmless, 1)).sum()
+
+        if not (lost := lost_digits(self.u, self.v)):
+            return False
+        near = self._candidates().tocoo()
+        short = self._arc_costs(near) <= costs.max()
+        graph = coo_array((near.data[short], (near.row[short], n + near.col[short])), shape=(size, size))
+        n_clusters, clusters = connected_components(graph, directed=False)
+        gauge = np.asarray(ndimage.median(np.r_[self.u, -self.v], clusters, np.arange(n_clusters)))[clusters]
+        u, v = self.u - gauge[:n], self.v + gauge[n:]
+        if lost_digits(u, v) > 0.75 * lost:
+            return False
+        self.u, self.v = u, v
+        return True
 
     def gap(self) -> float:
         """Return how far the plan's cost is above the bound that the potentials give."""
         arcs = self.plan.tocoo()
         return float(arcs.data @ (self._arc_costs(arcs) - self.u[arcs.row] - self.v[arcs.col]))
+
+    def _candidates(self) -> csr_array:
+        k = FEW_CANDIDATES if self.source.points.shape[1] < 4 else MANY_CANDIDATES
+        return self.plan.astype(bool) + self._search(k, improving=False)[0]
 
     def _search(self, k: int, improving: bool) -> tuple[csr_array, Floats]:
         """Mark each point's `k` arcs of least reduced cost, and return a `u` that is feasible with `v`."""

@@ -9,6 +9,8 @@ from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order
 
 # Centre and spread are read at these quantiles: no round shares, where two clusters might meet.
 CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866
+# Stretching may magnify wild rows by this power of two, and so the rounding of the cost 4096 times.
+WILD_DOUBLINGS = 6
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,13 @@ def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> tuple[Frame, Frame, f
     or when an axis is stretched in one and shrunk alike in the other. Overlaid, the two have cells of
     the same shape, and costs, with their rounding, as small as the problem allows.
     """
-    (x_centre, x_spread), (y_centre, y_spread) = _measure(X, a), _measure(Y, b)
+    (x_centre, x_spread, x_reach), (y_centre, y_spread, y_reach) = _measure(X, a), _measure(Y, b)
     # An axis along which either sample is constant adds nothing to the products.
     live = (x_spread > 0) & (y_spread > 0)
-    x_log, y_log = np.log2(np.where(live, [x_spread, y_spread], 1.0))
+    x_log, y_log, x_far, y_far = np.log2(np.where(live, [x_spread, y_spread, x_reach, y_reach], 1.0))
+    farthest = max(np.maximum(x_far, y_far)[live], default=0.0) + WILD_DOUBLINGS
     # Powers of two multiply without rounding, so ties stay ties.
-    exponents = np.round((y_log - x_log) / 2)
+    exponents = np.round(np.clip((y_log - x_log) / 2, y_far - farthest, farthest - x_far))
     unit = float(2.0 ** np.round(max((x_log + y_log)[live], default=0.0) / 2))
 
     def frame(points: Floats, mass: Floats, centre: Floats, stretch: Floats) -> Frame:
@@ -51,11 +54,19 @@ def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> tuple[Frame, Frame, f
     return frame(X, a, x_centre, live * 2**exponents), frame(Y, b, y_centre, live * 2**-exponents), unit
 
 
-def _measure(points: Floats, mass: Floats) -> tuple[Floats, Floats]:
-    """Return each column's centre and spread, unmoved by wild rows. Only a constant one has no spread."""
+def _measure(points: Floats, mass: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return each column's centre and spread, which ignore wild rows, and its reach, which does not.
+
+    Only a constant column has no spread.
+    """
     centre = np.quantile(points, CENTRE_QUANTILE, axis=0, weights=mass, method="inverted_cdf")
+    offsets = np.abs(points - centre)
     spread = [
         np.quantile(column[column > 0], SPREAD_QUANTILE, method="lower") if column.any() else 0.0
-        for column in np.abs(points - centre).T
+        for column in offsets.T
     ]
-    return centre, np.array(spread)
+    return (
+        centre,
+        np.array(spread),
+        (offsets * np.sqrt(mass)[:, None]).max(axis=0, initial=np.finfo(float).tiny),
+    )

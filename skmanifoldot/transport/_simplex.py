@@ -66,10 +66,13 @@ class Simplex:
             self.start.X, self.start.Y, candidates.indptr, candidates.indices, self.rows, self.number
         )
         queue, progress = np.empty(len(arcs[0]) - 1, np.uint32), np.zeros(1, PROGRESS)
-        finished = False
-        while not finished:
-            finished = descend(*self.basis, *arcs, queue, progress)
-            refresh(*self.basis)
+        refreshed = 0
+        while not descend(*self.basis, *arcs, queue, progress):
+            # Rounding piled up in the heights could pass for a gain without end.
+            if progress["pivots"][0] > refreshed + len(self.tree):
+                refresh(*self.basis)
+                refreshed = progress["pivots"][0]
+        refresh(*self.basis)
         return bool(progress["pivots"][0])
 
     def potentials(self) -> tuple[Floats, Floats]:

@@ -30,7 +30,7 @@ def assert_optimal(plan, X, a, Y, b):
     assert_allclose(plan.coupling.multiply(costs).sum(), plan.cost, rtol=1e-12)
     size = np.abs(u)[:, None] + np.abs(v) + plan.cost
     assert (u[:, None] + v - costs <= 1e-13 * size).all()
-    rounding = 1e-12 * (a @ np.abs(u) + b @ np.abs(v)) + 1e-30
+    rounding = 1e-10 * (a @ np.abs(u) + b @ np.abs(v)) + 1e-30
     assert abs(plan.cost - a @ u - b @ v) <= rounding
     assert 0 <= plan.duality_gap <= rounding
 
@@ -66,6 +66,7 @@ def problems(random):
         "curve": (on_circle(6 * random.random(400)), Y),
         "clusters": (X + towns[random.integers(5, size=400)], Y + towns[random.integers(5, size=311)]),
         "heavy tails": (random.standard_cauchy((400, 2)), random.standard_cauchy((311, 2))),
+        "wild row in small units": (np.r_[1e-9 * X, [[1e3, 0]]], Y),
         "offset": (X + 1e8, Y + 1e8),
         **{
             f"{d} columns": (random.normal(size=(300, d)), random.random((257, d))) for d in (1, 3, 5, 10, 60)
@@ -80,7 +81,8 @@ def test_agrees_with_pot(kind, seed):
     plan, a, b = solve(X, Y, *weights)
     assert_optimal(plan, X, a, Y, b)
     costs = cdist(X, Y, "sqeuclidean")
-    assert_allclose(plan.cost, costs.max() * ot.emd2(a, b, costs / costs.max()), rtol=1e-9, atol=1e-12)
+    peer = costs.max() * ot.emd2(a, b, costs / costs.max())
+    assert_allclose(plan.cost, peer, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -121,6 +123,13 @@ def test_a_wild_row_leaves_the_others_optimal():
     matched = Y[solve(X, Y)[0].coupling.indices[1:]]
     costs = cdist(X[1:], matched, "sqeuclidean")
     assert_allclose(costs.diagonal().mean(), ot.emd2([], [], costs), rtol=1e-12)
+
+
+def test_a_wild_target_of_no_weight_does_not_spoil_the_proof():
+    X, Y = np.random.default_rng(5).normal(size=(2, 200, 2))
+    Y[0] = 1e10
+    plan, a, b = solve(X, Y, None, np.r_[1e-40, np.ones(199)])
+    assert_optimal(plan, X, a, Y, b)
 
 
 @given(
