@@ -59,12 +59,13 @@ def descend(
 
         least, best = np.inf, groups[group].start
         for arc in range(groups[group].start, groups[group + 1].start):
-            value = costs[arc] + height(tour, runs, heads[arc])
+            # Each arc bears its own tolerance, or the rounding of a huge cost would hide a true gain.
+            value = (1 + TOLERANCE) * costs[arc] + height(tour, runs, heads[arc])
             if value < least:
                 least, best = value, arc
         source, target, cost = groups[group].source, heads[best], costs[best]
         own = height(tour, runs, source)
-        gain, size, node = own - least, abs(own) + cost, tree[source]
+        gain, size, node = own - (cost + height(tour, runs, target)), abs(own) + cost, tree[source]
         if gain <= TOLERANCE * size:
             continue
         if (

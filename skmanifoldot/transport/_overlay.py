@@ -9,8 +9,8 @@ from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order
 
 # Centre and spread are read at these quantiles: no round shares, where two clusters might meet.
 CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866
-# Stretching may magnify wild rows by this power of two, and so the rounding of the cost 4096 times.
-WILD_DOUBLINGS = 6
+# Stretching may magnify wild rows by this power of two, and so the rounding of the cost 1024 times.
+WILD_DOUBLINGS = 5
 
 
 @dataclass(frozen=True)
