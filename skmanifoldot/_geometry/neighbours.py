@@ -67,7 +67,7 @@ def _keep_nearest(points: Floats, tiles: Floats, n_nodes: int, squared: Floats, 
     """Insert every node that is near enough into each point's sorted list."""
     last, totals = squared.shape[1] - 1, np.empty(_NODES_AT_ONCE)
     for turn in range(len(tiles)):
-        # Nodes may come in spatial order, in which each tile could improve on the last. A prime stride does not.
+        # In spatial order each tile could improve on the last, so a prime stride mixes them up.
         tile = turn * 1_000_003 % len(tiles)
         for point in range(len(points)):
             for node in range(_NODES_AT_ONCE):

@@ -6,19 +6,18 @@ Above it the kernel bridges gaps between sheets of the manifold. A second, false
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.stats import rankdata
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._graph import Graph
 from skmanifoldot.manifold._listed import ListedSample
+from skmanifoldot.manifold._rung import Rung, slopes, watched_eigenvalues
 from skmanifoldot.manifold._sample import PointSample
-from skmanifoldot.manifold._shortcuts import Geodesics, leak, widened_energy
-from skmanifoldot.manifold._spacing import CURVE_DIMENSION
-from skmanifoldot.manifold._spectrum import Solver, Spectrum
+from skmanifoldot.manifold._shortcuts import Geodesics
+from skmanifoldot.manifold._spectrum import Solver
 
 # Each rung is this many times the last. The usable range of a rolled sheet can be as narrow as that.
 _STEP = np.sqrt(2)
@@ -28,20 +27,14 @@ _TOP = 256
 _TOLERANCE = 0.03
 # The climb starts where the bulk has this many cells, plus one for this many rows.
 _CELLS, _ROWS_PER_CELL = 1500, 400
-# A rung whose doubt is below the first is on a plateau. Below the second, no other is worth the time.
-_PLATEAU, _SETTLED = 0.3, 0.03
+# Past a rung with less doubt than this, no other is worth the time.
+_SETTLED = 0.03
 # Rungs climbed past the best of a plateau before giving up on a better one.
 _PATIENCE = 4
 # With 1 - eigenvalue above this, the kernel spans a seventh of the manifold, and blurs it.
 _WIDEST = 0.05
-# Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
-_LEAK = 0.12
 # Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
 _RISING, _REOPENING, _REOPENING_ON_CURVE = 0.25, 1.1, 0.7
-# The second eigenvalue is four times the first on an open curve, and equal to it on a loop.
-_OPEN, _LOOP = 3.0, 1.8
-# Ranks that differ by a hundredth of the sample have a correlation this far from 1.
-_REORDERED = 6e-4
 # With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
 _BARELY_WIDENED = 0.05
 # With more than this share there, no plateau is near, and the climb takes two rungs at a time.
@@ -50,39 +43,6 @@ _STILL_WIDENED = 0.15
 _BULK_BLURRED = 0.3
 # The lowest rungs tried, at which a kernel covers about three rows of a sheet or six of a curve.
 _LOWEST, _LOWEST_ON_CURVE = -2, -5
-# Rate times volume squared is π / 4 on an open curve and π on a loop. This means five strands or more.
-_TANGLED = 20.0
-
-
-@dataclass(frozen=True)
-class Rung:
-    index: int
-    spectrum: Spectrum
-    widened: float
-    doubt: float = np.inf
-
-    @property
-    def eigenvalues(self) -> Floats:
-        """The first two Laplacian eigenvalues beyond those of the clusters."""
-        values = self.spectrum.laplacian_eigenvalues[self.spectrum.n_clusters - 1 :]
-        return np.resize(values if len(values) else [np.nan], 2).clip(1e-300)
-
-    @property
-    def rate(self) -> float:
-        rates = self.spectrum.rates[self.spectrum.n_clusters - 1 :]
-        return float(rates[0]) if len(rates) else 1.0
-
-    @property
-    def is_on_plateau(self) -> bool:
-        return self.doubt < _PLATEAU
-
-    @property
-    def widening(self) -> float:
-        return min(1.0, _STEP**self.index)
-
-    def slope_from(self, lower: "Rung") -> Floats:
-        """Return the power of epsilon with which the eigenvalues grow from a lower rung to this."""
-        return np.log(self.eigenvalues / lower.eigenvalues) / np.log(_STEP) / (self.index - lower.index)
 
 
 @dataclass
@@ -113,17 +73,17 @@ class Ladder:
         in_pieces, waited = False, 0
         rungs = self._rungs(start, graph)
         for rung in tqdm(rungs, desc="Choosing epsilon", unit=" rungs") if self.verbose else rungs:
-            if rung is None or self._is_tangled(rung):
+            if rung is None or rung.is_tangled:
                 in_pieces, last = True, rung or last
                 continue
-            if last and (best or not in_pieces) and _bridges_gap(last, rung, _RISING):
+            if last and (best or not in_pieces) and rung.bridges_gap(last, _RISING):
                 break
-            if not in_pieces and self._is_open_curve(rung):
+            if not in_pieces and rung.is_open_curve:
                 # A kernel wider than a tight bend cuts the corner, with no jump in the eigenvalues.
                 thread = thread or rung
-                if _disorder(thread.spectrum, rung.spectrum) > _REORDERED:
+                if rung.reorders(thread):
                     break
-            if rung.doubt < (best.doubt if best else _PLATEAU):
+            if rung.is_on_plateau and (not best or rung.doubt < best.doubt):
                 best, waited = rung, 0
             # While widening bends the geometry, a higher rung may yet straighten it.
             waited += rung is not best and rung.widened < _BARELY_WIDENED
@@ -152,7 +112,7 @@ class Ladder:
         """Return a narrower kernel if the sample is so small that rung 0 already bridges a gap."""
         first = upper = self._rung(0, graph, None)
         is_curve = self.sample.spacing.is_curve
-        if not first or (is_curve and first.eigenvalues[1] < _LOOP * first.eigenvalues[0]):
+        if not first or first.is_loop:
             # Any loop opens under a narrow enough kernel, at the largest gap in its sampling.
             return None
         lowest = _LOWEST_ON_CURVE if is_curve else _LOWEST
@@ -160,14 +120,14 @@ class Ladder:
             lower = self._rung(upper.index - 1, self._graph(upper.index - 1), upper)
             if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
                 break
-            steep = upper.slope_from(lower)[0] > _REOPENING_ON_CURVE
-            if not (steep if is_curve else _bridges_gap(lower, upper, _REOPENING)):
+            steep = slopes(lower.spectrum, upper.spectrum)[0] > _REOPENING_ON_CURVE
+            if not (steep if is_curve else upper.bridges_gap(lower, _REOPENING)):
                 break
             upper = lower
-        if not upper or upper is first or self._is_tangled(upper):
+        if not upper or upper is first or upper.is_tangled:
             return None
         # A gap in the sampling of a curve opens in the same way, but leaves the order along it as it was.
-        return upper if _disorder(first.spectrum, upper.spectrum) > _REORDERED else None
+        return upper if upper.reorders(first) else None
 
     def _below_hidden_gap(self, index: int, graph: Graph) -> int:
         """Return a rung under any gap that the graph of rung `index` bridges; that rung if there is none."""
@@ -197,49 +157,19 @@ class Ladder:
         return float(self.sample.spacing.epsilon * _STEP**index)
 
     def _graph(self, index: int) -> Graph:
-        return self.sample.graph(self._epsilon(index), widening=min(1.0, _STEP**index))
+        return self.sample.graph(self._epsilon(index), widening=widening_at(index))
 
     def _rung(self, index: int, graph: Graph, last: Rung | None) -> Rung | None:
         spectrum = self.solve(graph, 2, _TOLERANCE, last.spectrum if last else None)
         if spectrum is None:
             return None
-        rung = Rung(index, spectrum, widened_energy(spectrum))
-        self.tried[graph.epsilon] = rung.eigenvalues
-        if last is None or last.spectrum.n_clusters != spectrum.n_clusters:
-            return rung
-        # Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
-        # plateau between them. Each counts against the rung, as does a kernel wide enough to blur.
-        doubt = (
-            np.abs(rung.slope_from(last)).max()
-            + 2 * self.sample.spacing.clump / graph.rows_covered
-            + rung.widened
-            + 2 * rung.rate
-        )
-        return replace(rung, doubt=float(doubt))
-
-    def _is_open_curve(self, rung: Rung) -> bool:
-        first, second = rung.eigenvalues
-        return self.sample.spacing.is_curve and rung.spectrum.n_clusters == 1 and second > _OPEN * first
-
-    def _is_tangled(self, rung: Rung) -> bool:
-        """Tell whether the graph follows the strands of a trajectory, not the surface that they fill."""
-        graph = rung.spectrum.graph
-        if not self.sample.spacing.is_curve or graph.dimension > CURVE_DIMENSION:
-            return False
-        volume = (graph.mass / graph.density)[rung.spectrum.kept].sum() / rung.spectrum.n_clusters
-        return bool(rung.rate * volume**2 > _TANGLED)
+        self.tried[graph.epsilon] = watched_eigenvalues(spectrum)
+        slope = np.inf
+        if last and last.spectrum.n_clusters == spectrum.n_clusters:
+            slope = float(np.abs(slopes(last.spectrum, spectrum)).max())
+        return Rung(index, spectrum, self.sample.spacing, slope)
 
 
-def _bridges_gap(lower: Rung, upper: Rung, slope: float) -> bool:
-    """Tell whether the eigenvalues rise from one rung to the next, and do so through long pairs."""
-    merged = upper.spectrum.n_clusters < lower.spectrum.n_clusters
-    rises = merged or upper.slope_from(lower).max() > slope
-    return bool(rises and leak(upper.spectrum.graph, lower.spectrum) > _LEAK)
-
-
-def _disorder(one: Spectrum, other: Spectrum) -> float:
-    """Return one minus the size of the rank correlation of two spectra's first vectors."""
-    vectors, known = other.at(one.graph)
-    known = known[one.kept]
-    ranks = rankdata([one.vectors[known, 0], vectors[one.kept, 0][known]], axis=1)
-    return 1 - abs(np.corrcoef(ranks)[0, 1])
+def widening_at(index: int) -> float:
+    """Return the share of its full widening that a rung has: the rungs below 0 narrow the whole kernel."""
+    return min(1.0, _STEP**index)

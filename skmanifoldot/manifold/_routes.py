@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._bandwidth import Ladder
+from skmanifoldot.manifold._bandwidth import Ladder, widening_at
 from skmanifoldot.manifold._graph import FULL_REACH, REACH, Graph
 from skmanifoldot.manifold._listed import ListedSample
 from skmanifoldot.manifold._lookups import Lookup
@@ -76,7 +76,7 @@ def automatic_route(
     graph, exact = rung.spectrum.graph, _is_exact(sample, solver)
     if factor != 1 or len(graph.starts) < (len(sample) if exact else min(len(sample), 4 * n_vectors)):
         # A narrower kernel keeps its widening, or it would fall to dust.
-        widening = rung.widening * max(factor, 1)
+        widening = widening_at(rung.index) * max(factor, 1)
         epsilon = factor * graph.epsilon
         graph = sample.graph(epsilon, widening=widening, exact=exact, n_vectors=n_vectors)
     return Route("exact" if exact else "cells", graph, graph.dimension, rung.spectrum, ladder.tried)

@@ -1,0 +1,103 @@
+"""One bandwidth of the ladder, solved roughly, and what its spectrum says about the manifold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.stats import rankdata
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold._shortcuts import leak, widened_energy
+from skmanifoldot.manifold._spacing import CURVE_DIMENSION, Spacing
+from skmanifoldot.manifold._spectrum import Spectrum
+
+# A rung whose doubt is below this is on a plateau.
+_PLATEAU = 0.3
+# Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
+_LEAK = 0.12
+# The second eigenvalue is four times the first on an open curve, and equal to it on a loop.
+_OPEN, _LOOP = 3.0, 1.8
+# Rate times volume squared is π / 4 on an open curve and π on a loop. This means five strands or more.
+_TANGLED = 20.0
+# Ranks that differ by a hundredth of the sample have a correlation this far from 1.
+_REORDERED = 6e-4
+
+
+@dataclass(frozen=True)
+class Rung:
+    index: int
+    spectrum: Spectrum
+    spacing: Spacing
+    slope: float  # The steeper of the eigenvalues' slopes from the rung below, in size; infinite without one.
+
+    @property
+    def eigenvalues(self) -> Floats:
+        return watched_eigenvalues(self.spectrum)
+
+    @property
+    def rate(self) -> float:
+        """How much of the slowest mode one step of the kernel takes away."""
+        rates = self.spectrum.rates[self.spectrum.n_clusters - 1 :]
+        return float(rates[0]) if len(rates) else 1.0
+
+    @cached_property
+    def widened(self) -> float:
+        return widened_energy(self.spectrum)
+
+    @cached_property
+    def doubt(self) -> float:
+        """How far the rung is from showing the manifold's own spectrum.
+
+        Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
+        plateau between them. Each counts beside the slope, as does a kernel wide enough to blur.
+        """
+        sparseness = 2 * self.spacing.clump / self.spectrum.graph.rows_covered
+        return self.slope + sparseness + self.widened + 2 * self.rate
+
+    @property
+    def is_on_plateau(self) -> bool:
+        return self.doubt < _PLATEAU
+
+    @property
+    def is_open_curve(self) -> bool:
+        first, second = self.eigenvalues
+        return self.spacing.is_curve and self.spectrum.n_clusters == 1 and second > _OPEN * first
+
+    @property
+    def is_loop(self) -> bool:
+        first, second = self.eigenvalues
+        return self.spacing.is_curve and second < _LOOP * first
+
+    @property
+    def is_tangled(self) -> bool:
+        """Whether the graph follows the strands of a trajectory, not the surface that they fill."""
+        graph = self.spectrum.graph
+        if not self.spacing.is_curve or graph.dimension > CURVE_DIMENSION:
+            return False
+        volume = (graph.mass / graph.density)[self.spectrum.kept].sum() / self.spectrum.n_clusters
+        return bool(self.rate * volume**2 > _TANGLED)
+
+    def bridges_gap(self, lower: "Rung", slope: float) -> bool:
+        """Tell whether the eigenvalues rise from a lower rung faster than `slope`, through long pairs."""
+        merged = self.spectrum.n_clusters < lower.spectrum.n_clusters
+        rises = merged or slopes(lower.spectrum, self.spectrum).max() > slope
+        return bool(rises and leak(self.spectrum.graph, lower.spectrum) > _LEAK)
+
+    def reorders(self, other: "Rung") -> bool:
+        """Tell whether the two rungs' first vectors put the rows in different orders."""
+        kept = other.spectrum.kept
+        vectors, known = self.spectrum.at(other.spectrum.graph)
+        ranks = rankdata([other.spectrum.vectors[known[kept], 0], vectors[known & kept, 0]], axis=1)
+        return bool(1 - abs(np.corrcoef(ranks)[0, 1]) > _REORDERED)
+
+
+def watched_eigenvalues(spectrum: Spectrum) -> Floats:
+    """Return the first two Laplacian eigenvalues beyond those of the clusters."""
+    values = spectrum.laplacian_eigenvalues[spectrum.n_clusters - 1 :]
+    return np.resize(values if len(values) else [np.nan], 2).clip(1e-300)
+
+
+def slopes(one: Spectrum, other: Spectrum) -> Floats:
+    """Return the powers of epsilon with which the watched eigenvalues grow between two spectra."""
+    growth = np.log(watched_eigenvalues(other) / watched_eigenvalues(one))
+    return growth / np.log(other.graph.epsilon / one.graph.epsilon)
