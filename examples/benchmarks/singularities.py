@@ -87,7 +87,7 @@ SINGULAR = {
 
 
 def share(draw, n, repeats, holds):
-    tables = (find_singularities(draw(np.random.default_rng([seed, n]), n)) for seed in range(repeats))
+    tables = (find_singularities(draw(np.random.default_rng([n, seed, repeats]), n)) for seed in range(repeats))
     return f"{np.mean([holds(table) for table in tables]):.0%}"
 
 
@@ -102,7 +102,7 @@ def has_all(expected):
 
 
 if __name__ == "__main__":
-    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 20
+    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 15
     columns = [f"{n:,} rows" for n in SIZES]
     print_table(
         ["False alarms", *columns],

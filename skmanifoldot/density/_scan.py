@@ -14,7 +14,9 @@ from scipy import special
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.density._cells import Cells, connected_parts
-from skmanifoldot.density._shapes import JUMP, MARGIN, POLE, SMOOTH, Verdict, judge, screening_filters
+from skmanifoldot.density._contest import screening_filters
+from skmanifoldot.density._shapes import JUMP, MARGIN, POLE, SMOOTH
+from skmanifoldot.density._verdict import Verdict, judge
 
 # At the first scale that shows a step, a blur of one bin in this many is too small for any test to see.
 _WINDOW = 64
@@ -148,14 +150,12 @@ def _strengthen(finding: Finding, cells: Cells, cuts: list[Finding], scales: lis
         edge = int(np.searchsorted(edges, finding.cell))
         first = max(0, min(edge - _WINDOW // 2, len(edges) - 1 - _WINDOW))
         window = edges[first : first + _WINDOW + 1]
-        if len(window) <= _SMALLEST_WINDOW or (
-            finding.p_value == 0 and scale.size > _REVISING_SCALES * finding.size
-        ):
+        revises = scale.size <= _REVISING_SCALES * finding.size and 0 < finding.cell < len(cells.values)
+        if len(window) <= _SMALLEST_WINDOW or (finding.p_value == 0 and not revises):
             break
         verdict = judge(*cells.totals(window), known_singular=True)
         if verdict is None or abs(first + verdict.position - edge) > 1:
             continue
-        revises = scale.size <= _REVISING_SCALES * finding.size and 0 < finding.cell < len(cells.values)
         if (revises or verdict.kind == finding.kind) and scale.p_value(verdict) <= finding.p_value:
             finding = replace(finding, kind=verdict.kind, p_value=scale.p_value(verdict))
     return finding
