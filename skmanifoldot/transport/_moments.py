@@ -27,6 +27,9 @@ _BLUR = 0.02
 # Shrinkage of the moments' correlations, for each moment per row.
 _SHRINKAGE = 0.3
 
+# Points, their masses, and the number of independent rows that they are worth.
+Sample = tuple[Floats, Floats, float]
+
 
 def choose_degree(n_columns: int, n_rows: float) -> int:
     """Return the highest degree that is both affordable and supported by so many rows."""
@@ -59,16 +62,16 @@ class MomentFit:
     freedom: float  # The squared misfit that sampling alone would give.
 
     @classmethod
-    def between(cls, X: Floats, a: Floats, n: float, Y: Floats, b: Floats, m: float) -> "MomentFit":
-        """Compare centred samples of radius 1, which count as `n` and `m` rows."""
-        degree = choose_degree(X.shape[1], min(n, m))
+    def between(cls, source: Sample, target: Sample, degree: int) -> "MomentFit":
+        """Compare centred samples of radius 1."""
+        (X, a, n), (Y, b, m) = source, target
         covariance = _moment_covariance(Y, b, degree)
         deviations = np.sqrt(covariance.diagonal()) + 1e-12
         variances, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
         shrunk = variances + _SHRINKAGE * len(variances) / min(m, _NOISE_ROWS)
         whitening = (axes / np.sqrt(shrunk * (1 / n + 1 / m))).T / deviations
-        target = _distinct(moment_tensor(Y, b, degree))
-        return cls(moment_tensor(X, a, degree), target, whitening, max(float((variances / shrunk).sum()), 1))
+        moments = _distinct(moment_tensor(Y, b, degree))
+        return cls(moment_tensor(X, a, degree), moments, whitening, max(float((variances / shrunk).sum()), 1))
 
     def turned(self, rotation: Floats) -> Floats:
         """Return the distinct moments of `X @ rotation`."""
@@ -78,8 +81,12 @@ class MomentFit:
         return _distinct(tensor.reshape(self.source.shape))
 
     def residuals(self, moments: Floats) -> Floats:
-        """Return the whitened misfit of one set of moments, or of each row of many."""
-        return (moments - self.target) @ self.whitening.T
+        """Return the whitened differences from the target's moments."""
+        return self.whitening @ (moments - self.target)
+
+    def misfit(self, rotation: Floats) -> float:
+        """Return the sum of the squared residuals of `X @ rotation`."""
+        return float((self.residuals(self.turned(rotation)) ** 2).sum())
 
     def slopes(self, moments: Floats) -> Floats:
         """Return the residuals' derivatives by a further turn in each plane of two columns."""

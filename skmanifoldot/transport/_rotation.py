@@ -1,5 +1,6 @@
 """The search of the orthogonal group for the map that fits two samples best, and for its rivals."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,12 +9,13 @@ from scipy.linalg import polar
 from scipy.stats import ortho_group
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._moments import MomentFit
+from skmanifoldot.transport._moments import MomentFit, Sample, choose_degree
 
 # All mirror images are tried for this many axes; skewness decides the rest. The best few are refined.
 _MIRRORED_AXES, _BEST_MIRRORS = 10, 4
-# Starts that owe nothing to the samples' axes, for shapes that have none.
-_RANDOM_STARTS = 24
+# Starts that owe nothing to the samples' axes, for shapes that have none: this many over the
+# dimension, since in many dimensions a random start seldom finds anything.
+_RANDOM_AXES = 60
 # Steps and relative gain at which a start has shown its worth, and at which the winner is final.
 _ROUGH, _FINE = (25, 3e-3), (300, 1e-8)
 # Maps that move the rows less than this share of their radius apart are one start.
@@ -25,9 +27,6 @@ _SAME_ANSWER = 10.0, 0.15, 0.5
 _MARGIN, _TAIL_MARGIN = 6.0, 15.0
 # Anchors rule a map out when it misses them by this many more squared standard errors.
 ANCHOR_MARGIN = 25.0
-
-# Points, their masses, and the number of independent rows that they are worth.
-Sample = tuple[Floats, Floats, float]
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,9 @@ class _Trial:
 class _Search:
     """Gauss-Newton descents from many starts. Every map that is tried is remembered as a possible rival."""
 
-    def __init__(self, fit: MomentFit, points: Floats, images: Floats) -> None:
-        self.fit, self.points, self.images = fit, points, images
+    def __init__(self, fit: MomentFit, variances: Floats, points: Floats, images: Floats) -> None:
+        self.fit, self.variances, self.points, self.images = fit, variances, points, images
+        self.started: list[Floats] = []
         self.trials: list[_Trial] = []
         n_columns = points.shape[1]
         first, second = np.triu_indices(n_columns, 1)
@@ -85,9 +85,31 @@ class _Search:
             best, damping = trial, max(damping / 4, 1e-6)
         return best
 
-    def best_of(self, starts: list[Floats]) -> _Trial:
-        found = min((self.descend(start, *_ROUGH) for start in starts), key=lambda trial: trial.misfit)
-        return self.descend(found.rotation, *_FINE)
+    def best_of(self, starts: list[Floats], swaps: list[Floats]) -> _Trial:
+        """Descend from each start, and then from the winner with two axes swapped, while that helps."""
+
+        def winner(starts: list[Floats], *others: _Trial) -> _Trial:
+            found = [self.descend(start, *_ROUGH) for start in self._unseen(starts)]
+            return min([*others, *found], key=lambda trial: trial.misfit)
+
+        challenger = winner(starts)
+        while True:
+            best = self.descend(challenger.rotation, *_FINE)
+            challenger = winner([best.rotation @ swap for swap in swaps], best)
+            if challenger is best:
+                return best
+
+    def apart(self, first: Floats, second: Floats) -> float:
+        """Return the root mean square distance between the rows' images under two maps."""
+        return float(np.sqrt(self.variances @ ((first - second) ** 2).sum(axis=1)))
+
+    def _unseen(self, starts: list[Floats]) -> Iterator[Floats]:
+        for start in starts:
+            # A start keeps only the freedom that the anchors leave it.
+            start = polar(self.points.T @ self.images + ANCHOR_MARGIN / 4 * start)[0]
+            if all(self.apart(start, other) > _SAME_START for other in self.started):
+                self.started.append(start)
+                yield start
 
 
 def find_rotation(source: Sample, target: Sample, points: Floats, images: Floats) -> tuple[Floats, bool]:
@@ -97,42 +119,46 @@ def find_rotation(source: Sample, target: Sample, points: Floats, images: Floats
     at the anchors, in standard errors.
     """
     (X, a, n), (Y, b, m) = source, target
-    fit = MomentFit.between(X, a, n, Y, b, m)
-    variances = a @ X**2
+    degree, variances = choose_degree(X.shape[1], min(n, m)), a @ X**2
+    fit = MomentFit.between(source, target, degree)
+    target_frames = _frames(Y, b)
+    starts, swaps = _starts(fit, _frames(X, a), target_frames), _swaps(target_frames)
 
-    def apart(first: Floats, second: Floats) -> float:
-        return float(np.sqrt(variances @ ((first - second) ** 2).sum(axis=1)))
-
-    starts: list[Floats] = []
-    for start in _starts(fit, X, a, Y, b):
-        # A start keeps only the freedom that the anchors leave it.
-        start = polar(points.T @ images + ANCHOR_MARGIN / 4 * start)[0]
-        if all(apart(start, other) > _SAME_START for other in starts):
-            starts.append(start)
-
-    search = _Search(fit, points, images)
-    best = search.best_of(starts)
+    search = _Search(fit, variances, points, images)
+    best = search.best_of(starts, swaps)
     if len(points) and best.shape_misfit > 2 * fit.freedom:
         # The shapes differ by more than sampling, so they must not outvote the anchors.
         fit = replace(fit, whitening=fit.whitening * np.sqrt(fit.freedom / best.shape_misfit))
-        search = _Search(fit, points, images)
-        best = search.best_of(starts)
+        search = _Search(fit, variances, points, images)
+        best = search.best_of(starts, swaps)
 
-    # Whatever the best map leaves unexplained is noise too. Copies of one sample have next to none.
-    noise = _MARGIN * np.sqrt(fit.freedom) + _TAIL_MARGIN
-    margin = min(max(noise, 2 * best.shape_misfit - fit.freedom), 1e4 * best.shape_misfit)
     same_answer = np.clip(_SAME_ANSWER[0] * np.sqrt(1 / n + 1 / m), *_SAME_ANSWER[1:])
-    return best.rotation, any(
-        trial.shape_misfit <= best.shape_misfit + margin + 1e-6
-        and trial.anchor_misfit <= best.anchor_misfit + ANCHOR_MARGIN
-        and apart(trial.rotation, best.rotation) > same_answer
+    rivals = [
+        trial.rotation
         for trial in search.trials
-    )
+        if trial.shape_misfit <= _plausible(best.shape_misfit, fit.freedom)
+        and trial.anchor_misfit <= best.anchor_misfit + ANCHOR_MARGIN
+        and search.apart(trial.rotation, best.rotation) > same_answer
+    ]
+    # A plain difference in variance or skewness can hide in the noise of hundreds of higher moments.
+    for lower in (2, 3):
+        if rivals and lower < degree:
+            fit = MomentFit.between(source, target, lower)
+            limit = _plausible(fit.misfit(best.rotation), fit.freedom)
+            rivals = [rival for rival in rivals if fit.misfit(rival) <= limit]
+    return best.rotation, bool(rivals)
 
 
-def _starts(fit: MomentFit, X: Floats, a: Floats, Y: Floats, b: Floats) -> list[Floats]:
+def _plausible(best: float, freedom: float) -> float:
+    """Return the largest misfit that a map as good as the best could have."""
+    # Whatever the best map leaves unexplained is noise too. Copies of one sample have next to none.
+    margin = max(_MARGIN * np.sqrt(freedom) + _TAIL_MARGIN, 2 * best - freedom)
+    return best + min(margin, 1e4 * best + 1e-6)
+
+
+def _starts(fit: MomentFit, source_frames: list[Floats], target_frames: list[Floats]) -> list[Floats]:
     """Return maps that lay the source's axes on the target's, and some random ones."""
-    n_columns = X.shape[1]
+    n_columns = len(source_frames[0])
     mirrored = min(n_columns, _MIRRORED_AXES)
     signs = np.ones((2**mirrored, n_columns))
     signs[:, :mirrored] = list(product([1, -1], repeat=mirrored))
@@ -140,18 +166,20 @@ def _starts(fit: MomentFit, X: Floats, a: Floats, Y: Floats, b: Floats) -> list[
     signs = np.r_[signs, -signs[:1]] if n_columns > mirrored else signs
 
     starts: list[Floats] = []
-    for source_axes, target_axes in zip(_axes(X, a), _axes(Y, b), strict=True):
-        candidates = (source_axes * signs[:, None]) @ target_axes.T
-        misfits = (fit.residuals(np.array([fit.turned(candidate) for candidate in candidates])) ** 2).sum(
-            axis=1
-        )
-        starts.extend(candidates[np.argsort(misfits)[:_BEST_MIRRORS]])
+    for source_axes, target_axes in zip(source_frames, target_frames, strict=True):
+        starts.extend(sorted((source_axes * signs[:, None]) @ target_axes.T, key=fit.misfit)[:_BEST_MIRRORS])
     if n_columns > 1:
-        starts.extend(ortho_group.rvs(n_columns, _RANDOM_STARTS, random_state=0))
+        starts.extend(ortho_group.rvs(n_columns, max(_RANDOM_AXES // n_columns, 2), random_state=0))
     return starts
 
 
-def _axes(points: Floats, mass: Floats) -> list[Floats]:
+def _swaps(frames: list[Floats]) -> list[Floats]:
+    """Return the mirrors that exchange two consecutive axes, whose order sampling may have changed."""
+    normals = np.concatenate([np.diff(axes.T, axis=0) for axes in frames])
+    return [np.eye(len(normal)) - np.outer(normal, normal) for normal in normals]
+
+
+def _frames(points: Floats, mass: Floats) -> list[Floats]:
     """Return the axes of the sample's variance and of its skewness, each pointing to its longer tail."""
     # Damped, the far rows of a heavy tail do not decide the axes.
     mass = mass / (1 + (points**2).sum(axis=1)) ** 1.5

@@ -35,6 +35,11 @@ def test_a_lopsided_shape_needs_no_pairs(n_columns):
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12)
 
 
+def test_columns_that_differ_only_a_little_in_scale_are_told_apart():
+    X, Y = np.random.default_rng(0).beta(2, 5, (2, 4000, 6)) * np.arange(1, 7)
+    assert error(OrthogonalTransport(-Y[:, ::-1]).fit(X), X, -X[:, ::-1]) < 0.08
+
+
 @given(seed=st.integers(0, 2**31), exponent=st.integers(-9, 9))
 def test_a_shuffled_copy_is_matched_exactly_in_any_unit(seed, exponent):
     rng = np.random.default_rng(seed)
@@ -130,7 +135,7 @@ def test_moments_turn_with_the_sample_at_the_stated_slopes():
     )
 
     turn = ortho_group.rvs(3, random_state=0)
-    fit = MomentFit.between(X, mass, 300, X @ turn, mass, 300)
+    fit = MomentFit.between((X, mass, 300), (X @ turn, mass, 300), 5)
     assert_allclose(fit.residuals(fit.turned(turn)), 0, atol=1e-9)
     nudged = turn @ [[1, 0, 1e-7], [0, 1, 0], [-1e-7, 0, 1]]
     assert_allclose(fit.residuals(fit.turned(nudged)) / 1e-7, fit.slopes(fit.turned(turn))[:, 1], atol=1e-3)
