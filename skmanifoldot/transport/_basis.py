@@ -9,9 +9,9 @@ A node's *height* is its potential u for a source, and -v for a target.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._tour import CUTS, Records, even_out, is_twig, join, move_branch, move_twig
 
@@ -28,7 +28,7 @@ STATE = np.dtype([(name, "i8") for name in ("n_sources", "run_length", "n_runs",
 LEAST_GAIN = 2.0**-51
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def plant(
     tree: Records, tour: Records, ends: Nodes, flows: Floats, costs: Floats, anchors: Integers, guess: Floats
 ) -> None:
@@ -74,7 +74,7 @@ def plant(
                 end = following[end]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def refresh(tree: Records, tour: Records, runs: Records, paths: Nodes, states: Records) -> None:
     """Work out every height from the arcs' costs, which sheds the rounding that pivots pile up."""
     root, state = len(tree) - 1, states[0]
@@ -95,7 +95,7 @@ def refresh(tree: Records, tour: Records, runs: Records, paths: Nodes, states: R
     state.n_runs = even_out(tour, runs, state.run_length)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _trace_cycle(tree: Records, paths: Nodes, clock: int, source: int, target: int) -> int:
     """Climb from both ends of an arc into the two rows of `paths`, and return the node where they meet."""
     step = 0
@@ -109,7 +109,7 @@ def _trace_cycle(tree: Records, paths: Nodes, clock: int, source: int, target: i
         step += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _climb_to(tree: Records, paths: Nodes, side: np.intp, apex: int) -> tuple[int, float, float]:
     """Return the number of arcs on one side of the cycle, and their costs' alternating and plain sums."""
     length, sign, gain, size = 0, 1.0, 0.0, 0.0
@@ -119,7 +119,7 @@ def _climb_to(tree: Records, paths: Nodes, side: np.intp, apex: int) -> tuple[in
     return length, gain, size
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def pivot(
     tree: Records,
     tour: Records,

@@ -5,8 +5,8 @@ link would cost more than the pivots, so a queue holds the sources near the arcs
 """
 
 import numpy as np
-from numba import njit
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._basis import Nodes, pivot
 from skmanifoldot.transport._tour import Records, height, is_twig, move_twig
@@ -26,7 +26,7 @@ LAP_LENGTH = 2
 PIVOTS_PER_CALL = 10_000
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def descend(
     tree: Records,
     tour: Records,
@@ -90,7 +90,7 @@ def descend(
     return False
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _enqueue(groups: Records, queue: Nodes, progresses: Records, group: int) -> None:
     if not groups[group].queued:
         back = progresses[0].front + progresses[0].waiting

@@ -12,6 +12,8 @@ from skmanifoldot.transport._plan import Plan
 
 # A coarse level only guides the next, and may stop short by this many arcs for each source.
 COARSE_SLACK = 0.02
+# Lighter points are given this mass, so that their flows do not underflow.
+LEAST_MASS = 1e-280
 # Up to this many pairs of few columns, a dense solve takes as little time: some 20 ms.
 BREAK_EVEN_PAIRS = 250_000
 # Here columns have doubled the time for each point. The dense solver hardly notices them.
@@ -56,7 +58,7 @@ def _whole_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     """
     a, b = a / a.max(), b / b.max()
     scale = 2.0 ** -np.round(np.log2(a.sum() * b.sum()))
-    return a * (b.sum() * scale), b * (a.sum() * scale)
+    return np.maximum(a * (b.sum() * scale), LEAST_MASS), np.maximum(b * (a.sum() * scale), LEAST_MASS)
 
 
 def _solve_levels(source: Cloud, target: Cloud, n_threads: int, verbose: bool) -> Level:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._pricing import BoxTree
 
@@ -65,7 +65,7 @@ def split_rows(plan: csr_array, mass: Floats) -> csr_array:
     return csr_array((flows[:count], (rows[:count], columns[:count])), shape=(len(mass), plan.shape[1]))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _share_out(
     starts: Indices,
     heads: Indices,

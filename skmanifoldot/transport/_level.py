@@ -30,6 +30,8 @@ N_TASKS = 32
 N_TURNED_AXES = 12
 # Potentials up to this many times an arc's cost still resolve it to about 1e-10.
 HARMLESS_POTENTIAL = 1e4
+# The share of the digits lost beyond that which must come back, for a second solve to pay.
+WORTH_SAVING = 0.25
 # Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
 CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
 
@@ -111,7 +113,7 @@ class Level:
         n_clusters, clusters = connected_components(graph, directed=False)
         gauge = np.asarray(ndimage.median(np.r_[self.u, -self.v], clusters, np.arange(n_clusters)))[clusters]
         u, v = self.u - gauge[:n], self.v + gauge[n:]
-        if lost_digits(u, v) > 0.75 * lost:
+        if lost_digits(u, v) > (1 - WORTH_SAVING) * lost:
             return False
         self.u, self.v = u, v
         return True
@@ -179,9 +181,8 @@ def squared_distances(X: Floats, Y: Floats) -> Floats:
 def _extend(potential: Floats, centres: Floats, partners: Floats, points: Floats) -> Floats:
     """Give each point the potential at which it would trade with its cell's partner."""
     cells = np.arange(len(points)) // BRANCHING
-    return (potential - squared_distances(centres, partners))[cells] + squared_distances(
-        points, partners[cells]
-    )
+    at_partners = potential - squared_distances(centres, partners)
+    return at_partners[cells] + squared_distances(points, partners[cells])
 
 
 def _ceilings(potential: Floats, points: Floats, partners: Floats) -> Floats:

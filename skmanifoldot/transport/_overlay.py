@@ -11,6 +11,8 @@ from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order
 CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866
 # Stretching may magnify wild rows by this power of two, and so the rounding of the cost 1024 times.
 WILD_DOUBLINGS = 5
+# Sums of squares of larger values overflow.
+LARGEST_COORDINATE = 1e145
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,14 @@ def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> tuple[Frame, Frame, f
     unit = float(2.0 ** np.round(max((x_log + y_log)[live], default=0.0) / 2))
 
     def frame(points: Floats, mass: Floats, centre: Floats, stretch: Floats) -> Frame:
+        largest = np.abs(points).max()
         points = (points - centre) * (stretch / unit)
+        if max(largest, np.abs(points).max()) > LARGEST_COORDINATE:
+            raise ValueError(
+                f"Squared distances overflow: values reach {largest:.3g}, and must stay under "
+                f"{LARGEST_COORDINATE:g}, and under that many times the usual spread. "
+                "Rescale the data, or drop the rows that lie that far out."
+            )
         order = balanced_order(points, BRANCHING)
         return Frame(Cloud(points[order], mass[order]), order, centre, stretch)
 

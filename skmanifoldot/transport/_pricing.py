@@ -11,10 +11,10 @@ That holds for any p. A good p only makes it tight.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
@@ -74,7 +74,7 @@ class BoxTree:
         return csr_array(marks, shape=(len(queries), len(potential))), levels
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _bound(points: Floats, potential: Floats, partners: Floats, ranges: Integers) -> tuple[Floats, Floats]:
     """Return each box's c, 2w and p along each axis, and its least bracket."""
     n_features = points.shape[1]
@@ -102,7 +102,7 @@ def _bound(points: Floats, potential: Floats, partners: Floats, ranges: Integers
     return boxes, floors
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _keep_least(values: Floats, points: Integers, count: int, k: int) -> float:
     """Move the least `k` of `count` entries to the front, and return their greatest value.
 
@@ -124,7 +124,7 @@ def _keep_least(values: Floats, points: Integers, count: int, k: int) -> float:
     return highest
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _search(
     leaves: Floats,
     potential: Floats,

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._basis import NODE, STATE, Nodes, pivot, plant, refresh
 from skmanifoldot.transport._descent import GROUP, PROGRESS, descend
@@ -98,7 +98,7 @@ class Simplex:
         self.number[self.columns] = 0
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _cost(X: Floats, Y: Floats, row: int, column: int | np.intp) -> float:
     cost = 0.0
     for axis in range(X.shape[1]):
@@ -107,7 +107,7 @@ def _cost(X: Floats, Y: Floats, row: int, column: int | np.intp) -> float:
     return cost
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _gather(
     X: Floats,
     Y: Floats,
@@ -142,7 +142,7 @@ def _gather(
     return ends[: 2 * count], flows[:count], costs[:count], columns[:n_columns]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _restrict(
     X: Floats, Y: Floats, starts: Indices, indices: Indices, rows: Integers, number: Nodes
 ) -> tuple[Records, Nodes, Nodes, Floats]:

@@ -8,8 +8,9 @@ Node `k` is stop `3 * k`. Its arc starts out with the two stops after that, clos
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from skmanifoldot._compiled import compiled
 
 Records = NDArray[np.void]
 
@@ -20,19 +21,19 @@ RUN = np.dtype([("lift", "f8"), ("last", "u4"), ("next", "u4")])
 CUTS = 6
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def height(tour: Records, runs: Records, node: int) -> float:
     stop = tour[3 * node]
     return stop.height + runs[stop.run].lift
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def join(tour: Records, first: int | np.uint32, second: int | np.uint32) -> None:
     tour[first].next = second
     tour[second].previous = first
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def is_twig(tour: Records, down: int, up: int, outsider: int, limit: int) -> bool:
     """Tell whether the stretch from `down` to `up` is within `limit` stops, and lacks node `outsider`."""
     stop = down
@@ -43,7 +44,7 @@ def is_twig(tour: Records, down: int, up: int, outsider: int, limit: int) -> boo
     return stop == up
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def move_twig(tour: Records, runs: Records, down: int, up: int, inner: int, outer: int, rise: float) -> None:
     """Raise a short stretch stop by stop, and hang it from node `outer` by its node `inner`."""
     before, after = tour[down].previous, tour[up].next
@@ -62,7 +63,7 @@ def move_twig(tour: Records, runs: Records, down: int, up: int, inner: int, oute
     _splice(tour, down, up, 3 * inner, 3 * outer)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def move_branch(
     tour: Records, runs: Records, n_runs: int, down: int, up: int, inner: int, outer: int, rise: float
 ) -> int:
@@ -96,7 +97,7 @@ def move_branch(
     return n_runs
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _splice(tour: Records, down: int, up: int, inner: int, outer: int) -> None:
     """Take out the stretch, rotate it to begin at stop `inner`, and put it back after stop `outer`."""
     join(tour, tour[down].previous, tour[up].next)
@@ -107,7 +108,7 @@ def _splice(tour: Records, down: int, up: int, inner: int, outer: int) -> None:
     join(tour, down, np.uint32(inner))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def even_out(tour: Records, runs: Records, run_length: int) -> int:
     """Cut the ring afresh into equal runs without lift, and return their number."""
     stop, n_runs, room = len(tour) - 1, 0, 0

@@ -1,6 +1,7 @@
 """The multiscale solver, against POT and against its own certificate checked pair by pair."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -155,6 +156,21 @@ def test_the_plan_ignores_row_order_rotation_shift_and_units(seed, x_power, y_po
     assert_allclose(moved.coupling.toarray(), solve(X, Y)[0].coupling.toarray()[rows], atol=1e-14)
 
 
+def test_weights_that_underflow_are_still_sent_somewhere():
+    X, Y = np.random.default_rng(6).normal(size=(2, 100, 2))
+    plan = solve(X, Y, np.r_[1, np.full(99, 5e-324)])[0]
+    assert (plan.coupling.sum(axis=1) > 0).all()
+    assert_allclose(plan.cost, ((Y - X[0]) ** 2).sum(axis=1).mean())
+
+
+@pytest.mark.parametrize(("unit", "wild"), [(1, 1e200), (1e-100, 1e100), (1e200, 1e200)])
+def test_values_whose_squares_overflow_are_refused(unit, wild):
+    X, Y = unit * np.random.default_rng(6).normal(size=(2, 100, 2))
+    X[0] = wild
+    with pytest.raises(ValueError, match="overflow"):
+        solve(X, Y)
+
+
 def test_read_only_input_and_a_progress_bar(capsys):
     samples = np.random.default_rng(6).random((2, 100, 2))
     samples.flags.writeable = False
@@ -164,7 +180,10 @@ def test_read_only_input_and_a_progress_bar(capsys):
     assert "100%" in capsys.readouterr().err
 
 
-def test_an_interrupt_during_a_sweep_stops_the_solve(monkeypatch):
+def test_an_interrupt_during_a_sweep_stops_the_solve(monkeypatch, request):
+    # A shell starts background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     write_back, once = _simplex.Simplex.write_back, threading.Lock()
 
     def interrupt(simplex):
