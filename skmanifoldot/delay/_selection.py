@@ -25,16 +25,20 @@ MIN_FALL, MIN_RISE = 0.1, 0.02
 MINIMUM_WITHIN = 1.5
 # Neighbours are false if their next readings differ by this many standard deviations. Kennel's ratio to
 # their present distance would call nearly all neighbours false in a long, slightly noisy series.
-FALSE_DISTANCE = 0.5
-# They must also differ by this many times the noise, the median difference that no more delays remove.
-# Gaussian noise does so less than once in a hundred.
+FALSE_DISTANCE = 0.4
+# Plus this many times the noise, the median difference that no more delays remove. Gaussian noise exceeds
+# that less than once in a hundred, and the sum leaves room for dynamics that amplify it.
 FALSE_IN_NOISE = 4
+# Each of this many levels of a reading counts alike. By time, the rest between spikes would outweigh them.
+N_LEVELS = 10
+# A level with under this share of the readings counts for less, so that a few of them cannot decide.
+RARE_LEVEL = 0.01
 # In standard deviations. Without it, the neighbours in a periodic series are exact repeats, never false.
 JITTER = 0.01
 # Each delay must cut the false share by this factor. Less is gained just by averaging out noise.
-PRICE_OF_DELAY = 1.2
+PRICE_OF_DELAY = 1.15
 # Added to the share first, so that removing the last few stray neighbours does not count as a cut.
-STRAY_SHARE = 0.03
+STRAY_SHARE = 0.04
 # Nearest neighbours mean little in more dimensions than this.
 MAX_DELAYS = 10
 
@@ -45,6 +49,18 @@ class Choice:
 
     value: int
     curve: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Parting:
+    """How far the next readings of nearest neighbours are apart, for each pair and channel."""
+
+    distances: Floats
+    weights: Floats
+
+    def false_share(self, noise: float | Floats = 0.0) -> float:
+        is_false = (self.distances > FALSE_DISTANCE + FALSE_IN_NOISE * noise).any(axis=1)
+        return float(np.average(is_false, weights=self.weights))
 
 
 def choose_delay(series: Floats, runs: Runs, longest: int) -> Choice:
@@ -67,17 +83,17 @@ def choose_n_delays(series: Floats, runs: Runs, delay: int, most: int) -> Choice
     series, clock = standardise(series), runs.clock()
     exclusion = 2 * delay
     n_windows = min(MAX_WINDOWS, worth_searching(len(series), exclusion))
-    partings: list[Floats] = []
+    partings: list[Parting] = []
     for n_delays in range(min(most, MAX_DELAYS) + 1):
         # Column 0 is the reading that follows the window.
         lags = delay * np.arange(n_delays + 2)
         ends = thin(complete_ends(series, runs.age, lags), n_windows)
         parting = _parting_of_neighbours(windows_at(series, ends, lags), clock[ends], exclusion)
-        if not len(parting):
+        if parting is None:
             return _choose_in_short_runs(partings)
         partings.append(parting)
         # Stop once even a share of zero could not pay for the delay just tried.
-        if n_delays and _false_share(partings[-2], FALSE_DISTANCE) <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
+        if n_delays and partings[-2].false_share() <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
             break
     return _cheapest(partings)
 
@@ -110,18 +126,17 @@ def correlation_time(series: Floats, age: Integers, longest: int) -> int:
     return longest
 
 
-def _cheapest(partings: list[Floats]) -> Choice:
+def _cheapest(partings: list[Parting]) -> Choice:
     """Weigh the false share of each number of delays against their price."""
-    noise = np.min([np.median(parting, axis=0) for parting in partings], axis=0)
-    limit = np.maximum(FALSE_DISTANCE, FALSE_IN_NOISE * noise)
-    shares = np.array([_false_share(parting, limit) for parting in partings])
+    noise = np.min([np.median(parting.distances, axis=0) for parting in partings], axis=0)
+    shares = np.array([parting.false_share(noise) for parting in partings])
     cost = (shares + STRAY_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
     return Choice(int(cost.argmin()), shares)
 
 
-def _choose_in_short_runs(partings: list[Floats]) -> Choice:
+def _choose_in_short_runs(partings: list[Parting]) -> Choice:
     """A window as long as its run has no next reading to test it by. Take it if shorter ones fall short."""
-    shares = np.array([_false_share(parting, FALSE_DISTANCE) for parting in partings])
+    shares = np.array([parting.false_share() for parting in partings])
     # It takes a third candidate to tell a fold that persists from noise.
     if len(shares) > 2 or (len(shares) and shares[-1] <= STRAY_SHARE):
         return _cheapest(partings)
@@ -150,7 +165,7 @@ def _mutual_information(pairs: Floats) -> float:
         return 0.0
     information = []
     for channel in np.moveaxis(pairs, 2, 0):
-        bins = np.rint((channel - channel.min()) * (N_BINS - 1) / (np.ptp(channel) or 1)).astype(np.intp)
+        bins = _bin(channel, N_BINS)
         counts = np.bincount(bins[:, 0] * N_BINS + bins[:, 1], minlength=N_BINS**2)
         joint = gaussian_filter(counts.reshape(N_BINS, N_BINS) / len(bins), BLUR)
         information.append(entr(joint.sum(0)).sum() + entr(joint.sum(1)).sum() - entr(joint).sum())
@@ -166,15 +181,24 @@ def _real_minima(information: Floats) -> list[int]:
     return [max(1, int(information[:end].argmin())) for end in np.flatnonzero(real)]
 
 
-def _parting_of_neighbours(windows: Floats, clock: Integers, exclusion: int) -> Floats:
-    """How far nearest neighbours in `windows[:, 1:]` are apart in each channel of `windows[:, 0]`."""
+def _parting_of_neighbours(windows: Floats, clock: Integers, exclusion: int) -> Parting | None:
+    """Compare `windows[:, 0]` between nearest neighbours in `windows[:, 1:]`, if there are any."""
     if not len(windows):
-        return np.empty(0)
+        return None
     queries = thin(np.arange(len(windows)), MAX_QUERIES)
     past = np.random.default_rng(0).normal(windows[:, 1:].reshape(len(windows), -1), JITTER)
     nearest, found = neighbours_apart_in_time(past, clock, queries, 1, exclusion)
-    return np.abs(windows[queries[found], 0] - windows[nearest[found, 0], 0])
+    if not found.any():
+        return None
+    own, other = windows[queries[found]], windows[nearest[found, 0]]
+    return Parting(np.abs(own[:, 0] - other[:, 0]), _rarity(own[:, 1]))
 
 
-def _false_share(parting: Floats, limit: float | Floats) -> float:
-    return float((parting > limit).any(axis=1).mean())
+def _rarity(readings: Floats) -> Floats:
+    """Weigh each row by one over the share of the rows at its level, averaged over the channels."""
+    shares = [np.bincount(level)[level] / len(level) for level in (_bin(x, N_LEVELS) for x in readings.T)]
+    return np.mean(1 / np.add(shares, RARE_LEVEL), axis=0)
+
+
+def _bin(values: Floats, n_bins: int) -> Integers:
+    return np.rint((values - values.min()) * (n_bins - 1) / (np.ptp(values) or 1)).astype(np.intp)

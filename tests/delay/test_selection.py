@@ -28,22 +28,40 @@ def test_a_sine_gets_one_delay_of_a_quarter_period(period, noise):
     assert choices(noisy(sine(period), noise)) == (pytest.approx(period / 4, rel=0.15), 1)
 
 
-@pytest.mark.parametrize(("noise", "n_delays"), [(0, [2]), (0.03, [2]), (0.1, [2, 3])])
-def test_the_lorenz_attractor_needs_three_readings(noise, n_delays):
+@pytest.mark.parametrize("noise", [0, 0.03, 0.1])
+def test_the_lorenz_attractor_needs_three_readings(noise):
     def flow(state, _):
         x, y, z = state
         return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
 
     delay, chosen = choices(noisy(odeint(flow, [1, 1, 20], 0.02 * np.arange(8000))[500:, 0], noise))
     assert 0.14 <= 0.02 * delay <= 0.26
-    assert chosen in n_delays
+    assert chosen == 2
 
 
-def test_the_henon_map_depends_on_its_last_two_values():
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_two_tones_need_four_readings(noise):
+    assert choices(noisy(sine(31.4) + sine(19.4), noise))[1] == 3
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_train_of_spikes_is_a_closed_curve_however_long_it_rests(noise):
+    assert choices(noisy(np.exp(8 * sine(48.3)), noise))[1] == 1
+
+
+def test_the_logistic_map_depends_on_its_last_value():
+    x = [0.3]
+    while len(x) < 3000:
+        x.append(3.9 * x[-1] * (1 - x[-1]))
+    assert choices(noisy(np.array(x), 0.05)) == (1, 0)
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.1])
+def test_the_henon_map_depends_on_its_last_two_values(noise):
     x = [0.1, 0.1]
     while len(x) < 3000:
         x.append(1 - 1.4 * x[-1] ** 2 + 0.3 * x[-2])
-    assert choices(noisy(np.array(x), 0.02)) == (1, 1)
+    assert choices(noisy(np.array(x), noise)) == (1, 1)
 
 
 @pytest.mark.parametrize("memory", [0, 0.9])
