@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skmanifoldot import DelayEmbedder
+from skmanifoldot.delay._completion import complete_from_nearest
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -63,6 +64,16 @@ def test_many_runs_are_completed_as_each_would_be_alone():
     embedder = DelayEmbedder(3, group="run").fit(frame[:200])
     alone = [embedder.transform(run) for _, run in frame.groupby("run")]
     assert_array_equal(embedder.transform(frame), np.vstack(alone))
+
+
+@given(seeds, st.sampled_from([1, 7, 9, 100, 2000]), st.integers(1, 6))
+def test_the_search_for_many_windows_agrees_with_comparing_all_pairs(seed, n_donors, n_known):
+    rng = np.random.default_rng(seed)
+    donors, windows = rng.normal(size=(n_donors, n_known + 1, 1)), rng.standard_t(2, (200, n_known + 1, 1))
+    windows[:, -1] = np.nan
+    best = np.square(windows[:, None, :-1] - donors[:, :-1]).sum(axis=(2, 3)).argmin(axis=1)
+    completed = complete_from_nearest(windows, np.isnan(windows[:, :, 0]), donors)
+    assert_array_equal(completed[:, -1], donors[best, -1])
 
 
 def test_a_constant_channel_does_not_change_the_completion():
