@@ -17,9 +17,16 @@ GAP_IN_STEPS = 1.5
 STEP_SPREAD = 1.75
 # Daily data has 2/7 of its rows on weekends. Business-day data may have a rare extra session.
 WEEKEND_SHARE = 0.03
+# Holidays close most markets for at most this many weekdays on end, as from 24 to 26 December.
+LONGEST_HOLIDAY = 3
+# Data keeps holidays if it lacks this share of the weekdays from 24 December to 3 January, which is one
+# of them, and twice the share that it lacks in the rest of the year.
+YEAR_END_CLOSED = 0.1
 # The share of max_gap that is put down to floating point at most, so that a doubled step is always a gap.
 MAX_ROUNDING = 0.1
 SECONDS_IN_DAY = 86_400.0
+# Integers in this range may be dates written without separators.
+FIRST_DATE, LAST_DATE = 1500_01_01, 2500_12_31
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,18 @@ class Times:
         instants = self.instants[rows]
         return Times(instants, instants if self.local is self.instants else self.local[rows])
 
+    def unpack_dates(self) -> "Times":
+        """Read integers such as 20240131 as dates, if every one of them is a date."""
+        packed = self.instants
+        if packed.dtype.kind not in "iu" or int(packed.min()) < FIRST_DATE or int(packed.max()) > LAST_DATE:
+            return self
+        packed = packed.astype(np.int64)
+        year, month, day = packed // 10_000, packed // 100 % 100, packed % 100
+        months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
+        dates = months.astype("datetime64[D]") + (day - 1)
+        exist = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
+        return Times(dates, dates) if exist.all() else self
+
     def argsort(self) -> Integers:
         # NumPy sorts integers with vector instructions, and dates without.
         return np.argsort(self.instants if self.are_numbers else self.instants.view(np.int64))
@@ -55,6 +74,8 @@ class GapRule:
         """Tell for each step between sorted `times` whether it is a gap."""
         if self.max_gap == np.inf:
             return np.zeros(len(times.instants) - 1, dtype=bool)
+        if isinstance(self.max_gap, pd.Timedelta):
+            times = times.unpack_dates()
         if isinstance(self.max_gap, pd.Timedelta) == times.are_numbers:
             kind = "numbers" if times.are_numbers else "dates or durations"
             raise ValueError(
@@ -88,6 +109,7 @@ def stated_rule(max_gap: Any, times: Times | None) -> GapRule | None:
 
 def learn_rule(times: Times, within_group: Mask) -> GapRule:
     """Set the longest step from the usual one, among the steps of sorted `times` that stay in a group."""
+    times = times.unpack_dates()
     steps = _steps(times.instants)[within_group]
     if not len(steps):
         return GapRule(np.inf)
@@ -96,8 +118,24 @@ def learn_rule(times: Times, within_group: Mask) -> GapRule:
     if times.are_numbers:
         return GapRule(GAP_IN_STEPS * usual)
     daily = times.local.dtype.kind == "M" and round(usual / SECONDS_IN_DAY, 1) == 1
-    business_days = daily and np.is_busday(times.local.astype("datetime64[D]")).mean() > 1 - WEEKEND_SHARE
-    return GapRule(pd.Timedelta(seconds=GAP_IN_STEPS * usual), bool(business_days))
+    business_days, n_steps = False, GAP_IN_STEPS
+    if daily:
+        days = times.local.astype("datetime64[D]")
+        business_days = bool(np.is_busday(days).mean() > 1 - WEEKEND_SHARE)
+        if business_days and _keeps_holidays(days):
+            n_steps += LONGEST_HOLIDAY
+    return GapRule(pd.Timedelta(seconds=n_steps * usual), business_days)
+
+
+def _keeps_holidays(days: NDArray[np.datetime64]) -> bool:
+    """Tell holidays from lost readings by the turn of the year, when nearly every market closes."""
+    calendar = np.arange(days.min(), days.max() + 1)
+    calendar = calendar[np.is_busday(calendar)]
+    closed = ~np.isin(calendar.view(np.int64), days.view(np.int64))
+    year_end = (calendar - 3).astype("datetime64[Y]") != (calendar + 8).astype("datetime64[Y]")
+    if year_end.all() or not year_end.any():
+        return False
+    return bool(closed[year_end].mean() > max(YEAR_END_CLOSED, 2 * closed[~year_end].mean()))
 
 
 def _check_gap(max_gap: Any) -> float | pd.Timedelta:

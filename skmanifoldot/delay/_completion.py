@@ -68,7 +68,7 @@ def _nearest(candidates: Floats, queries: Floats) -> Integers:
 
 
 def _halve(rows: Floats) -> tuple[Integers, Floats, Floats]:
-    """Split boxes at the median of their longest side. Return the rows of each leaf, and every box's corners."""
+    """Split boxes at the median of their longest side. Return the rows of each leaf, and all corners."""
     n_leaves = 2 ** (len(rows) // LEAF_SIZE).bit_length()
     # A few rows come twice, so that all boxes of a level are equally full.
     boxes = np.arange(len(rows) + -len(rows) % n_leaves)[None] % len(rows)

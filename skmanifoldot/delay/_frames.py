@@ -41,7 +41,7 @@ def split_frame(X: Any, group: Any, time: Hashable) -> LongFrame:
         if keys:
             raise ValueError(
                 f"group and time name columns, so X must be a data frame; got a {type(X).__name__}. "
-                "After another pipeline step, call set_output(transform='pandas')."
+                "Collect a lazy frame. After another pipeline step, call set_output(transform='pandas')."
             )
         return LongFrame(X)
     groups = _number_groups([_key_column(frame, name) for name in key_names(group)])

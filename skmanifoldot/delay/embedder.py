@@ -44,7 +44,8 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         What orders the rows. By default a datetime, timedelta or period index, or else their position.
     max_gap : "auto", number, duration or None, default="auto"
         A longer step in time ends a run, and lags never leave a run. "auto" is 1.5 times the usual step in
-        `fit`, not counting the weekends of business-day data. None sees no gaps.
+        `fit`, not counting the weekends of business-day data. If such data closes at the turn of the year, as
+        markets do, up to three missing weekdays on end are holidays, and no gap. None sees no gaps.
     incomplete : {"nearest", "nan"}, default="nearest"
         What stands for the lags before the start of a run. "nearest" takes them from the complete training
         window that best matches the lags that the row has. NaN readings stay NaN in either case.

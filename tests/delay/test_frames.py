@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from pandas.tseries.holiday import USFederalHolidayCalendar
 
 from skmanifoldot import DelayEmbedder
 
@@ -24,6 +25,9 @@ CLOCKS = {
     "nanoseconds": pd.date_range("2024-01-01", periods=N, freq="100ns"),
     "days": pd.date_range("2024-01-01", periods=N),
     "business days": pd.bdate_range("2024-01-03", periods=N),
+    "weeks as integers": pd.date_range("1968-12-01", periods=N, freq="W").strftime("%Y%m%d").astype(int),
+    "business days as integers": pd.bdate_range("2024-01-03", periods=N).strftime("%Y%m%d").astype("uint32"),
+    "a counter that starts like a date": 20240101 + STEPS,
     "local business days": pd.bdate_range("2024-03-20", periods=N, tz="Australia/Sydney"),
     "month ends": pd.date_range("2023-01-31", periods=N, freq="ME"),
     "early years": pd.date_range("1500-01-01", periods=N, freq="YS", unit="s"),
@@ -85,7 +89,7 @@ def test_an_integer_index_is_not_time_unless_it_is_named():
     assert run_starts(frame, time="t") == [0, 1]
 
 
-def test_holidays_are_gaps_until_max_gap_spans_them():
+def test_missing_business_days_are_gaps_until_max_gap_spans_them():
     days = pd.bdate_range(
         "2024-03-01", periods=N, freq="C", holidays=["2024-03-29", "2024-04-01", "2024-05-01"]
     )
@@ -93,6 +97,21 @@ def test_holidays_are_gaps_until_max_gap_spans_them():
     after_holidays = frame.loc[["2024-04-02", "2024-05-02"], "y"]
     assert run_starts(frame) == [0, *after_holidays]
     assert run_starts(frame, max_gap="5D") == run_starts(frame, max_gap=None) == [0]
+
+
+@pytest.mark.parametrize("year", range(2018, 2025))
+def test_lags_pass_over_the_holidays_of_a_market_but_not_over_a_lost_week(year):
+    holidays = list(USFederalHolidayCalendar().holidays(f"{year}", f"{year + 2}"))
+    days = pd.bdate_range(f"{year}-03-01", periods=300, freq="C", holidays=holidays)
+    frame = pd.DataFrame({"y": range(300)}, index=days)
+    assert run_starts(frame) == [0]
+    assert run_starts(frame.drop(days[30:35])) == [0, 35]
+
+
+@pytest.mark.parametrize(("freq", "lost"), [("B", [9, 100]), ("B", range(3, 600, 7)), ("D", [9, 358, 365])])
+def test_a_lost_weekday_is_a_gap_without_a_sign_of_holidays(freq, lost):
+    frame = pd.DataFrame({"y": range(600)}, index=pd.date_range("2023-01-01", periods=600, freq=freq))
+    assert run_starts(frame.drop(frame.index[lost])) == [0, *np.add(lost, 1)]
 
 
 def test_a_missing_weekend_is_a_gap_in_daily_data():
