@@ -10,8 +10,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.compose import ColumnTransformer
 from sklearn.metrics import r2_score
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_sample, check_weights
@@ -31,6 +32,8 @@ MAX_SCORED_ROWS = 20_000
 MAX_CLOSE_SHARE = 0.05
 # Relative to the size of the embedding: far below any real distance, and well above rounding.
 TIE_JITTER = 1e-12
+# Where each composite keeps its fitted steps, among which the DelayEmbedder may be.
+NESTED_STEPS = {Pipeline: "steps", FeatureUnion: "transformer_list", ColumnTransformer: "transformers_"}
 
 
 def reconstruction_scorer(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
@@ -175,11 +178,12 @@ def _score(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, 
 
 
 def _steps(estimator: Any) -> Iterator[Any]:
-    if isinstance(estimator, Pipeline):
-        for _, step in estimator.steps:
-            yield from _steps(step)
-    else:
-        yield estimator
+    """The estimator, and every fitted step nested in it."""
+    yield estimator
+    for kind, attribute in NESTED_STEPS.items():
+        if isinstance(estimator, kind):
+            for _, step, *_ in getattr(estimator, attribute):
+                yield from _steps(step)
 
 
 def _raw_rows(X: Any, embedder: DelayEmbedder | None, horizon: int) -> tuple[Floats, Runs]:

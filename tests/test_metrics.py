@@ -4,11 +4,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.neighbors import NearestNeighbors
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 from skmanifoldot import DelayEmbedder
@@ -140,3 +141,10 @@ def test_simplest_best_needs_a_named_metric_and_a_score():
         simplest_best(several)
     with pytest.raises(ValueError, match="error_score"):
         simplest_best(results((1, 1, np.nan)))
+
+
+@pytest.mark.parametrize("nest", [make_union, lambda step: make_column_transformer((step, ["t", "y"]))])
+def test_the_times_of_a_nested_embedder_order_the_rows(nest):
+    frame = pd.DataFrame({"t": range(500), "y": np.sin(0.3 * np.arange(500))}).sample(frac=1, random_state=0)
+    embedder, scorer = DelayEmbedder(1, 5, time="t"), make_forecast_scorer(5)
+    assert scorer(nest(embedder).fit(frame), frame) == scorer(embedder.fit(frame), frame) > 0.9
