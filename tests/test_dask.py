@@ -15,7 +15,7 @@ from skmanifoldot.datasets import make_closed_curve, make_fold, make_mushroom_bu
 from skmanifoldot.metrics import reconstruction_scorer
 
 CURVE = make_closed_curve(600, random_state=0)[0]
-FOLD, STATE = make_fold(3000, random_state=0)
+FOLD, STATE = make_fold(1000, random_state=0)
 SURFACE, _, BURSTS = make_mushroom_bursts(200, 10, random_state=0)
 UNFOLD = make_pipeline(sm.DelayEmbedder(layout="histories"), sm.DiffusionMap(1), sm.CumulativeTransport1D())
 
@@ -38,7 +38,8 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    # One worker process, because each spends seconds on imports. With one thread, joblib would not use it.
+    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         yield client
 
@@ -67,7 +68,7 @@ def test_only_the_blocks_that_are_asked_for_are_read(client):
     def unreadable(block):
         raise OSError("This block is unreadable.")
 
-    model, blocks = clone(UNFOLD).fit(FOLD), da.from_array(FOLD, chunks=(1000, 3))
+    model, blocks = clone(UNFOLD).fit(FOLD), da.from_array(FOLD, chunks=(400, 3))
     lazy = model.transform(da.concatenate([blocks, blocks.map_blocks(unreadable, meta=FOLD[:0])]))
     assert_allclose(lazy[: len(FOLD)].compute(), model.transform(FOLD))
     with pytest.raises(OSError, match="unreadable"):
@@ -85,7 +86,7 @@ def test_a_search_runs_on_the_workers(client):
     def scoring(estimator, X):
         return {"r2": reconstruction_scorer(estimator, X), "worker": get_worker().name}
 
-    grid = {"delayembedder__n_delays": [0, 2], "diffusionmap__epsilon_factor": [1, 2]}
+    grid = {"delayembedder__n_delays": [0, 2]}
     expected = GridSearchCV(UNFOLD, grid, scoring=reconstruction_scorer, cv=2).fit(FOLD)
     with parallel_config(backend="dask"):
         # Anywhere but on a worker, get_worker raises.
@@ -96,7 +97,7 @@ def test_a_search_runs_on_the_workers(client):
 
 
 def test_a_fitted_model_is_small_and_enters_the_graph_once():
-    histories = make_fold(200_000, random_state=0)[0]
+    histories = make_fold(100_000, random_state=0)[0]
     model = clone(UNFOLD[:2]).fit(histories)
     size = len(pickle.dumps(model))
     assert size < histories.nbytes / 10

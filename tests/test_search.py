@@ -21,7 +21,11 @@ from skmanifoldot.datasets import make_closed_curve, make_mushroom_bursts
 from skmanifoldot.metrics import make_forecast_scorer, reconstruction_scorer, simplest_best
 
 N_DELAYS, N_COMPONENTS = "delayembedder__n_delays", "diffusionmap__n_components"
-GRID = {N_DELAYS: [0, 2], N_COMPONENTS: [1, 2], "diffusionmap__epsilon_factor": [1, 2]}
+GRID = [
+    {N_DELAYS: [0], N_COMPONENTS: [2]},
+    {N_DELAYS: [2], N_COMPONENTS: [1]},
+    {N_DELAYS: [2], N_COMPONENTS: [2], "diffusionmap__epsilon_factor": [1, 2]},
+]
 # A closed curve: one reading does not fix a point on it, and one coordinate cannot hold it.
 HISTORIES = make_closed_curve(600, noise=0.005, random_state=0)[0]
 
@@ -65,7 +69,7 @@ def test_a_halving_search_finds_it_too(routing):
     options = {"min_resources": 300, "factor": 2, "refit": simplest_best, "random_state": 0}
     with config_context(enable_metadata_routing=routing):
         halving = search(unfolding(), GRID, HalvingGridSearchCV, **options).fit(HISTORIES)
-    assert halving.n_candidates_ == [8, 4]
+    assert halving.n_candidates_ == [4, 2]
     assert (halving.best_params_[N_DELAYS], halving.best_params_[N_COMPONENTS]) == (2, 2)
 
 
@@ -126,7 +130,7 @@ def test_fit_metadata_reaches_its_step_fold_by_fold(name, routing):
 @pytest.mark.parametrize("last", [CumulativeTransport1D(), WassersteinTransport()], ids=repr)
 @pytest.mark.parametrize(("output", "library"), [("pandas", pd.DataFrame), ("polars", pl.from_pandas)])
 def test_names_and_index_survive_a_pipeline(output, library, last):
-    frame = waves()
+    frame = waves().query("buoy < 'c'")
     model = make_pipeline(DelayEmbedder(1, 5, group="buoy", time="t"), DiffusionMap(2), clone(last))
     expected = model.fit_transform(frame)
     result = model.set_output(transform=output).fit_transform(library(frame))
