@@ -201,15 +201,15 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             frame = whitening(readings.scaled, readings.weights)
             patches = Patches.constant(readings.scaled[readings.weights > 0] @ frame)
             warnings.warn(
-                "The rows look unordered, or too few to show an order, so the metric is the global "
+                "The rows look unordered, too few or free of noise, so the metric is the global "
                 "covariance. Sort them by time, or pass bursts, covariances or a jacobian.",
                 stacklevel=3,
             )
         else:
             frame = working_frame(scatter, self._given_dim)
-            patches = learn_patches(scatter, frame, self._given_dim, keep_sites=self.solver == "exact")
+            patches, frame = learn_patches(scatter, frame, self._given_dim, keep_sites=self.solver == "exact")
         self._middle = readings.middle
-        self._frame = frame[:, : patches.positions.shape[1]] / readings.width[:, None]
+        self._frame = frame / readings.width[:, None]
         self._metric_nodes, self.intrinsic_dim_ = patches.metric(), patches.variances.shape[1]
         return patches
 

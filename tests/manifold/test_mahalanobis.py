@@ -220,3 +220,19 @@ def test_weights_are_repeated_readings():
 def test_bad_input_is_named(parameters, metadata, message):
     with pytest.raises(ValueError, match=message):
         MahalanobisDiffusionMap(**parameters).fit(in_bursts(mushroom, square(50), 4)[0], **metadata)
+
+
+def test_a_faint_sensor_that_holds_mostly_noise_adds_no_dimension():
+    def observe(z):
+        return np.c_[z, 0.1 * z.prod(axis=1)]
+
+    rows, labels = in_bursts(observe, square(1000))
+    model = isometric().fit(np.random.default_rng(3).normal(rows, SPREAD / 10), bursts=labels)
+    assert model.intrinsic_dim_ == 2
+    assert distance_error(model, observe, square(200)) < 0.025
+
+
+def test_a_series_without_noise_gets_the_global_covariance():
+    rows = DelayEmbedder().fit_transform(np.sin(0.3 * np.arange(1000.0))[:, None])
+    with pytest.warns(UserWarning, match="free of noise"):
+        assert MahalanobisDiffusionMap().fit(rows).horizon_ == 1

@@ -21,6 +21,8 @@ CHART_SIZE = 6
 CANDIDATES = 5
 # Steps of inverse iteration. On a flat domain the first is nearly exact.
 SMOOTHINGS = 4
+# Charts share too little when their overlap has less than this share of their spread.
+HINT = 0.005
 # Enough to carry an orientation over a bridge, and too little to disturb a well-linked patch.
 LEAST_TRUST = 1e-4
 # The share added to a Laplacian's diagonal to make it definite; far below any positive eigenvalue.
@@ -85,18 +87,16 @@ def _compare_charts(charts: Floats, axes: Floats, near: Integers) -> tuple[Float
     """Return the orthogonal map between each chart and each of its members' charts, and its weight."""
     n_patches, size, n_hidden = charts.shape
     turns, trust = np.empty((n_patches, size, n_hidden, n_hidden)), np.empty((n_patches, size))
-    hint = 1e-6 * (charts**2).sum(axis=(1, 2), keepdims=True)
+    spreads = (charts**2).sum(axis=(1, 2), keepdims=True) / n_hidden
     for place in range(size):
         shared = (near[:, :, None] == near[near[:, place], None]).astype(float)
         counts = shared.sum(axis=(1, 2), keepdims=True)
         centred = shared - shared.sum(axis=2, keepdims=True) * shared.sum(axis=1, keepdims=True) / counts
         overlap = charts.mT @ centred @ charts[near[:, place]]
         # Where the charts share too little, as across a bridge, the observed axes are the only guide.
-        turns[:, place] = _nearest_orthogonal(overlap + hint * axes @ axes[near[:, place]].mT)
-        spread = np.linalg.svdvals(overlap)
-        # Shared patches that are few, or lie on a line, leave a reflection open.
-        roundness = spread[:, -1] / np.maximum(spread[:, 0], np.finfo(float).tiny)
-        trust[:, place] = (roundness * np.maximum(counts.ravel() - n_hidden, 0) / size) ** 2
+        turns[:, place] = _nearest_orthogonal(overlap + HINT * spreads * axes @ axes[near[:, place]].mT)
+        # Shared patches that are few, close together or on a line leave a reflection open.
+        trust[:, place] = (np.linalg.svdvals(overlap)[:, -1] / spreads.ravel()).clip(max=1) ** 2
     return turns, trust + LEAST_TRUST
 
 

@@ -52,6 +52,12 @@ class Patches:
         return Points(self.positions, charges[:, -1].copy(), shrink)
 
 
+def principal_axes(covariances: Floats) -> tuple[Floats, Floats]:
+    """Return the eigenvalues of symmetric matrices, descending, and their eigenvectors as rows."""
+    variances, axes = np.linalg.eigh(covariances)
+    return variances[:, ::-1], axes.mT[:, ::-1]
+
+
 def blend_metric(nodes: Points, positions: Floats, n_threads: int) -> Points:
     """Return weighted means of the nearest nodes' metrics, cut back to the nodes' rank."""
     if nodes.is_euclidean:
@@ -61,8 +67,7 @@ def blend_metric(nodes: Points, positions: Floats, n_threads: int) -> Points:
     forms = (nodes.shrink.mT @ nodes.shrink).reshape(len(nodes), -1)
 
     def fill(rows: slice, weights: csr_array) -> None:
-        values, axes = np.linalg.eigh((weights @ forms).reshape(-1, n_columns, n_columns))
-        values, axes = values[:, ::-1], axes.mT[:, ::-1]
+        values, axes = principal_axes((weights @ forms).reshape(-1, n_columns, n_columns))
         # What the blend takes off its thinnest tangent direction comes off the normal ones too.
         points.scale[rows] = weights @ nodes.scale - values[:, rank]
         points.shrink[rows] = np.sqrt(values[:, :rank] - values[:, rank, None])[..., None] * axes[:, :rank]

@@ -9,7 +9,7 @@ from skmanifoldot.manifold._metric.scatter import WILD_SQUARE, Scatter
 REDUNDANT = 1e-11
 # Directions whose signal-to-noise ratio is this many times below the best one's are damped.
 DAMPED_BELOW = 25.0
-# A signal-to-noise ratio that sensor noise alone does not reach.
+# But none is damped that stands this clear of the noise, like the width of a thin strip.
 CLEAR = 10.0
 # Beyond this many independent columns, each is taken to have this share of its local variance as noise.
 FEW_COLUMNS, IMAGINED_NOISE = 6, 0.3
@@ -19,7 +19,7 @@ NEGLIGIBLE = 1e-3
 
 def whitening(X: Floats, weights: Floats) -> Floats:
     """Return a matrix that gives the rows unit covariance, without constant or redundant directions."""
-    offsets = X - X[0]
+    offsets = X - X[weights.argmax()]
     offsets -= weights @ offsets / weights.sum()
     covariance = (offsets.T * weights) @ offsets / weights.sum()
     spread = np.sqrt(covariance.diagonal())
@@ -58,8 +58,7 @@ def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
     noise = np.maximum(noise, noise[noise > REDUNDANT * noise.max()].min())
 
     signal = np.maximum(1 - scatter.blur * noise, NEGLIGIBLE) / np.maximum(padded, noise)
-    # The first three directions are spared if they stand clear of the noise, as across a thin strip.
-    threshold = min(signal[0] / DAMPED_BELOW, max(signal[:3].min(), CLEAR), signal[(n_hidden or 1) - 1])
+    threshold = min(signal[0] / DAMPED_BELOW, CLEAR, signal[(n_hidden or 1) - 1])
     damping = np.minimum(1, signal / threshold) ** 2
     kept = damping > NEGLIGIBLE**2
     frame = frame @ (axes * np.sqrt(damping / noise))[:, kept]

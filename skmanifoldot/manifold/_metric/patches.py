@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._metric.field import Patches
+from skmanifoldot.manifold._metric.field import Patches, principal_axes
 from skmanifoldot.manifold._metric.scatter import Scatter, even_cells, group_means, group_sums, group_totals
+from skmanifoldot.manifold._metric.sensors import sensors_fill_gap, without_sensor_noise
 from skmanifoldot.manifold.dimension import WIDEST_SHARE, count_wide_directions
 
 # Degrees of freedom that a pooled covariance should have for each hidden dimension, for a stable inverse.
@@ -23,20 +23,18 @@ SINGULAR = 1e-8
 # The noise runs in one more direction than the patches do if that has this share of the previous one's
 # variance. A sample's noise includes the sensors'; a covariance that was given is believed more readily.
 NO_GAP_SAMPLED, NO_GAP_GIVEN = 0.4, 0.03
+# With the sensors' noise taken out, what is left past a gap is the chance in a large covariance.
+SENSOR_GAP = 0.6
 # The patches' dimension is read over this many standard deviations, and at least this many patches.
 DIMENSION_RADIUS, DIMENSION_PATCHES = 3.0, 24
-# Normal directions with less than this share of the variance hold curvature rather than sensor noise.
-QUIET_SENSORS = 0.005
-# Sensor noise is read from this many patches, and left at zero for a column that is hardly ever normal.
-SENSOR_PATCHES, SENSOR_RIDGE = 300, 1e-3
-# Each round finds the normals of the covariances less the last round's sensor noise.
-SENSOR_ROUNDS = 3
 # A patch is edge-on to some columns if they leave it less than this share of its roundness.
 EDGE_ON = 0.3
 
 
-def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_sites: bool) -> Patches:
-    """Return covariances of rank `n_hidden`, estimated if it is None, in leading columns of `frame`.
+def learn_patches(
+    scatter: Scatter, frame: Floats, n_hidden: int | None, keep_sites: bool
+) -> tuple[Patches, Floats]:
+    """Return covariances of rank `n_hidden`, estimated if it is None, and the part of `frame` they need.
 
     With `keep_sites`, sites are not pooled merely because there are many.
     """
@@ -44,18 +42,19 @@ def learn_patches(scatter: Scatter, frame: Floats, n_hidden: int | None, keep_si
     max_patches = np.inf if keep_sites else MAX_PATCHES
     patches = _pool(scatter, n_hidden or 2, max_patches)
     if n_hidden is None:
-        n_hidden = _hidden_dimension(patches, scatter.sites)
+        n_hidden = _hidden_dimension(patches, scatter, frame)
         if n_hidden > 2 and scatter.is_sampled:
             patches = _pool(scatter, n_hidden, max_patches)
     if scatter.is_sampled and n_hidden < frame.shape[1]:
-        patches = _without_sensor_noise(patches, frame, n_hidden)
+        patches = without_sensor_noise(patches, frame, n_hidden)
     patches = _in_fewer_columns(patches, n_hidden)
 
     variances = patches.variances[:, :n_hidden]
     # An empty axis is a normal direction at that patch, so it is charged like the thinnest other.
     filled = variances > SINGULAR * variances[:, :1]
     variances = np.minimum.accumulate(np.where(filled, variances, np.inf), axis=1)
-    return replace(patches, variances=variances, axes=patches.axes[:, :n_hidden].copy())
+    patches = replace(patches, variances=variances, axes=patches.axes[:, :n_hidden].copy())
+    return patches, frame[:, : patches.positions.shape[1]]
 
 
 def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
@@ -73,36 +72,38 @@ def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
         [group_sums(scatter.deviations, owners, column) for column in scatter.deviations.T], axis=1
     )
     covariances, freedom = sums / weights[:, None, None], group_totals(cells, scatter.freedom)
-    variances, axes = _principal_axes(covariances)
+    variances, axes = principal_axes(covariances)
     noisy = variances[:, 0] > SINGULAR**2 * variances.max()
     if noisy.sum() < 2:
         raise ValueError("There is noise at fewer than two distinct positions. Pass more rows or bursts.")
     return Patches(positions, variances, axes, weights, freedom)[noisy]
 
 
-def _principal_axes(covariances: Floats) -> tuple[Floats, Floats]:
-    variances, axes = np.linalg.eigh(covariances)
-    return variances[:, ::-1], axes.mT[:, ::-1]
-
-
-def _hidden_dimension(patches: Patches, sites: Floats) -> int:
-    """Return the rank of the covariances, less any thin directions in which the patches do not extend."""
+def _hidden_dimension(patches: Patches, scatter: Scatter, frame: Floats) -> int:
+    """Return the rank of the covariances, less the directions that hold only curvature or sensor noise."""
     profile = np.median(patches.variances / patches.variances[:, :1], axis=0)
     rank = int((profile > SINGULAR).sum())
-    sampled = np.isfinite(patches.freedom[0])
-    gaps = np.r_[profile[1:rank] < (NO_GAP_SAMPLED if sampled else NO_GAP_GIVEN) * profile[: rank - 1], True]
-    if not gaps[:-1].any():
-        return rank
+    has_shape = len(scatter.sites) >= DIMENSION_PATCHES
+    no_gap = NO_GAP_SAMPLED if scatter.is_sampled and has_shape else NO_GAP_GIVEN
+    gaps = np.r_[profile[1:rank] < no_gap * profile[: rank - 1], True]
+    spanned = min(_spanned_dimension(patches, scatter), rank) if has_shape else 1
+    if gaps[spanned - 1]:
+        return spanned
+    if scatter.is_sampled and has_shape and sensors_fill_gap(patches, frame, spanned, SENSOR_GAP):
+        return spanned
+    return spanned + int(gaps[spanned - 1 :].argmax())
 
+
+def _spanned_dimension(patches: Patches, scatter: Scatter) -> int:
+    """Return the number of directions in which the positions extend, just above the scale of the noise."""
     # Pooling averages the noise out of the positions, but a handful of patches show no shape.
-    rows = patches.positions if len(patches.positions) >= 4 * DIMENSION_PATCHES else sites
+    rows = patches.positions if len(patches.positions) >= 4 * DIMENSION_PATCHES else scatter.sites
     rows = np.random.default_rng(0).permutation(rows)
     # The scale of a given covariance is arbitrary, so it says nothing about the thickness of the data.
-    radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if sampled else 0.0
+    radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if scatter.is_sampled else 0.0
     blurred = np.median(KDTree(rows).query_ball_point(rows[:100], radius, return_length=True))
-    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2), 2)
-    dimension = min(round(count_wide_directions(rows, size)), rank)
-    return dimension + int(gaps[dimension - 1 :].argmax())
+    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2))
+    return round(count_wide_directions(rows, size))
 
 
 def _in_fewer_columns(patches: Patches, n_hidden: int) -> Patches:
@@ -111,34 +112,10 @@ def _in_fewer_columns(patches: Patches, n_hidden: int) -> Patches:
     n_columns = 2 * n_hidden + 2
     roundness = patches.variances[:, n_hidden - 1] / patches.variances[:, 0]
     while n_columns < patches.positions.shape[1]:
-        variances, axes = _principal_axes(replace(patches, axes=patches.axes[..., :n_columns]).covariances)
+        variances, axes = principal_axes(replace(patches, axes=patches.axes[..., :n_columns]).covariances)
         seen = variances[:, n_hidden - 1] > EDGE_ON * roundness * variances[:, 0]
         if seen.mean() >= 0.995:
             positions = patches.positions[:, :n_columns].copy()
             return replace(patches, positions=positions, variances=variances, axes=axes)[seen]
         n_columns *= 2
     return patches
-
-
-def _without_sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Patches:
-    """Subtract the independent noise of each column that best explains the normal directions.
-
-    Sensor noise is seen alone only off the manifold, but every column has some part there.
-    """
-    if np.median(patches.variances[:, n_hidden] / patches.variances[:, 0]) < QUIET_SENSORS:
-        return patches
-    covariances = patches.covariances
-    sample = covariances[:: 1 + len(covariances) // SENSOR_PATCHES]
-    lengths = np.linalg.norm(frame, axis=1)
-    sensors = frame[lengths > 0] / lengths[lengths > 0, None]
-    noise = np.zeros(sample.shape[1:])
-    for _ in range(SENSOR_ROUNDS):
-        normals = _principal_axes(sample - noise)[1][:, n_hidden:]
-        seen = sensors @ normals.mT
-        gram = sum((view @ view.T) ** 2 for view in seen) / len(sample) + SENSOR_RIDGE * np.eye(len(sensors))
-        explained = (seen @ (normals @ sample @ normals.mT) * seen).sum(axis=2).mean(axis=0)
-        root = np.linalg.cholesky(gram)
-        noise = sensors.T * nnls(root.T, np.linalg.solve(root, explained))[0] @ sensors
-    variances, axes = _principal_axes(covariances - noise)
-    # Where the sensors drown the signal, what is left is mostly chance.
-    return replace(patches, variances=np.maximum(variances, 0.1 * patches.variances), axes=axes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._metric.frame import whitening
 from skmanifoldot.manifold._metric.scatter import (
     SCREENING_CELL,
@@ -24,6 +24,8 @@ STEPS_PER_COEFFICIENT = 16
 MAX_DRIFT_CELLS = 2048
 # Rows count as unordered when a row explains less than this share of the next one's variance.
 MEMORYLESS = 0.05
+# Noise with less than this share of the rows' variance is that of the arithmetic.
+ROUNDING = 1e-13
 
 
 def step_scatter(
@@ -31,53 +33,52 @@ def step_scatter(
 ) -> tuple[Scatter | None, int]:
     """Return the noise in the next step at each position, and the horizon that counts as a step.
 
-    A step must be noisy in `n_directions`, by default all. There is no scatter for rows that have no order.
+    A step must be noisy in `n_directions`, by default all. Rows without order or noise have no scatter.
     """
     order = np.argsort(trajectories, kind="stable")
     X, trajectories, weights = X.take(order, axis=0), trajectories[order], weights[order]
-    usable = weights > 0
-    bulk = X[usable]
-    white = (X - bulk.mean(axis=0)) @ whitening(bulk, weights[usable])
+    white = X @ whitening(X, weights)
     n_columns = white.shape[1]
-
-    def starts_of(horizon: int) -> Integers:
-        together = trajectories[:-horizon] == trajectories[horizon:]
-        return np.flatnonzero(together & usable[:-horizon] & usable[horizon:])
-
-    # Each further step shifts at least one new reading into a window of delays.
-    ranks = [0]
-    while ranks[-1] < min(n_directions or n_columns, n_columns):
-        horizon = len(ranks)
-        starts = starts_of(horizon)
-        starts = starts[:: 1 + len(starts) // HORIZON_STEPS]
-        if len(starts) < STEPS_PER_COEFFICIENT + 4 * n_columns:
-            break
-        rank = _noisy_directions(white[starts], white[starts + horizon] - white[starts])
-        if rank <= ranks[-1]:
-            break
-        ranks.append(rank)
-    horizon = max(1, len(ranks) - 1)
-
-    starts = starts_of(horizon)
+    horizon = _shortest_horizon(white, trajectories, weights > 0, min(n_directions or n_columns, n_columns))
+    starts = _starts(trajectories, weights > 0, horizon)
     if len(starts) < 2 * (n_columns + 2):
         return None, horizon
-    sites, steps = white[starts], white[starts + horizon] - white[starts]
-    cell_size = max(
-        SCREENING_CELL, 2 * STEPS_PER_COEFFICIENT * (n_columns + 1), len(starts) / MAX_DRIFT_CELLS
-    )
-    cells = even_cells(sites, cell_size)
-    step_weights = weights[starts] * ~wild_deviations(steps, cells)
-    noise, freedom = _remove_drift(sites, X[starts + horizon] - X[starts], cells, step_weights)
-    scatter = Scatter(
-        X[starts],
-        step_weights,
-        freedom,
-        noise * np.sqrt(step_weights)[:, None],
-        np.arange(len(starts)),
-        blur=1.0,
-    )
-    scatter = scatter.select(step_weights > 0)
-    return (scatter if _has_memory(scatter) else None), horizon
+
+    sites, steps = X.take(starts, axis=0), X.take(starts + horizon, axis=0) - X.take(starts, axis=0)
+    white = white.take(starts, axis=0)
+    cell_size = max(2 * STEPS_PER_COEFFICIENT * (n_columns + 1), len(starts) / MAX_DRIFT_CELLS)
+    cells = even_cells(white, max(cell_size, SCREENING_CELL))
+    weights = weights[starts] * ~wild_deviations(steps, cells)
+    noise, freedom = _remove_drift(white, steps, cells, weights)
+    # A reading that is held for some steps tells no more than one that is not.
+    freedom *= steps.any(axis=1).mean()
+    noise *= np.sqrt(weights)[:, None]
+    scatter = Scatter(sites, weights, freedom, noise, np.arange(len(sites)), blur=1.0).select(weights > 0)
+    return (scatter if _is_noisy_process(scatter) else None), horizon
+
+
+def _starts(trajectories: Integers, usable: Mask, horizon: int) -> Integers:
+    """Return the rows that have another of their run `horizon` rows on."""
+    together = trajectories[:-horizon] == trajectories[horizon:]
+    return np.flatnonzero(together & usable[:-horizon] & usable[horizon:])
+
+
+def _shortest_horizon(white: Floats, trajectories: Integers, usable: Mask, n_directions: int) -> int:
+    """Return the fewest rows ahead that are noisy in `n_directions`, or in as many as any are."""
+    # Each further row shifts at least one new reading into a window of delays.
+    horizon = rank = 0
+    while rank < n_directions:
+        starts = _starts(trajectories, usable, horizon + 1)
+        starts = starts[:: 1 + len(starts) // HORIZON_STEPS]
+        steps = white[starts + horizon + 1] - white[starts]
+        moved = steps.any(axis=1)
+        if moved.sum() < STEPS_PER_COEFFICIENT + 4 * white.shape[1]:
+            break
+        previous, rank = rank, _noisy_directions(white[starts[moved]], steps[moved])
+        if rank <= previous:
+            break
+        horizon += 1
+    return max(1, horizon)
 
 
 def _noisy_directions(positions: Floats, steps: Floats) -> int:
@@ -92,7 +93,7 @@ def _noisy_directions(positions: Floats, steps: Floats) -> int:
         variances, axes = np.linalg.eigh(residuals[kept].T @ residuals[kept] / len(kept))
         distances = (residuals @ axes) ** 2 @ (1 / (np.abs(variances) + 1e-14))
         kept = np.argsort(distances)[: int(TRIMMED_SHARE * len(steps))]
-    return int((variances > max(QUIET * variances[-1], 1e-20)).sum())
+    return int((variances > max(QUIET * variances[-1], ROUNDING)).sum())
 
 
 def _remove_drift(sites: Floats, steps: Floats, cells: Integers, weights: Floats) -> tuple[Floats, Floats]:
@@ -116,9 +117,11 @@ def _remove_drift(sites: Floats, steps: Floats, cells: Integers, weights: Floats
     return noise, (freedom / counts)[cells]
 
 
-def _has_memory(scatter: Scatter) -> bool:
-    """Tell whether in some direction the next row is more certain, given this one, than a random row."""
+def _is_noisy_process(scatter: Scatter) -> bool:
+    """Tell whether the next row is uncertain, yet in some direction less so than a random row."""
     white = scatter.deviations @ whitening(scatter.sites, scatter.weights)
+    if np.median(np.einsum("nd,nd->n", white, white) / scatter.weights) < ROUNDING:
+        return False
     least = np.linalg.eigvalsh(white.T @ white / scatter.weights.sum())[0]
     # Chance alone explains about this much, and more with more columns.
     chance = 4 * np.sqrt(white.shape[1]) * (white.shape[1] + 1) / len(white) + 4 / np.sqrt(len(white))

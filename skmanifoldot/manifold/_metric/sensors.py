@@ -1,0 +1,56 @@
+"""The sensors' own noise, which adds to every covariance without being motion.
+
+It is seen alone only in the directions normal to the manifold, but every column has some part in those.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.spatial import KDTree
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold._metric.field import Patches, principal_axes
+
+# Normal directions with less than this share of the thinnest tangent variance are left alone.
+QUIET = 0.01
+# The noise is read from this many patches, and left at zero for a column that is hardly ever normal.
+N_PATCHES, RIDGE = 300, 5e-3
+# Neighbours, for each hidden dimension, whose positions give the normals; the covariances are too noisy to.
+NEIGHBOURS = 10
+# Where less than this share of a variance is left, it is mostly chance.
+LEAST_LEFT = 0.1
+
+
+def without_sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Patches:
+    """Subtract the independent noise of each column that best explains the normal directions."""
+    if np.median(patches.variances[:, n_hidden] / patches.variances[:, n_hidden - 1]) < QUIET:
+        return patches
+    variances, axes = principal_axes(patches.covariances - _sensor_noise(patches, frame, n_hidden))
+    return replace(patches, variances=np.maximum(variances, LEAST_LEFT * patches.variances), axes=axes)
+
+
+def sensors_fill_gap(patches: Patches, frame: Floats, n_hidden: int, no_gap: float) -> bool:
+    """Tell whether sensor noise accounts for the directions past `n_hidden`, but not for the rest."""
+    variances = principal_axes(patches.covariances - _sensor_noise(patches, frame, n_hidden))[0]
+    thinnest, normal = variances[:, n_hidden - 1], np.abs(variances[:, n_hidden:]).max(axis=1)
+    clear = (normal < no_gap * thinnest) & (thinnest > 2 * LEAST_LEFT * patches.variances[:, n_hidden - 1])
+    return bool(clear.mean() > 0.5)
+
+
+def _sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Floats:
+    """Return the covariance of the sensors' noise in the coordinates of `frame`."""
+    lengths = np.linalg.norm(frame, axis=1)
+    sensors = frame[lengths > 0] / lengths[lengths > 0, None]
+    sample = patches[:: 1 + len(patches.positions) // N_PATCHES]
+    size = min(NEIGHBOURS * n_hidden, len(patches.positions))
+    around = patches.positions[KDTree(patches.positions).query(sample.positions, size)[1]]
+    around -= around.mean(axis=1, keepdims=True)
+    normals = principal_axes(around.mT @ around)[1][:, n_hidden:]
+
+    # Least squares for the columns' variances, through the normal equations.
+    seen = sensors @ normals.mT
+    gram = sum((view @ view.T) ** 2 for view in seen) / len(seen) + RIDGE * np.eye(len(sensors))
+    explained = (seen @ (normals @ sample.covariances @ normals.mT) * seen).sum(axis=2).mean(axis=0)
+    root = np.linalg.cholesky(gram)
+    return sensors.T * nnls(root.T, np.linalg.solve(root, explained))[0] @ sensors
