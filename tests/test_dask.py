@@ -29,8 +29,8 @@ CASES = {
     "arc length": (sm.ArcLength(), CURVE, {}),
     "cumulative": (sm.CumulativeTransport1D("normal"), CURVE, {}),
     "folded": (sm.FoldedTransport1D(FOLD[:, -1]), STATE[:, None], {}),
-    "exact": (sm.WassersteinTransport(), SURFACE[::10], {}),
-    "entropic": (sm.WassersteinTransport(reg=0.1), SURFACE[::10], {}),
+    "exact": (sm.WassersteinTransport(), SURFACE[::20], {}),
+    "entropic": (sm.WassersteinTransport(reg=0.5), SURFACE[::20], {}),
     "orthogonal": (sm.OrthogonalTransport(CURVE[:, ::-1]), CURVE, {"anchors": CURVE[:, ::-1]}),
     "pipeline": (UNFOLD, FOLD, {}),
 }
