@@ -43,8 +43,8 @@ class Times:
         return self.instants.dtype.kind not in "mM"
 
     def take(self, rows: Integers) -> "Times":
-        instants = self.instants[rows]
-        return Times(instants, instants if self.local is self.instants else self.local[rows])
+        instants = self.instants.take(rows)
+        return Times(instants, instants if self.local is self.instants else self.local.take(rows))
 
     def unpack_dates(self) -> "Times":
         """Read integers such as 20240131 as dates, if every one of them is a date."""

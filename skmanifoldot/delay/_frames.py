@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import numpy as np
 import pandas as pd
 
 from skmanifoldot._typing import Integers
@@ -88,10 +89,18 @@ def _number_groups(columns: list[nw.Series[Any]]) -> Integers | None:
     """Number the groups in the order of their labels, so that the order of the rows does not matter."""
     groups = None
     for column in columns:
-        labels = column.to_native() if column.implementation.is_pandas() else column.to_numpy()
-        codes, distinct = pd.factorize(labels, sort=True)
-        groups = codes if groups is None else pd.factorize(groups * len(distinct) + codes, sort=True)[0]
+        codes = _number_labels(column)
+        groups = codes if groups is None else pd.factorize(groups * len(codes) + codes, sort=True)[0]
     return groups
+
+
+def _number_labels(column: nw.Series[Any]) -> Integers:
+    """Give ascending labels ascending numbers below the number of rows. Close integers need no hashing."""
+    if column.dtype.is_integer() and len(column) and int(column.max()) - int(column.min()) < len(column):
+        codes = column.to_numpy().astype(np.int64, copy=False)
+        return codes - codes.min()
+    labels = column.to_native() if column.implementation.is_pandas() else column.to_numpy()
+    return pd.factorize(labels, sort=True)[0]
 
 
 def _read_times(column: nw.Series[Any]) -> Times:

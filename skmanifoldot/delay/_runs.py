@@ -42,8 +42,8 @@ def find_runs(n_rows: int, groups: Integers | None, times: Times | None, rule: G
     if groups is not None:
         # Group and place packed in one integer: a plain sort of those is stable, and far faster than lexsort.
         bits = n_rows.bit_length()
-        packed = np.sort(groups[order].astype(np.int64, copy=False) << bits | places)
-        order = order[packed & (1 << bits) - 1]
+        packed = np.sort(groups.take(order).astype(np.int64, copy=False) << bits | places)
+        order = order.take(packed & (1 << bits) - 1)
         continues = np.diff(packed >> bits) == 0
     if times is not None:
         times = times.take(order)

@@ -162,6 +162,14 @@ def test_completed_rows_depend_on_neither_row_order_nor_library(seed):
     assert_array_equal(embedder.fit_transform(frame.set_index(["site", "probe", "t"])), expected)
 
 
+@pytest.mark.parametrize(
+    "ids", [np.int8([-100, 100]), np.uint64([2**64 - 2, 2**64 - 1]), np.int64([-(2**62), 2**62]), [-1, 0]]
+)
+def test_any_integers_tell_groups_apart(ids):
+    frame = pd.DataFrame({"id": np.tile(ids, 150), "y": range(300)})
+    assert run_starts(frame, group="id") == run_starts(pl.from_pandas(frame), group="id") == [0, 1]
+
+
 def test_interleaved_groups_without_times_keep_their_order():
     frame = pd.DataFrame({"id": np.random.default_rng(0).choice(list("xyz"), N), "y": STEPS})
     result = DelayEmbedder(1, group="id", incomplete="nan").fit_transform(frame)
