@@ -92,12 +92,13 @@ class _Search:
             found = [self.descend(start, *_ROUGH) for start in self._unseen(starts)]
             return min([*others, *found], key=lambda trial: trial.misfit)
 
-        challenger = winner(starts)
+        best = winner(starts)
         while True:
-            best = self.descend(challenger.rotation, *_FINE)
             challenger = winner([best.rotation @ swap for swap in swaps], best)
-            if challenger is best:
-                return best
+            # On a symmetric shape, each round would find some gain in the noise.
+            if challenger.misfit > best.misfit - np.sqrt(self.fit.freedom):
+                return self.descend(challenger.rotation, *_FINE)
+            best = challenger
 
     def apart(self, first: Floats, second: Floats) -> float:
         """Return the root mean square distance between the rows' images under two maps."""
