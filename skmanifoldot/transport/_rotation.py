@@ -95,8 +95,10 @@ class _Search:
         best = winner(starts)
         while True:
             challenger = winner([best.rotation @ swap for swap in swaps], best)
-            # On a symmetric shape, each round would find some gain in the noise.
-            if challenger.misfit > best.misfit - np.sqrt(self.fit.freedom):
+            # On symmetric or unlike shapes, each round would find some gain in the noise.
+            if best.misfit - challenger.misfit < max(best.misfit, self.fit.freedom) / np.sqrt(
+                self.fit.freedom
+            ):
                 return self.descend(challenger.rotation, *_FINE)
             best = challenger
 
