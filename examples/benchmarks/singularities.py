@@ -87,7 +87,9 @@ SINGULAR = {
 
 
 def share(draw, n, repeats, holds):
-    tables = (find_singularities(draw(np.random.default_rng([n, seed, repeats]), n)) for seed in range(repeats))
+    tables = (
+        find_singularities(draw(np.random.default_rng([n, seed, repeats]), n)) for seed in range(repeats)
+    )
     return f"{np.mean([holds(table) for table in tables]):.0%}"
 
 

@@ -15,7 +15,7 @@ def best_time(job, repeat=3):
 
 
 def peak_megabytes(job):
-    """The most memory that Python, NumPy and numba held at once during `job`, beyond what they held before."""
+    """The most memory that Python, NumPy and numba allocated and held at once during `job`."""
     tracemalloc.start()
     try:
         job()

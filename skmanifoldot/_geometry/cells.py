@@ -124,7 +124,9 @@ def _split_boxes(
             squared_size += (high - low) * (high - low)
             if high - low > _TIE * longest:
                 longest, middle, axis = high - low, low + _MIDDLE * (high - low), column
-        if squared_size <= min_size * min_size:
+        # The longest side stands in where its square underflows.
+        size = np.sqrt(squared_size) if squared_size > 0 else longest
+        if size <= min_size:
             continue
 
         cut = start
@@ -143,7 +145,7 @@ def _split_boxes(
             i, j = np.uintp(misplaced[swap]), np.uintp(misplaced[half + swap])
             order[i], order[j] = order[j], order[i]
 
-        split_size[cut], split_span[cut, 0], split_span[cut, 1] = np.sqrt(squared_size), start, stop
+        split_size[cut], split_span[cut, 0], split_span[cut, 1] = size, start, stop
         left, right = (depth + 2, depth) if cut - start < stop - cut else (depth, depth + 2)
         pending[left], pending[left + 1], pending[right], pending[right + 1] = start, cut, cut, stop
         depth += 4

@@ -34,7 +34,7 @@ _PATIENCE = 4
 # With 1 - eigenvalue above this, the kernel spans a seventh of the manifold, and blurs it.
 _WIDEST = 0.05
 # Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
-_RISING, _REOPENING, _REOPENING_ON_CURVE = 0.25, 1.1, 0.7
+_RISING, _REOPENING = 0.25, 1.1
 # With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
 _BARELY_WIDENED = 0.05
 # With more than this share there, no plateau is near, and the climb takes two rungs at a time.
@@ -60,7 +60,7 @@ class Ladder:
         graph = self._graph(start)
         if start > 0 and (finer := self._below_hidden_gap(start, graph)) < start:
             rung = self._climb(finer, self._graph(finer))
-            if rung and rung.is_on_plateau:
+            if rung and (rung.is_on_plateau or rung.is_plain_curve):
                 return rung
         if start == 0 and (lower := self._below_first_rung(graph)):
             return lower
@@ -74,11 +74,13 @@ class Ladder:
         rungs = self._rungs(start, graph)
         for rung in tqdm(rungs, desc="Choosing epsilon", unit=" rungs") if self.verbose else rungs:
             if rung is None or rung.is_tangled:
+                if best:
+                    break
                 in_pieces, last = True, rung or last
                 continue
             if last and (best or not in_pieces) and rung.bridges_gap(last, _RISING):
                 break
-            if not in_pieces and rung.is_open_curve:
+            if not in_pieces and rung.is_plain_thread:
                 # A kernel wider than a tight bend cuts the corner, with no jump in the eigenvalues.
                 thread = thread or rung
                 if rung.reorders(thread):
@@ -110,24 +112,43 @@ class Ladder:
 
     def _below_first_rung(self, graph: Graph) -> Rung | None:
         """Return a narrower kernel if the sample is so small that rung 0 already bridges a gap."""
-        first = upper = self._rung(0, graph, None)
-        is_curve = self.sample.spacing.is_curve
-        if not first or first.is_loop:
-            # Any loop opens under a narrow enough kernel, at the largest gap in its sampling.
+        first = self._rung(0, graph, None)
+        if first is None:
             return None
-        lowest = _LOWEST_ON_CURVE if is_curve else _LOWEST
-        while upper and upper.index > lowest:
-            lower = self._rung(upper.index - 1, self._graph(upper.index - 1), upper)
-            if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
-                break
-            steep = slopes(lower.spectrum, upper.spectrum)[0] > _REOPENING_ON_CURVE
-            if not (steep if is_curve else upper.bridges_gap(lower, _REOPENING)):
+        return self._narrow_on_curve(first) if self.sample.spacing.is_curve else self._narrow_on_sheet(first)
+
+    def _narrow_on_sheet(self, first: Rung) -> Rung | None:
+        """Go down while the eigenvalues fall as they do when a gap opens."""
+        upper = first
+        for lower in self._rungs_below(first, _LOWEST):
+            if not upper.bridges_gap(lower, _REOPENING):
                 break
             upper = lower
-        if not upper or upper is first or upper.is_tangled:
-            return None
-        # A gap in the sampling of a curve opens in the same way, but leaves the order along it as it was.
+        # A gap in the sampling of a thin sheet opens in the same way, but leaves the order along it.
         return upper if upper.reorders(first) else None
+
+    def _narrow_on_curve(self, first: Rung) -> Rung | None:
+        """Return a rung that shows a plain curve, if rung 0 shows another order along it or a knot."""
+        if first.is_plain_loop:
+            # Any loop opens under a narrow enough kernel, at the largest gap in its sampling.
+            return None
+        rungs = [first, *self._rungs_below(first, _LOWEST_ON_CURVE)]
+        if loops := [rung for rung in rungs if rung.is_plain_loop]:
+            return loops[0]
+        threads = [rung for rung in rungs if rung.is_plain_thread]
+        if not threads or not first.reorders(threads[-1]):
+            return None
+        agreeing = [rung for rung in rungs if not rung.reorders(threads[-1])]
+        return agreeing[len(agreeing) // 2]
+
+    def _rungs_below(self, upper: Rung, lowest: int) -> Iterator[Rung]:
+        """Yield rungs downward, until the graph falls into more pieces."""
+        for index in range(upper.index - 1, lowest - 1, -1):
+            lower = self._rung(index, self._graph(index), upper)
+            if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
+                return
+            yield lower
+            upper = lower
 
     def _below_hidden_gap(self, index: int, graph: Graph) -> int:
         """Return a rung under any gap that the graph of rung `index` bridges; that rung if there is none."""

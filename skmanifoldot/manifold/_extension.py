@@ -27,9 +27,10 @@ class Extension:
     ) -> "Extension":
         # One step of the kernel multiplies an eigenvector by its eigenvalue, which leaves `time - 1` to go.
         scales = spectrum.eigenvalues[columns].clip(_SMALLEST_EIGENVALUE) ** (time - 1)
-        values = spectrum.vectors[:, columns] * signs * scales
+        vectors, mass = spectrum.vectors[:, columns], spectrum.actual_mass
+        values = vectors * signs * scales / np.sqrt(mass @ (vectors - mass @ vectors) ** 2)
         kernel = spectrum.graph.kernel.restricted(spectrum.kept)
-        return cls(kernel, spectrum.weights, values, spectrum.actual_mass, round(np.clip(dimension, 1, 100)))
+        return cls(kernel, spectrum.weights, values, mass, max(1, round(dimension)))
 
     def coordinates(self, queries: Any, n_threads: int, progress: str | None) -> Floats:
         return self.kernel.average(queries, self.weights, self.values, n_threads, progress)[0]

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._widening import Widening
 
 # The kernel ends at this exponent, three widths out, where a thousandth of its second moment is left.
 REACH = 9.0
@@ -74,19 +75,7 @@ class Graph:
     affinity: csr_array  # The kernel's values on the same pairs.
     starts: Integers
     rows: Masses
-
-    @classmethod
-    def gaussian(
-        cls,
-        kernel: Kernel,
-        epsilon: float,
-        exponents: csr_array,
-        reach: float,
-        starts: Integers,
-        rows: Masses,
-    ) -> "Graph":
-        affinity = with_entries(exponents, np.exp(-exponents.data) - np.exp(-reach))
-        return cls(kernel, epsilon, exponents, affinity, starts, rows)
+    widening: Widening
 
     @cached_property
     def mass(self) -> Floats:
@@ -128,14 +117,14 @@ class Graph:
         return float(np.clip(_STRAY_ROWS / len(self.rows), _STRAY_SHARE, 0.1))
 
     def clusters(self, among: Mask | None = None) -> Integers:
-        """Number the connected pieces of the nodes, or of some. Other nodes and stray groups get -1."""
-        among = np.ones(len(self.starts), bool) if among is None else among
+        """Number the connected pieces of the nodes, or of some. Other nodes and strays get -1."""
+        among = ~self.widening.outliers(self.epsilon) if among is None else among
         # On a symmetric matrix the strong components are the weak ones, found without a transpose.
-        pieces = connected_components(submatrix(self.affinity, among), connection="strong")[1]
-        is_cluster = np.bincount(pieces, self.presence[among]) >= self.stray_share
-        labels = np.full(len(among), -1)
-        labels[among] = np.where(is_cluster, np.cumsum(is_cluster) - 1, -1)[pieces]
-        return labels
+        pieces = np.zeros(len(among), np.intp)
+        pieces[among] = 1 + connected_components(submatrix(self.affinity, among), connection="strong")[1]
+        is_cluster = np.bincount(pieces, self.presence * among) >= self.stray_share
+        is_cluster &= ~self.widening.hangs(pieces, self.epsilon)
+        return np.where(is_cluster, np.cumsum(is_cluster) - 1, -1)[pieces]
 
     def is_dust(self, clusters: Integers) -> bool:
         return bool(self.presence[clusters < 0].sum() > _DUST_SHARE)
@@ -145,6 +134,11 @@ class Graph:
         return np.repeat(values, np.diff(self.affinity.indptr), axis=0), values.take(
             self.affinity.indices, axis=0
         )
+
+
+def gaussian(exponents: csr_array, reach: float) -> csr_array:
+    """Return the kernel's values, lowered so that they end at zero."""
+    return with_entries(exponents, np.exp(-exponents.data) - np.exp(-reach))
 
 
 def with_entries(matrix: csr_array, entries: Floats) -> csr_array:

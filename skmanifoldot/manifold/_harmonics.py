@@ -1,13 +1,12 @@
 """Which eigenvectors are new directions, and which are functions of earlier ones (Dsilva et al. 2018)."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import local_linear_weights
-from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._typing import Floats, Mask
+from skmanifoldot.manifold._graph import submatrix
 from skmanifoldot.manifold._spectrum import Solver, Spectrum
 
 # Nodes at which a vector is predicted from earlier ones.
@@ -24,69 +23,85 @@ _FASTEST_RATE = 0.8
 _CLUSTER_GAP = 5.0
 # Coordinates are complete once this share of nodes have their nearest in them among their dozen nearest.
 _COMPLETE, _DOZEN = 0.8, 12
+# Sampling noise mixes eigenvectors whose rates are within this factor.
+_MIXING = 1.15
+# Nodes closer than this exponent, a thirtieth of the kernel's width, are near-duplicates.
+_TWIN = 1e-3
+# This share at each end of a vector is its tail, and a variance below `_FLAT` without the tails is none.
+_TAIL, _FLAT = 0.03, 0.02
 
 
 def find_directions(
     spectrum: Spectrum, solve: Solver, tolerance: float, wanted: int | None
 ) -> tuple[Spectrum, Mask]:
     """Extend the spectrum until it has `wanted` independent vectors or all there are, and mark those."""
-    # Deep in the spectrum a few rows often have a vector of their own. It is passed over, and they stay.
-    solve = replace(solve, robust=False)
     while True:
         independent, complete = mark_independent(spectrum, wanted)
         n_solved = len(spectrum.rates) - spectrum.n_clusters + 1
         exhausted = len(spectrum.rates) >= spectrum.kept.sum() - 1 or spectrum.rates[-1] > _FASTEST_RATE
         if complete or independent.sum() == wanted or exhausted or n_solved >= _DEEPEST:
             return spectrum, independent
-        spectrum = solve(spectrum.graph, min(_DEEPEST, 2 * n_solved + 4), tolerance, spectrum) or spectrum
+        spectrum = solve.deepen(spectrum, min(_DEEPEST, 2 * n_solved + 4), tolerance)
 
 
 def mark_independent(spectrum: Spectrum, wanted: int | None = None) -> tuple[Mask, bool]:
     """Mark up to `wanted` independent vectors, and tell whether they already fix every node's place."""
-    vectors, rates = spectrum.vectors, spectrum.rates
+    rates = spectrum.rates
     gaps = np.flatnonzero(rates[2:] > _CLUSTER_GAP * rates[1:-1])
     n_separating = max(spectrum.n_clusters - 1, gaps[-1] + 2 if len(gaps) else 1)
     independent = np.arange(len(rates)) < min(n_separating, wanted or n_separating)
-    # Probes are drawn by mass, so that the residual is that of the sample's rows.
-    probes = np.searchsorted(np.cumsum(spectrum.mass), (np.arange(_PROBES) + 0.5) / _PROBES)
+    if independent.sum() == wanted:
+        return independent, False
+
+    judge = _Judge(spectrum)
     is_shared = spectrum.participation > _FEW * spectrum.graph.stray_share
     while independent.sum() != wanted:
-        coordinates = vectors[:, independent]
-        found = _nearest_others(coordinates, probes)
-        if independent.sum() >= spectrum.n_clusters and _are_neighbours(spectrum, probes, found[:, 0]):
+        residuals, complete = judge(independent)
+        if complete and independent.sum() >= spectrum.n_clusters:
             return independent, True
-        residuals = _residuals(vectors, coordinates, probes, found)
-        residuals[: np.flatnonzero(independent)[-1] + 1] = 0
-        new = np.flatnonzero((residuals > _NEW_DIRECTION) & is_shared)
-        if not len(new):
+        later = np.arange(len(rates)) > np.flatnonzero(independent)[-1]
+        new = (residuals > _NEW_DIRECTION) & is_shared & later
+        if not new.any():
             break
-        independent[new[0]] = True
+        # Vectors of nearly equal rates mix. Of those, take the one with the most that is new.
+        independent[np.argmax(residuals * (new & (rates <= _MIXING * rates[new].min())))] = True
     return independent, False
 
 
-def _nearest_others(coordinates: Floats, probes: Integers) -> Integers:
-    n_nodes, n_coordinates = coordinates.shape
-    k = min(n_nodes - 1, max(2 * n_coordinates + 2, min(n_nodes // 6, 20 + 4 * n_coordinates)))
-    if len(np.unique(coordinates[probes], axis=0)) <= n_coordinates + 1:
-        # Within a cluster all nodes tie, and the tree would return a clump of them.
-        coordinates = coordinates + 1e-9 * np.random.default_rng(0).random(coordinates.shape)
-    nodes = Points.euclidean(coordinates)
-    return nearest(nodes[probes], nodes, k + 1)[1][:, 1:]
+class _Judge:
+    """Predicts every vector, at some probes, from the nodes nearest in a few of the vectors."""
 
+    def __init__(self, spectrum: Spectrum) -> None:
+        exponents = submatrix(spectrum.graph.exponents, spectrum.kept)
+        # A near-duplicate would predict any vector, so each group of them counts as its first node.
+        twins = np.where(exponents.data < _TWIN, exponents.indices, len(spectrum.vectors))
+        nodes, place = np.unique(np.minimum.reduceat(twins, exponents.indptr[:-1]), return_inverse=True)
+        self.exponents = submatrix(exponents, np.isin(np.arange(len(place)), nodes))
+        # Probes are drawn by mass, so that the residual is that of the sample's rows.
+        self.probes = place[np.searchsorted(np.cumsum(spectrum.mass), (np.arange(_PROBES) + 0.5) / _PROBES)]
+        vectors = spectrum.vectors[nodes]
+        # Over its rate's root, a vector changes by about the distance covered. Clusters stay far apart.
+        self.coordinates = vectors / np.sqrt((spectrum.rates / spectrum.rates.max().clip(1e-300)).clip(1e-8))
+        # What the far tails do says nothing about the directions of the bulk.
+        self.targets = vectors.clip(*np.quantile(vectors[self.probes], [_TAIL, 1 - _TAIL], axis=0))
 
-def _residuals(vectors: Floats, coordinates: Floats, probes: Integers, found: Integers) -> Floats:
-    """Return the leave-one-out error of each vector's local linear fit, as a share of its spread."""
-    weights = local_linear_weights(coordinates[found] - coordinates[probes, None], np.ones(found.shape))
-    errors = vectors[probes] - np.einsum("pk,pkv->pv", weights, vectors[found])
-    return np.sqrt((errors**2).mean(axis=0) / (vectors[probes].var(axis=0) + 1e-3))
+    def __call__(self, chosen: Mask) -> tuple[Floats, bool]:
+        """Return each vector's leave-one-out error over its spread, and whether `chosen` is complete."""
+        coordinates, probes = self.coordinates[:, chosen], self.probes
+        n_nodes, n_coordinates = coordinates.shape
+        if n_nodes < 3:
+            return np.zeros(len(chosen)), True
+        k = min(n_nodes - 1, max(2 * n_coordinates + 2, min(n_nodes // 6, 20 + 4 * n_coordinates)))
+        # Where only clusters are chosen their nodes tie, and a search would return a clump of them.
+        points = Points.euclidean(coordinates + 1e-6 * np.random.default_rng(0).random(coordinates.shape))
+        found = nearest(points[probes], points, k + 1)[1][:, 1:]
+        weights = local_linear_weights(coordinates[found] - coordinates[probes, None], np.ones(found.shape))
+        errors = self.targets[probes] - np.einsum("pk,pkv->pv", weights, self.targets[found])
+        residuals = np.sqrt((errors**2).mean(axis=0) / (self.targets[probes].var(axis=0) + _FLAT))
+        return residuals, bool(np.mean(list(map(self._are_neighbours, probes, found[:, 0]))) >= _COMPLETE)
 
-
-def _are_neighbours(spectrum: Spectrum, probes: Integers, others: Integers) -> bool:
-    nodes, exponents = np.flatnonzero(spectrum.kept), spectrum.graph.exponents
-    hits = 0
-    for node, other in zip(nodes[probes], nodes[others], strict=True):
-        pairs = slice(exponents.indptr[node], exponents.indptr[node + 1])
-        row = exponents.data[pairs]
-        own = row[exponents.indices[pairs] == other]
-        hits += bool(len(own) and np.count_nonzero(row < own[0]) <= min(_DOZEN, len(nodes) // 10 + 2))
-    return hits >= _COMPLETE * len(probes)
+    def _are_neighbours(self, node: int, other: int) -> bool:
+        pairs = slice(self.exponents.indptr[node], self.exponents.indptr[node + 1])
+        row = self.exponents.data[pairs]
+        own = row[self.exponents.indices[pairs] == other]
+        return bool(len(own) and np.count_nonzero(row < own[0]) <= min(_DOZEN, len(self.targets) // 10 + 2))

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
+from scipy.special import gammaln
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._graph import REACH, Graph, Masses, refuse_too_many_pairs, with_entries
+from skmanifoldot.manifold._graph import REACH, Graph, Masses, gaussian, refuse_too_many_pairs, with_entries
 from skmanifoldot.manifold._lookups import Lookup
-from skmanifoldot.manifold._spacing import RANK, Spacing, bandwidth_to_cover, growth_dimension
+from skmanifoldot.manifold._spacing import RANK, Spacing, growth_dimension
+from skmanifoldot.manifold._widening import Widening
 
 # Under automatic epsilon the lists hold about this many pairs, and at least this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 3_000_000, 150
@@ -74,6 +76,8 @@ class NeighbourKernel(ListedKernel):
     In many dimensions all distances are nearly equal, so only their excess over the nearest tells them apart.
     """
 
+    dimension: int
+
     def heights(self, squared: Floats) -> Floats:
         """Return the kernel. It counts from the second node, as the first may be the row itself."""
         squared = _fill_missing(squared)
@@ -82,8 +86,10 @@ class NeighbourKernel(ListedKernel):
         return _taper(exponents, self.reach) / -np.expm1(-self.reach)
 
     def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        kernel = weights[found] * self.heights(squared) * np.isfinite(squared)
-        return kernel, np.zeros(len(squared)), _fill_missing(squared)[:, -1].clip(1e-300)
+        heights = self.heights(squared) * np.isfinite(squared)
+        # With this peak, the kernel has the volume that a Gaussian of the returned bandwidth would have.
+        log_peak = gammaln(self.dimension / 2 + 1) + np.log(self.k / heights.sum(axis=1))
+        return weights[found] * heights, log_peak, _fill_missing(squared)[:, -1].clip(1e-300)
 
 
 class ListedSample:
@@ -118,37 +124,47 @@ class ListedSample:
         """Return the Gaussian graph of the nodes. Without widening, the lists grow to hold all in reach."""
         k = self._list_length if widening else self._length_to_reach(epsilon, reach)
         squared, found = self._nearest(k)
-        bandwidths = np.full(len(self), epsilon)
-        if widening:
-            local = bandwidth_to_cover(self._distances_to_others(self.spacing.n_neighbours)[:, -1])
-            bandwidths = np.maximum(bandwidths, widening * local)
+        sparse = self._widening if widening else Widening.none(len(self))
+        bandwidths = np.maximum(epsilon, widening * sparse.needed)
         exponents = squared / np.minimum(bandwidths[:, None], bandwidths[found])
         # Offsets from the end of the reach are positive, so sparse arithmetic keeps every pair.
         room = _sparse((reach - exponents).clip(0), found, len(self))
         room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
         kernel = ListedKernel(self.lookup, k, bandwidths, reach)
-        return Graph.gaussian(
-            kernel, epsilon, with_entries(room, reach - room.data), reach, self.starts, self.masses
-        )
+        pairs = with_entries(room, reach - room.data)
+        return Graph(kernel, epsilon, pairs, gaussian(pairs, reach), self.starts, self.masses, sparse)
 
-    def neighbour_graph(self, factor: float, links: float = 1.0) -> Graph:
+    def neighbour_graph(self, factor: float, links: float, dimension: int) -> Graph:
         """Return the graph that links each node to its nearest few, `links` times as many as usual."""
         usual = _FEWEST_LINKS + _LINKS_PER_DECADE * max(0, np.log10(len(self) / _FEW_NODES))
         # A list starts with the node itself, and ends with the one at which the kernel vanishes.
         k = min(len(self), 2 + round(links * max(factor, 1) * usual))
         squared, found = self._nearest(k)
         reach = _NEIGHBOUR_REACH / min(factor, 1)
-        bandwidths = _fill_missing(squared)[:, -1] / reach
-        kernel = NeighbourKernel(self.lookup, k, bandwidths, reach)
-        affinity = _sparse(kernel.heights(squared) * np.isfinite(squared), found, len(self))
+        kernel = NeighbourKernel(self.lookup, k, _fill_missing(squared)[:, -1], reach, dimension)
+        heights = kernel.heights(squared) * np.isfinite(squared)
+        affinity = _sparse(heights, found, len(self))
         affinity = ((affinity + affinity.T) / 2).maximum(eye_array(len(self), format="csr"))
         exponents = with_entries(affinity, -np.log(affinity.data))
-        return Graph(kernel, float(np.median(bandwidths)), exponents, affinity, self.starts, self.masses)
+        # A Gaussian kernel with this bandwidth would take steps of the same mean square.
+        steps = (heights * _fill_missing(squared)).sum(axis=1) / heights.sum(axis=1).clip(1)
+        epsilon = float(2 * np.median(steps[steps > 0]) / dimension)
+        return Graph(kernel, epsilon, exponents, affinity, self.starts, self.masses, Widening.none(len(self)))
 
     def is_cut_short(self, epsilon: float) -> bool:
-        """Tell whether most lists end before this kernel has faded."""
-        squared = _fill_missing(self._nearest(self._list_length)[0])
-        return self._list_length < len(self) and bool(np.median(squared[:, -1]) < REACH / 2 * epsilon)
+        """Tell whether most lists lack some nodes, and end before this kernel has faded."""
+        squared = self._nearest(self._list_length)[0]
+        lacking = np.isfinite(squared).sum(axis=1) < len(self)
+        return bool(np.mean(lacking & (_fill_missing(squared)[:, -1] < REACH / 2 * epsilon)) > 0.5)
+
+    @cached_property
+    def _widening(self) -> Widening:
+        squared, found = self._nearest(self._list_length)
+        last = (squared == 0).sum(axis=1) + self.spacing.n_neighbours - 1
+        last = np.minimum(last, np.isfinite(squared).sum(axis=1) - 1).clip(0)
+        return Widening.from_lists(
+            np.ones(len(self), np.intp), np.arange(len(self)), _fill_missing(squared), found, last
+        )
 
     @property
     def _list_length(self) -> int:

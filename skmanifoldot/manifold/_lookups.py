@@ -32,8 +32,12 @@ class MetricLookup(Lookup):
     metric: Any
 
     def __call__(self, rows: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
-        search = NearestNeighbors(n_neighbors=k, metric=self.metric, n_jobs=n_threads).fit(self.nodes)
-        distances, found = search.kneighbors(rows)
+        # scikit-learn takes this one from inner products, which lose their digits far from the origin.
+        centre = np.median(self.nodes, axis=0) if self.metric == "sqeuclidean" else 0
+        search = NearestNeighbors(n_neighbors=k, metric=self.metric, n_jobs=n_threads).fit(
+            self.nodes - centre
+        )
+        distances, found = search.kneighbors(rows - centre)
         if not np.isfinite(distances).all():
             raise ValueError(
                 f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."

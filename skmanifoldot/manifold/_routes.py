@@ -1,12 +1,12 @@
 """From the estimator's parameters to the graph that is solved."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._bandwidth import Ladder, widening_at
-from skmanifoldot.manifold._graph import FULL_REACH, REACH, Graph
+from skmanifoldot.manifold._graph import FULL_REACH, REACH, Graph, with_entries
 from skmanifoldot.manifold._listed import ListedSample
 from skmanifoldot.manifold._lookups import Lookup
 from skmanifoldot.manifold._sample import PointSample
@@ -16,6 +16,8 @@ from skmanifoldot.manifold._spectrum import Solver, Spectrum
 _EXACT_ROWS = 1500
 # Above this dimension, cells as small as a useful kernel hold one row each.
 _HIGH_DIMENSION = 5.0
+# Equidistant rows have an infinite dimension, and densities need a finite one.
+_LARGEST_DIMENSION = 100
 # Lists of neighbours are found by comparing all pairs, so their nodes are limited to keep time linear.
 _LISTED_NODES = 20_000
 
@@ -40,7 +42,7 @@ def given_route(sample: Sample, epsilon: float, solver: str, n_vectors: int) -> 
         return sample.graph(epsilon, widening=0, exact=exact, reach=reach, n_vectors=n_vectors)
 
     graph = graph_at(epsilon)
-    if not graph.is_dust(graph.clusters()):
+    if not _is_dust(graph):
         return Route("exact" if exact else "cells", graph, graph.dimension)
     problem = (
         f"epsilon={epsilon:.3g} (with epsilon_factor) cuts the data into dust: the kernel links too few rows."
@@ -50,7 +52,7 @@ def given_route(sample: Sample, epsilon: float, solver: str, n_vectors: int) -> 
     for _ in range(64):
         enough = float(f"{2 * enough:.2g}")
         graph = graph_at(enough)
-        if not graph.is_dust(graph.clusters()):
+        if not _is_dust(graph):
             raise ValueError(f"{problem} Use epsilon='auto', or a value such as epsilon={enough:g}.")
     raise ValueError(f"{problem} No epsilon helps: pass distances that link each row to more neighbours.")
 
@@ -75,10 +77,12 @@ def automatic_route(
         return _neighbour_route(sample, factor, solver)
     graph, exact = rung.spectrum.graph, _is_exact(sample, solver)
     if factor != 1 or len(graph.starts) < (len(sample) if exact else min(len(sample), 4 * n_vectors)):
-        # A narrower kernel keeps its widening, or it would fall to dust.
-        widening = widening_at(rung.index) * max(factor, 1)
-        epsilon = factor * graph.epsilon
-        graph = sample.graph(epsilon, widening=widening, exact=exact, n_vectors=n_vectors)
+        epsilon, widening = factor * graph.epsilon, widening_at(rung.index)
+        graph = sample.graph(epsilon, widening=factor * widening, exact=exact, n_vectors=n_vectors)
+        clusters = graph.clusters()
+        if factor < 1 and (graph.is_dust(clusters) or clusters.max() >= rung.spectrum.n_clusters):
+            # So narrow a kernel falls apart, unless it keeps its width where rows are sparse.
+            graph = sample.graph(epsilon, widening=widening, exact=exact, n_vectors=n_vectors)
     return Route("exact" if exact else "cells", graph, graph.dimension, rung.spectrum, ladder.tried)
 
 
@@ -88,6 +92,13 @@ def listed_starts(n_rows: int, solver: str) -> Integers:
     return np.arange(n_nodes) * n_rows // n_nodes
 
 
+def _is_dust(graph: Graph) -> bool:
+    """Judge a graph by its pairs within three kernel widths. Farther ones link it in name only."""
+    near = with_entries(graph.affinity, graph.affinity.data * (graph.exponents.data < REACH)).copy()
+    near.eliminate_zeros()
+    return graph.is_dust(replace(graph, affinity=near).clusters())
+
+
 def _is_exact(sample: Sample, solver: str) -> bool:
     return solver == "exact" or (
         solver == "auto" and (isinstance(sample, ListedSample) or len(sample) <= _EXACT_ROWS)
@@ -95,14 +106,14 @@ def _is_exact(sample: Sample, solver: str) -> bool:
 
 
 def _neighbour_route(sample: Sample, factor: float, solver: str) -> Route:
-    dimension = sample.dimension
+    dimension = round(np.clip(sample.dimension, 1, _LARGEST_DIMENSION))
     if isinstance(sample, PointSample):
         starts = listed_starts(len(sample), solver)
         nodes = sample.points[starts]
         sample = ListedSample(Lookup(nodes), nodes, sample.rows, starts, sample.masses, sample.n_threads)
     # Clumps of near-duplicates link only among themselves, until the lists are longer than the clumps.
     for links in 4.0 ** np.arange(4):
-        graph = sample.neighbour_graph(factor, links)
+        graph = sample.neighbour_graph(factor, links, dimension)
         if not graph.is_dust(graph.clusters()):
             break
     return Route("neighbors", graph, dimension)

@@ -15,10 +15,10 @@ from skmanifoldot.manifold._spectrum import Spectrum
 _PLATEAU = 0.3
 # Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
 _LEAK = 0.12
-# The second eigenvalue is four times the first on an open curve, and equal to it on a loop.
-_OPEN, _LOOP = 3.0, 1.8
-# Rate times volume squared is π / 4 on an open curve and π on a loop. This means five strands or more.
-_TANGLED = 20.0
+# Ranges of the second eigenvalue over the first, and of the strands: ideally 4 and 1, and 1 and 2.
+_THREAD, _LOOP = ((3.0, 6.0), (0.7, 1.2)), ((1.0, 1.8), (1.3, 2.25))
+# From this many strands on, the graph is a tangle.
+_TANGLED = 5.0
 # Ranks that differ by a hundredth of the sample have a correlation this far from 1.
 _REORDERED = 6e-4
 
@@ -59,23 +59,31 @@ class Rung:
         return self.doubt < _PLATEAU
 
     @property
-    def is_open_curve(self) -> bool:
-        first, second = self.eigenvalues
-        return self.spacing.is_curve and self.spectrum.n_clusters == 1 and second > _OPEN * first
+    def is_plain_thread(self) -> bool:
+        """Whether the graph is one open curve that nowhere touches itself."""
+        return self._has_shape(*_THREAD)
 
     @property
-    def is_loop(self) -> bool:
-        first, second = self.eigenvalues
-        return self.spacing.is_curve and second < _LOOP * first
+    def is_plain_loop(self) -> bool:
+        return self._has_shape(*_LOOP)
+
+    @property
+    def is_plain_curve(self) -> bool:
+        """Whether the graph is a single strand, if need be with a weak link."""
+        return self.spacing.is_curve and self.strands < _LOOP[1][1]
+
+    @property
+    def strands(self) -> float:
+        """How many curves side by side would mix as fast: 1 for an open curve, 2 for a loop."""
+        graph = self.spectrum.graph
+        volume = (graph.mass / graph.density)[self.spectrum.kept].sum() / self.spectrum.n_clusters
+        return float(volume * np.sqrt(4 * self.rate / np.pi))
 
     @property
     def is_tangled(self) -> bool:
         """Whether the graph follows the strands of a trajectory, not the surface that they fill."""
-        graph = self.spectrum.graph
-        if not self.spacing.is_curve or graph.dimension > CURVE_DIMENSION:
-            return False
-        volume = (graph.mass / graph.density)[self.spectrum.kept].sum() / self.spectrum.n_clusters
-        return bool(self.rate * volume**2 > _TANGLED)
+        is_thread = self.spacing.is_curve and self.spectrum.graph.dimension < CURVE_DIMENSION
+        return is_thread and self.strands > _TANGLED
 
     def bridges_gap(self, lower: "Rung", slope: float) -> bool:
         """Tell whether the eigenvalues rise from a lower rung faster than `slope`, through long pairs."""
@@ -89,6 +97,11 @@ class Rung:
         vectors, known = self.spectrum.at(other.spectrum.graph)
         ranks = rankdata([other.spectrum.vectors[known[kept], 0], vectors[known & kept, 0]], axis=1)
         return bool(1 - abs(np.corrcoef(ranks)[0, 1]) > _REORDERED)
+
+    def _has_shape(self, ratios: tuple[float, float], strands: tuple[float, float]) -> bool:
+        first, second = self.eigenvalues
+        fits = ratios[0] <= second / first <= ratios[1] and strands[0] <= self.strands <= strands[1]
+        return fits and self.spacing.is_curve and self.spectrum.n_clusters == 1
 
 
 def watched_eigenvalues(spectrum: Spectrum) -> Floats:

@@ -10,8 +10,9 @@ from skmanifoldot._geometry.gaussian import GaussianKernel
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._graph import MAX_PAIRS, REACH, Graph, Masses, refuse_too_many_pairs
-from skmanifoldot.manifold._spacing import Spacing, bandwidth_to_cover, growth_dimension
+from skmanifoldot.manifold._graph import MAX_PAIRS, REACH, Graph, Masses, gaussian, refuse_too_many_pairs
+from skmanifoldot.manifold._spacing import Spacing, growth_dimension
+from skmanifoldot.manifold._widening import Widening
 
 # Diameters of cells in kernel widths. Finer than the first gains nothing. The others keep the error of
 # the eigenvectors under a percent; a curve needs smaller cells, as their errors add up along it.
@@ -84,15 +85,15 @@ class PointSample:
             if widening:
                 starts, fill = self._merge_tails(starts)
         nodes = self.nodes(starts, capped=bool(widening))
-        bandwidths = np.full(len(starts), epsilon)
-        if widening:
-            bandwidths = np.maximum(bandwidths, widening * self._local_bandwidths(nodes, starts, fill))
+        sparse = self._widening(nodes, starts, fill) if widening else Widening.none(len(nodes))
+        bandwidths = np.maximum(epsilon, widening * sparse.needed)
         if len(nodes) ** 2 > MAX_PAIRS:
             probes = np.linspace(0, len(nodes) - 1, 16).astype(int)
             in_reach = [np.sum(nodes[[i]].squared_distances(nodes) < reach * bandwidths[i]) for i in probes]
             refuse_too_many_pairs(len(nodes) * float(np.mean(in_reach)), epsilon)
         kernel = GaussianKernel(nodes, bandwidths, reach)
-        return Graph.gaussian(kernel, epsilon, kernel.exponents(self.n_threads), reach, starts, self.masses)
+        exponents = kernel.exponents(self.n_threads)
+        return Graph(kernel, epsilon, exponents, gaussian(exponents, reach), starts, self.masses, sparse)
 
     def starts(self, size: float) -> Integers:
         return np.flatnonzero(self._split_size > size)
@@ -144,18 +145,17 @@ class PointSample:
         fill = int(np.partition(counts, -limit)[-limit])
         return starts[counts >= fill], fill
 
-    def _local_bandwidths(self, nodes: Points, starts: Integers, fill: int) -> Floats:
-        """Return the bandwidth that covers each node's neighbours, and several of any merged cells."""
+    def _widening(self, nodes: Points, starts: Integers, fill: int) -> Widening:
+        """Find what covers each node's neighbouring rows, and several of any merged cells."""
         wanted = max(self.spacing.n_neighbours, 4 * fill)
         counts = np.diff(starts, append=len(self))
         thin = np.flatnonzero(counts <= wanted)
-        bandwidths = np.zeros(len(nodes))
-        if len(thin):
-            k = min(len(nodes), self.spacing.n_neighbours + (1 if fill == 1 else 7))
-            squared, found = nearest(nodes[thin], nodes, k, self.n_threads)
-            last = (np.cumsum(counts[found], axis=1) <= wanted).sum(axis=1).clip(max=k - 1)
-            bandwidths[thin] = bandwidth_to_cover(squared[np.arange(len(thin)), last])
-        return bandwidths
+        if not len(thin):
+            return Widening.none(len(nodes))
+        k = min(len(nodes), self.spacing.n_neighbours + (1 if fill == 1 else 7))
+        squared, found = nearest(nodes[thin], nodes, k, self.n_threads)
+        last = (np.cumsum(counts[found], axis=1) <= wanted).sum(axis=1).clip(max=k - 1)
+        return Widening.from_lists(counts, thin, squared, found, last)
 
     def _probe(self, stride: int) -> Floats:
         """Return sorted squared distances from a few rows to those around them in the tree's order."""

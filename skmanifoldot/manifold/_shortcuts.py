@@ -16,8 +16,8 @@ _LONG = 4.0
 _MUCH_WIDENED = 3.0
 # The fine graph has this many cells, plus one for this many rows: a fifth of the time of a fit.
 _FINE_CELLS, _ROWS_PER_FINE_CELL = 12_000, 25
-# Each fine cell is linked to this many others. A curve needs more, as one gap would cut it.
-_FINE_LINKS, _FINE_LINKS_ON_CURVE = 7, 20
+# A fine cell is linked to at least so many cells, and so many rows. One gap in its rows would cut a curve.
+_LINKS, _LINKS_ON_CURVE = (7, 7), (4, 20)
 # No path along a smooth manifold is this many times as long as a short chord.
 _DETOUR = 3.0
 # Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
@@ -71,11 +71,14 @@ class Geodesics:
     def __init__(self, sample: PointSample) -> None:
         self.starts = sample.starts(sample.size_for(_FINE_CELLS + len(sample) // _ROWS_PER_FINE_CELL))
         nodes = sample.nodes(self.starts)
-        n_links = _FINE_LINKS_ON_CURVE if sample.spacing.is_curve else _FINE_LINKS
-        squared, found = nearest(nodes, nodes, n_links + 1, sample.n_threads)
-        lengths, radius = np.sqrt(squared[:, 1:]), np.sqrt(squared[:, -1])
+        fewest, n_rows = _LINKS_ON_CURVE if sample.spacing.is_curve else _LINKS
+        squared, found = nearest(nodes, nodes, n_rows + 1, sample.n_threads)
+        counts = np.diff(self.starts, append=len(sample))[found[:, 1:]]
+        n_links = np.maximum((np.cumsum(counts, axis=1) <= n_rows).sum(axis=1), fewest)
+        lengths = np.sqrt(squared[:, 1:])
+        radius = lengths[np.arange(len(nodes)), n_links - 1]
         # A stray row between two sheets would link them, but it is not near to either by their measure.
-        linked = lengths <= 2 * radius[found[:, 1:]]
+        linked = lengths <= np.minimum(radius[:, None], 2 * radius[found[:, 1:]])
         bounds = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
         links = csr_array(
             (lengths[linked], found[:, 1:][linked].astype(np.int32), bounds), shape=(len(nodes),) * 2

@@ -10,7 +10,9 @@ from skmanifoldot.manifold._eigensolver import smallest_eigenpairs
 from skmanifoldot.manifold._graph import Graph, submatrix, with_entries
 
 # Stop setting aside the rows that carry an eigenvector alone once they add up to this share.
-_EROSION_SHARE = 0.05
+_EROSION_SHARE = 0.08
+# A thin background can carry an eigenvector with up to this share of the sample.
+_BACKGROUND_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Spectrum:
     n_clusters: int
     weights: Floats  # Of the kept nodes, after the density is divided out.
     rates: Floats  # 1 - eigenvalue.
-    vectors: Floats  # Of unit variance over the sample.
+    vectors: Floats  # Of unit variance.
 
     @property
     def mass(self) -> Floats:
@@ -61,31 +63,29 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Solver:
-    """Finds spectra. With `robust`, rows that would carry an eigenvector alone are set aside as strays."""
+    """Finds spectra. Unless `robust`, they are the textbook's, whatever few rows may carry them."""
 
     alpha: float
     robust: bool
     rng: np.random.Generator
 
-    def __call__(
-        self, graph: Graph, k: int, tolerance: float, near: Spectrum | None = None
-    ) -> Spectrum | None:
+    def __call__(self, graph: Graph, k: int, tolerance: float, near: Spectrum | None) -> Spectrum | None:
         """Return up to `k` eigenpairs beyond those of the clusters, or `None` if the graph is dust."""
-        among = near.kept if near is not None and near.graph is graph else None
-        clusters = graph.clusters(among)
+        clusters = graph.clusters(near.kept if near and near.graph is graph else None)
         if graph.is_dust(clusters):
             return None
         allowance = graph.presence[clusters < 0].sum() + _EROSION_SHARE
-        while True:
-            near = self._solve(graph, clusters, k, tolerance, near)
-            strays = _lone_carriers(near) & self.robust
-            among = near.kept.copy()
-            among[near.kept] = ~strays
-            if not strays.any() or graph.presence[~among].sum() > allowance:
-                return near
-            clusters = graph.clusters(among)
+        spectrum = self._solve(graph, clusters, k, tolerance, near)
+        while self.robust and (strays := _lone_carriers(spectrum)).any():
+            clusters = graph.clusters(spectrum.kept & ~strays)
             if graph.presence[clusters < 0].sum() > allowance:
-                return near
+                break
+            spectrum = self._solve(graph, clusters, k, tolerance, spectrum)
+        return spectrum
+
+    def deepen(self, spectrum: Spectrum, k: int, tolerance: float) -> Spectrum:
+        """Return more eigenpairs on the same nodes. Deep in a spectrum, local vectors are usual."""
+        return self._solve(spectrum.graph, spectrum.graph.clusters(spectrum.kept), k, tolerance, spectrum)
 
     def _solve(
         self, graph: Graph, clusters: Integers, k: int, tolerance: float, near: Spectrum | None
@@ -111,7 +111,7 @@ class Solver:
         )
         rates, vectors = smallest_eigenpairs(with_entries(K, entries), null, k, tolerance, self.rng, guess)
         vectors = np.c_[_contrasts(clusters, mass), vectors / root_degree[:, None]]
-        vectors /= np.sqrt(np.average(_centred(vectors, mass) ** 2, axis=0, weights=mass))
+        vectors /= np.sqrt(np.average(_centred(vectors, shape) ** 2, axis=0, weights=shape))
         return Spectrum(graph, kept, n_clusters, weights, np.r_[np.zeros(n_clusters - 1), rates], vectors)
 
 
@@ -129,9 +129,14 @@ def _centred(vectors: Floats, mass: Floats) -> Floats:
 
 
 def _lone_carriers(spectrum: Spectrum) -> Mask:
-    """Mark the nodes that carry an eigenvector which is all but constant on the rest of the sample."""
-    share = spectrum.graph.stray_share
-    local = spectrum.participation < share
-    local[: spectrum.n_clusters - 1] = False
-    squares = _centred(spectrum.vectors[:, local], spectrum.mass) ** 2
-    return np.max(squares / (spectrum.mass @ squares), axis=1, initial=0) > 0.25 / share
+    """Mark the few nodes, or the background, that carry an eigenvector which is flat on all the rest."""
+    graph, strays = spectrum.graph, np.zeros(len(spectrum.kept), bool)
+    first = spectrum.n_clusters - 1
+    for vector, share in zip(spectrum.vectors.T[first:], spectrum.participation[first:], strict=True):
+        if share < max(_BACKGROUND_SHARE, graph.stray_share):
+            squares = _centred(vector, spectrum.mass) ** 2
+            carriers = np.zeros(len(spectrum.kept), np.intp)
+            carriers[spectrum.kept] = squares * share > 0.25 * spectrum.mass @ squares
+            if share < graph.stray_share or graph.widening.hangs(carriers, graph.epsilon)[-1]:
+                strays |= carriers > 0
+    return strays
