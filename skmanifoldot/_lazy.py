@@ -21,8 +21,9 @@ def rowwise(method: Method) -> Method:
         if dask_array is None or not isinstance(X, dask_array.Array):
             return method(self, X)
         check_is_fitted(self)
-        # One row of zeros shows the shape of the result, and a wrong number of columns fails now.
-        row_shape = np.shape(method(self, np.zeros((1, *X.shape[1:]))))[1:]
+        # One row shows the shape of the result, and a wrong number of columns fails now. Its entries
+        # differ, as some metrics are undefined for a constant row.
+        row_shape = np.shape(method(self, 1.0 + np.indices((1, *X.shape[1:])).sum(axis=0)))[1:]
         X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
         return X.map_blocks(
             _apply_to_block,

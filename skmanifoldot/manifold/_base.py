@@ -15,11 +15,11 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_number, check_option, check_rows, check_sample
-from skmanifoldot.manifold._extension import Extension, orientation
-from skmanifoldot.manifold._harmonics import find_directions, mark_independent
-from skmanifoldot.manifold._routes import Route, Sample, automatic_route, given_route
-from skmanifoldot.manifold._sample import PointSample
-from skmanifoldot.manifold._spectrum import Solver, Spectrum
+from skmanifoldot.manifold._diffusion.extension import Extension, orientation
+from skmanifoldot.manifold._diffusion.harmonics import find_directions, mark_independent
+from skmanifoldot.manifold._diffusion.routes import Route, Sample, automatic_route, given_route
+from skmanifoldot.manifold._diffusion.sample import PointSample
+from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
 
 # Accuracy of the eigenvectors. Cells and neighbour graphs differ from the textbook by more than theirs.
 _TOLERANCE = {"exact": 1e-6, "cells": 1e-3, "neighbors": 5e-3}

@@ -12,10 +12,10 @@ from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_option, check_rows, check_weights
 from skmanifoldot.manifold._base import BaseDiffusionMap
-from skmanifoldot.manifold._graph import Masses
-from skmanifoldot.manifold._listed import ListedSample
-from skmanifoldot.manifold._lookups import MetricLookup, PrecomputedLookup
-from skmanifoldot.manifold._routes import Sample, listed_starts
+from skmanifoldot.manifold._diffusion.graph import Masses
+from skmanifoldot.manifold._diffusion.listed import ListedSample
+from skmanifoldot.manifold._diffusion.lookups import MetricLookup, PrecomputedLookup
+from skmanifoldot.manifold._diffusion.routes import Sample, listed_starts
 
 # These need parameters, or make distances of missing values.
 _METRICS = sorted(set(VALID_METRICS["brute"]) - {"mahalanobis", "seuclidean", "nan_euclidean"})

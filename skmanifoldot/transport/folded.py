@@ -12,9 +12,9 @@ from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
 from skmanifoldot.density._distributions import Law
 from skmanifoldot.density.singularities import find_singularities
-from skmanifoldot.transport._folding import FEWEST_VALUES, FoldedMap, Step, fold_map, measure_step
-from skmanifoldot.transport._marginals import column_name, read_sources, read_targets
-from skmanifoldot.transport._monotone import MonotoneMap, map_columns
+from skmanifoldot.transport._columnwise.folding import FEWEST_VALUES, FoldedMap, Step, fold_map, measure_step
+from skmanifoldot.transport._columnwise.marginals import column_name, read_sources, read_targets
+from skmanifoldot.transport._columnwise.monotone import MonotoneMap, map_columns
 
 # A false jump would refuse the target or fold its map, so the search is stricter than its default.
 _SIGNIFICANCE = 0.002

@@ -13,10 +13,10 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_option, check_rows, check_weights
-from skmanifoldot.transport._classes import read_labels
 from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._general.classes import read_labels
+from skmanifoldot.transport._general.problem import Problem
 from skmanifoldot.transport._measure import Measure
-from skmanifoldot.transport._problem import Problem
 from skmanifoldot.transport._targets import read_target
 
 

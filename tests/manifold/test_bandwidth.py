@@ -60,6 +60,41 @@ def test_curves_keep_their_order(make, n):
     assert follows(DiffusionMap(1).fit_transform(histories)[:, 0], np.ravel(state)) > 0.9999
 
 
+def test_a_long_spiral_is_not_taken_for_the_disc_that_it_fills():
+    turn = np.random.default_rng(0).uniform(3, 13, 30_000)
+    X = turn[:, None] * np.c_[np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)]
+    assert follows(DiffusionMap(1).fit_transform(X)[:, 0], turn) > 0.999
+
+
+def test_a_sparse_knot_is_one_loop():
+    t = np.random.default_rng(0).uniform(0, 2 * np.pi, 350)
+    X = np.c_[np.sin(t) + 2 * np.sin(2 * t), np.cos(t) - 2 * np.cos(2 * t), np.sin(3 * t)]
+    assert unexplained(DiffusionMap().fit_transform(X), np.c_[np.cos(t), np.sin(t)]) < 0.3
+
+
+@pytest.mark.parametrize("share", [0.01, 0.05])
+def test_a_uniform_background_neither_takes_a_coordinate_nor_joins_layers(share):
+    rng, loop, (roll, wave) = np.random.default_rng(1), ring(8000)[0], scroll(15_000)
+    for X, truth in [(loop, loop), (roll, wave)]:
+        background = rng.uniform(1.5 * X.min(axis=0), 1.5 * X.max(axis=0), (int(share * len(X)), X.shape[1]))
+        E = DiffusionMap(truth.shape[1]).fit_transform(np.r_[X, background])
+        assert unexplained(E[: len(X)], truth) < 0.1
+
+
+def test_a_gaussian_keeps_its_second_direction():
+    X = np.random.default_rng(0).normal(size=(10_000, 2)) * [3, 1]
+    assert follows(DiffusionMap().fit_transform(X)[:, 1], X[:, 1]) > 0.8
+
+
+def test_a_heavy_row_or_a_twin_of_every_row_changes_no_direction():
+    X = rectangle(700, length=3.4)[0]
+    plain = DiffusionMap().fit_transform(X)
+    heavy = DiffusionMap().fit(X, sample_weight=np.r_[1e6, np.ones(699)])
+    twinned = DiffusionMap().fit(np.r_[X, X.astype(np.float32)])
+    for model in (heavy, twinned):
+        assert unexplained(model.transform(X), plain) < 0.1
+
+
 def test_noise_in_many_columns():
     X, wave = scroll(4000)
     rng = np.random.default_rng(1)
@@ -145,6 +180,6 @@ def test_many_dimensions_go_by_a_neighbour_graph():
 
 
 def test_beyond_the_limit_on_nodes_the_other_rows_are_reached_by_extension(monkeypatch):
-    monkeypatch.setattr("skmanifoldot.manifold._routes._LISTED_NODES", 1500)
+    monkeypatch.setattr("skmanifoldot.manifold._diffusion.routes._LISTED_NODES", 1500)
     X = np.random.default_rng(0).normal(size=(6000, 12)) * np.r_[3, np.ones(11)]
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95

@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsRegressor, kneighbors_graph, radius_neig
 from sklearn.pipeline import make_pipeline
 
 from skmanifoldot import DiffusionMap
-from skmanifoldot.manifold import _eigensolver
+from skmanifoldot.manifold._diffusion import eigensolver
 from tests.oracles import markov_eigenpairs, rectangle, ring, unexplained
 
 seeds = st.integers(0, 2**32 - 1)
@@ -46,7 +46,7 @@ def test_every_copy_of_a_repeated_eigenvalue_is_found():
 
 
 def test_an_unconverged_solver_raises(monkeypatch):
-    monkeypatch.setattr(_eigensolver, "_MAX_STEPS", 2)
+    monkeypatch.setattr(eigensolver, "_MAX_STEPS", 2)
     with pytest.raises(RuntimeError, match="did not converge"):
         DiffusionMap(epsilon=0.01).fit(rectangle(800)[0])
 
@@ -87,6 +87,13 @@ def test_sparse_distances():
     assert_allclose(np.abs(E), np.abs(DiffusionMap(epsilon=0.01).fit_transform(X)), atol=1e-4)
     E = DiffusionMap(metric="precomputed").fit_transform(kneighbors_graph(X, 40, mode="distance"))
     assert unexplained(E, waves) < 0.2
+
+
+def test_the_ladder_ends_where_sparse_distances_do():
+    graph = kneighbors_graph(rectangle(1000)[0], 60, mode="distance")
+    model = DiffusionMap(metric="precomputed").fit(graph)
+    assert model.ladder_epsilons_.max() < graph.max() ** 2
+    assert_allclose(model.laplacian_eigenvalues_, [(np.pi / 1.6) ** 2, np.pi**2], rtol=0.3)
 
 
 def test_precomputed_distances_are_split_by_cross_validation():

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 from skmanifoldot import WassersteinTransport
-from skmanifoldot.transport import _entropic
-from skmanifoldot.transport._softmax import sample_rows, softmax_rows
+from skmanifoldot.transport._general import entropic
+from skmanifoldot.transport._general.softmax import sample_rows, softmax_rows
 
 
 @pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("cityblock", 1)])
@@ -82,7 +82,7 @@ def test_threads_change_nothing_and_no_table_of_pairs_is_held():
 
 
 def test_a_solve_that_runs_out_of_steps_raises(monkeypatch):
-    monkeypatch.setattr(_entropic, "_MAX_STEPS", 3)
+    monkeypatch.setattr(entropic, "_MAX_STEPS", 3)
     with pytest.raises(ValueError, match="did not converge"):
         WassersteinTransport(reg=0.01).fit(np.random.default_rng(0).random((50, 2)))
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from skmanifoldot.transport import _simplex
-from skmanifoldot.transport._exact import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._multiscale import simplex
+from skmanifoldot.transport._multiscale.solve import multiscale_wins, solve_multiscale
 
 
 def solve(X, Y, a=None, b=None, **options):
@@ -184,14 +184,14 @@ def test_an_interrupt_during_a_sweep_stops_the_solve(monkeypatch, request):
     # A shell starts background jobs with this signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    write_back, once = _simplex.Simplex.write_back, threading.Lock()
+    write_back, once = simplex.Simplex.write_back, threading.Lock()
 
     def interrupt(simplex):
         if once.acquire(blocking=False):
             _thread.interrupt_main()
         write_back(simplex)
 
-    monkeypatch.setattr(_simplex.Simplex, "write_back", interrupt)
+    monkeypatch.setattr(simplex.Simplex, "write_back", interrupt)
     with pytest.raises(KeyboardInterrupt):
         solve(*np.random.default_rng(7).random((2, 5000, 2)), n_threads=2)
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import ortho_group
 
 from skmanifoldot import OrthogonalTransport
-from skmanifoldot.transport._moments import MomentFit, moment_tensor
+from skmanifoldot.transport._alignment.moments import MomentFit, moment_tensor
 
 pytestmark = pytest.mark.filterwarnings("error")
 

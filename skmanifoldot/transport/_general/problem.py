@@ -8,17 +8,23 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._bulk import centre_of, without_wild_rows
-from skmanifoldot.transport._classes import class_penalty
-from skmanifoldot.transport._costs import CostMatrix, Distance, inner_products, squared_distances
-from skmanifoldot.transport._dense import BYTES_PER_PAIR, solve_dense
-from skmanifoldot.transport._entropic import Softmax, solve_entropic
-from skmanifoldot.transport._exact import multiscale_wins, solve_multiscale
-from skmanifoldot.transport._geodesic import geodesic_costs
+from skmanifoldot.transport._general.classes import class_penalty
+from skmanifoldot.transport._general.costs import CostMatrix, Distance, inner_products, squared_distances
+from skmanifoldot.transport._general.dense import BYTES_PER_PAIR, solve_dense
+from skmanifoldot.transport._general.entropic import Softmax, solve_entropic
+from skmanifoldot.transport._general.geodesic import geodesic_costs
+from skmanifoldot.transport._general.memory import check_memory, fits_in_memory
+from skmanifoldot.transport._general.solution import (
+    EntropicMap,
+    Map,
+    Solution,
+    barycentric_map,
+    interpolated_map,
+)
+from skmanifoldot.transport._general.sorting import solve_by_sorting
 from skmanifoldot.transport._measure import Measure
-from skmanifoldot.transport._memory import check_memory, fits_in_memory
+from skmanifoldot.transport._multiscale.solve import multiscale_wins, solve_multiscale
 from skmanifoldot.transport._plan import Plan
-from skmanifoldot.transport._solution import EntropicMap, Map, Solution, barycentric_map, interpolated_map
-from skmanifoldot.transport._sorting import solve_by_sorting
 
 # On a line, these are all the plain distance.
 _LINE_METRICS = ("euclidean", "cityblock", "chebyshev", "minkowski", "geodesic")

@@ -5,9 +5,9 @@ from scipy.sparse import csr_array
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._hierarchy import Cloud
-from skmanifoldot.transport._level import Level, squared_distances
-from skmanifoldot.transport._overlay import overlay
+from skmanifoldot.transport._multiscale.hierarchy import Cloud
+from skmanifoldot.transport._multiscale.level import Level, squared_distances
+from skmanifoldot.transport._multiscale.overlay import overlay
 from skmanifoldot.transport._plan import Plan
 
 # A coarse level only guides the next, and may stop short by this many arcs for each source.

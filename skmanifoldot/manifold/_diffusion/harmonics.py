@@ -6,8 +6,8 @@ from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import local_linear_weights
 from skmanifoldot._typing import Floats, Mask
-from skmanifoldot.manifold._graph import submatrix
-from skmanifoldot.manifold._spectrum import Solver, Spectrum
+from skmanifoldot.manifold._diffusion.graph import submatrix
+from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
 
 # Nodes at which a vector is predicted from earlier ones.
 _PROBES = 400

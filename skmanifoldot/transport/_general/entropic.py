@@ -18,8 +18,8 @@ from tqdm import tqdm
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._costs import CostMatrix
-from skmanifoldot.transport._softmax import sample_rows, softmax_rows
+from skmanifoldot.transport._general.costs import CostMatrix
+from skmanifoldot.transport._general.softmax import sample_rows, softmax_rows
 
 # The share of the mass that may end in the wrong place.
 _TOLERANCE = 1e-7

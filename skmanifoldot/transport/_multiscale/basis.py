@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._tour import CUTS, Records, even_out, is_twig, join, move_branch, move_twig
+from skmanifoldot.transport._multiscale.tour import (
+    CUTS,
+    Records,
+    even_out,
+    is_twig,
+    join,
+    move_branch,
+    move_twig,
+)
 
 Nodes = NDArray[np.uint32]
 

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._basis import NODE, STATE, Nodes, pivot, plant, refresh
-from skmanifoldot.transport._descent import GROUP, PROGRESS, descend
-from skmanifoldot.transport._hierarchy import Indices
-from skmanifoldot.transport._tour import RUN, STOP, Records
+from skmanifoldot.transport._multiscale.basis import NODE, STATE, Nodes, pivot, plant, refresh
+from skmanifoldot.transport._multiscale.descent import GROUP, PROGRESS, descend
+from skmanifoldot.transport._multiscale.hierarchy import Indices
+from skmanifoldot.transport._multiscale.tour import RUN, STOP, Records
 
 Arcs = tuple[Integers, Integers, Floats]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._bandwidth import Ladder, widening_at
-from skmanifoldot.manifold._graph import FULL_REACH, REACH, Graph, with_entries
-from skmanifoldot.manifold._listed import ListedSample
-from skmanifoldot.manifold._lookups import Lookup
-from skmanifoldot.manifold._sample import PointSample
-from skmanifoldot.manifold._spectrum import Solver, Spectrum
+from skmanifoldot.manifold._diffusion.bandwidth import Ladder, widening_at
+from skmanifoldot.manifold._diffusion.graph import FULL_REACH, REACH, Graph, with_entries
+from skmanifoldot.manifold._diffusion.listed import ListedSample
+from skmanifoldot.manifold._diffusion.lookups import Lookup
+from skmanifoldot.manifold._diffusion.sample import PointSample
+from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
 
 # Up to this many distinct rows, making every row a node takes a fraction of a second.
 _EXACT_ROWS = 1500

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._eigensolver import smallest_eigenpairs
-from skmanifoldot.manifold._graph import Graph, submatrix, with_entries
+from skmanifoldot.manifold._diffusion.eigensolver import smallest_eigenpairs
+from skmanifoldot.manifold._diffusion.graph import Graph, submatrix, with_entries
 
 # Stop setting aside the rows that carry an eigenvector alone once they add up to this share.
 _EROSION_SHARE = 0.08

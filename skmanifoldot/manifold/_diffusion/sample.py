@@ -10,9 +10,16 @@ from skmanifoldot._geometry.gaussian import GaussianKernel
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._graph import MAX_PAIRS, REACH, Graph, Masses, gaussian, refuse_too_many_pairs
-from skmanifoldot.manifold._spacing import Spacing, growth_dimension
-from skmanifoldot.manifold._widening import Widening
+from skmanifoldot.manifold._diffusion.graph import (
+    MAX_PAIRS,
+    REACH,
+    Graph,
+    Masses,
+    gaussian,
+    refuse_too_many_pairs,
+)
+from skmanifoldot.manifold._diffusion.spacing import Spacing, growth_dimension
+from skmanifoldot.manifold._diffusion.widening import Widening
 
 # Diameters of cells in kernel widths. Finer than the first gains nothing. The others keep the error of
 # the eigenvectors under a percent; a curve needs smaller cells, as their errors add up along it.

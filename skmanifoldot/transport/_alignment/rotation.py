@@ -9,7 +9,7 @@ from scipy.linalg import polar
 from scipy.stats import ortho_group
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._moments import MomentFit, Sample, choose_degree
+from skmanifoldot.transport._alignment.moments import MomentFit, Sample, choose_degree
 
 # All mirror images are tried for this many axes; skewness decides the rest. The best few are refined.
 _MIRRORED_AXES, _BEST_MIRRORS = 10, 4

@@ -6,9 +6,9 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._graph import Graph, with_entries
-from skmanifoldot.manifold._sample import PointSample
-from skmanifoldot.manifold._spectrum import Spectrum
+from skmanifoldot.manifold._diffusion.graph import Graph, with_entries
+from skmanifoldot.manifold._diffusion.sample import PointSample
+from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 
 # A pair is long beyond this exponent. A smooth function has a tenth of its energy on such pairs.
 _LONG = 4.0

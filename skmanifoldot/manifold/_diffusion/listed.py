@@ -10,10 +10,17 @@ from scipy.special import gammaln
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._graph import REACH, Graph, Masses, gaussian, refuse_too_many_pairs, with_entries
-from skmanifoldot.manifold._lookups import Lookup
-from skmanifoldot.manifold._spacing import RANK, Spacing, growth_dimension
-from skmanifoldot.manifold._widening import Widening
+from skmanifoldot.manifold._diffusion.graph import (
+    REACH,
+    Graph,
+    Masses,
+    gaussian,
+    refuse_too_many_pairs,
+    with_entries,
+)
+from skmanifoldot.manifold._diffusion.lookups import Lookup
+from skmanifoldot.manifold._diffusion.spacing import RANK, Spacing, growth_dimension
+from skmanifoldot.manifold._diffusion.widening import Widening
 
 # Under automatic epsilon the lists hold about this many pairs, and at least this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 3_000_000, 150

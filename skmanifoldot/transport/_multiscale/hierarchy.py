@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._pricing import BoxTree
+from skmanifoldot.transport._multiscale.pricing import BoxTree
 
 Indices = NDArray[np.int32]
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from skmanifoldot._geometry.cells import build_tree, centroids
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._curve import Polyline
+from skmanifoldot.manifold._curves.curve import Polyline
 
 # The spanning tree takes time in the square of this.
 MAX_CELLS = 2000

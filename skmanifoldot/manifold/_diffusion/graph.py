@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._widening import Widening
+from skmanifoldot.manifold._diffusion.widening import Widening
 
 # The kernel ends at this exponent, three widths out, where a thousandth of its second moment is left.
 REACH = 9.0

@@ -11,9 +11,9 @@ from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._descent import TOLERANCE
-from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order, split_rows
-from skmanifoldot.transport._simplex import Arcs, Simplex, WarmStart
+from skmanifoldot.transport._multiscale.descent import TOLERANCE
+from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Cloud, balanced_order, split_rows
+from skmanifoldot.transport._multiscale.simplex import Arcs, Simplex, WarmStart
 
 # Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
 # From four columns on, a cell says less about its points, and more arcs pay.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._graph import Kernel
-from skmanifoldot.manifold._spectrum import Spectrum
+from skmanifoldot.manifold._diffusion.graph import Kernel
+from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 
 # An eigenvalue is divided by, so one that has drowned in rounding error is raised to this.
 _SMALLEST_EIGENVALUE = 1e-10

@@ -12,12 +12,12 @@ import numpy as np
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._graph import Graph
-from skmanifoldot.manifold._listed import ListedSample
-from skmanifoldot.manifold._rung import Rung, slopes, watched_eigenvalues
-from skmanifoldot.manifold._sample import PointSample
-from skmanifoldot.manifold._shortcuts import Geodesics
-from skmanifoldot.manifold._spectrum import Solver
+from skmanifoldot.manifold._diffusion.graph import Graph
+from skmanifoldot.manifold._diffusion.listed import ListedSample
+from skmanifoldot.manifold._diffusion.rung import Rung, slopes, watched_eigenvalues
+from skmanifoldot.manifold._diffusion.sample import PointSample
+from skmanifoldot.manifold._diffusion.shortcuts import Geodesics
+from skmanifoldot.manifold._diffusion.spectrum import Solver
 
 # Each rung is this many times the last. The usable range of a rolled sheet can be as narrow as that.
 _STEP = np.sqrt(2)

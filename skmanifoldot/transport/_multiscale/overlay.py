@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._hierarchy import BRANCHING, Cloud, balanced_order
+from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Cloud, balanced_order
 
 # Centre and spread are read at these quantiles: no round shares, where two clusters might meet.
 CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866

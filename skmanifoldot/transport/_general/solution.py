@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._geometry.interpolation import Interpolator
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._costs import CostMatrix
-from skmanifoldot.transport._entropic import Softmax
+from skmanifoldot.transport._general.costs import CostMatrix
+from skmanifoldot.transport._general.entropic import Softmax
 from skmanifoldot.transport._measure import Measure
 
 # Entries of the largest coupling that is written out on request: about a gigabyte.

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.stats import rankdata
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._shortcuts import leak, widened_energy
-from skmanifoldot.manifold._spacing import CURVE_DIMENSION, Spacing
-from skmanifoldot.manifold._spectrum import Spectrum
+from skmanifoldot.manifold._diffusion.shortcuts import leak, widened_energy
+from skmanifoldot.manifold._diffusion.spacing import CURVE_DIMENSION, Spacing
+from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 
 # A rung whose doubt is below this is on a plateau.
 _PLATEAU = 0.3

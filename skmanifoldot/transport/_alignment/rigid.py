@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes, polar
 
 from skmanifoldot._typing import Floats
+from skmanifoldot.transport._alignment.rotation import ANCHOR_MARGIN, find_rotation
 from skmanifoldot.transport._bulk import without_wild_rows
 from skmanifoldot.transport._measure import Measure
-from skmanifoldot.transport._rotation import ANCHOR_MARGIN, find_rotation
 
 # The search covers this many principal axes. Its time grows like their number to the eighth power.
 _MOST_DIMENSIONS = 12

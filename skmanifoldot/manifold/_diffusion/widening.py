@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._spacing import bandwidth_to_cover
+from skmanifoldot.manifold._diffusion.spacing import bandwidth_to_cover
 
 # A node leans on the last of its neighbours if it needs a bandwidth this many times as large.
 _LEANING = 4.0
@@ -19,7 +19,7 @@ _HANGING = 0.15
 
 @dataclass(frozen=True)
 class Widening:
-    """For each node: the bandwidth that covers its neighbours, the last of them, and how near the first is."""
+    """For each node: the bandwidth that covers its neighbours, the last of them, and that for the first."""
 
     needed: Floats
     anchors: Integers
@@ -41,12 +41,12 @@ class Widening:
         return widening
 
     def outliers(self, epsilon: float) -> Mask:
-        """Mark lone nodes beside a denser region. Left in, they would join sheets that the kernel does not."""
+        """Mark lone nodes beside a denser region, which could join sheets that the kernel does not."""
         leaning = self.needed > np.maximum(_LEANING * self.needed[self.anchors], epsilon * _CLEAR)
         return leaning & (self.nearest > _ALONE**2 * self.needed)
 
     def hangs(self, groups: Integers, epsilon: float) -> Mask:
-        """Tell for each group whether it is a thin background to the others, not a cluster apart from them."""
+        """Tell for each group whether it is a thin background to the others, not a cluster apart."""
         hanging = groups[self.anchors] != groups
         widened = self.needed > _LEANING * epsilon
         sizes = np.bincount(groups)

@@ -1,0 +1,1 @@
+"""The machinery of diffusion maps: graphs of a sample, their bandwidth and their spectrum."""

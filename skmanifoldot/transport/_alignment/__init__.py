@@ -1,0 +1,1 @@
+"""Rigid motions between unpaired samples."""

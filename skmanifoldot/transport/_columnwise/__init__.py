@@ -1,0 +1,1 @@
+"""Maps between distributions of one variable."""

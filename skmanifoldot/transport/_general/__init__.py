@@ -1,0 +1,1 @@
+"""Transport problems of any cost, and the routes to their solution."""

@@ -1,0 +1,1 @@
+"""The exact solver for squared Euclidean cost, in linear memory."""
