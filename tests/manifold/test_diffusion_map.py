@@ -52,13 +52,20 @@ def test_an_unconverged_solver_raises(monkeypatch):
 
 
 def test_harmonics_go_to_the_back():
-    X, waves = rectangle(20_000, length=3.5)
+    X, waves = rectangle(8000, length=3.5)
     model = DiffusionMap(3)
     assert unexplained(model.fit_transform(X)[:, :2], waves) < 0.1
     assert model.eigenvector_indices_.tolist() == [0, 3, 1]
     assert model.n_independent_ == 2
     assert model.is_harmonic_[:4].tolist() == [False, True, True, False]
     assert DiffusionMap(3, drop_harmonics=False).fit(X).eigenvector_indices_.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("length", [4, 6.5])
+def test_the_wave_across_a_strip_is_not_blended_with_those_along_it(length, seed):
+    X, waves = rectangle(3000, length, seed)
+    assert unexplained(DiffusionMap().fit_transform(X), waves) < 0.12
 
 
 @pytest.mark.parametrize(("columns", "expected"), [([0], 1), ([0, 1], 2), ([2, 3], 2), ([0, 2, 3], 3)])

@@ -8,6 +8,7 @@ from skmanifoldot._geometry.regression import local_linear_weights
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot.manifold._diffusion.graph import submatrix
 from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
+from skmanifoldot.manifold._diffusion.unmixing import unmix
 
 # Nodes at which a vector is predicted from earlier ones.
 _PROBES = 400
@@ -25,6 +26,8 @@ _CLUSTER_GAP = 5.0
 _COMPLETE, _DOZEN = 0.8, 12
 # Sampling noise mixes eigenvectors whose rates are within this factor.
 _MIXING = 1.15
+# One of them is as good as the best if its residual is at least this share of that one's.
+_MOSTLY = 0.75
 # Nodes closer than this exponent, a thirtieth of the kernel's width, are near-duplicates.
 _TWIN = 1e-3
 # This share at each end of a vector is its tail, and a variance below `_FLAT` without the tails is none.
@@ -40,7 +43,7 @@ def find_directions(
         n_solved = len(spectrum.rates) - spectrum.n_clusters + 1
         exhausted = len(spectrum.rates) >= spectrum.kept.sum() - 1 or spectrum.rates[-1] > _FASTEST_RATE
         if complete or independent.sum() == wanted or exhausted or n_solved >= _DEEPEST:
-            return spectrum, independent
+            return unmix(spectrum, independent) if solve.robust else spectrum, independent
         spectrum = solve.deepen(spectrum, min(_DEEPEST, 2 * n_solved + 4), tolerance)
 
 
@@ -63,8 +66,9 @@ def mark_independent(spectrum: Spectrum, wanted: int | None = None) -> tuple[Mas
         new = (residuals > _NEW_DIRECTION) & is_shared & later
         if not new.any():
             break
-        # Vectors of nearly equal rates mix. Of those, take the one with the most that is new.
-        independent[np.argmax(residuals * (new & (rates <= _MIXING * rates[new].min())))] = True
+        # Vectors of nearly equal rates mix. Of those, take the first that is mostly new.
+        new &= rates <= _MIXING * rates[new].min()
+        independent[np.argmax(new & (residuals > _MOSTLY * residuals[new].max()))] = True
     return independent, False
 
 
