@@ -218,5 +218,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         n_nodes = int(spectrum.kept.sum())
         self._require_nodes(n_nodes, f"Only {n_nodes} distinct rows are not strays")
         if self._drops_harmonics:
-            return find_directions(spectrum, solve, tolerance, self._wanted)
+            # A given bandwidth promises the textbook's vectors, and many dimensions have no plain waves.
+            unmixed = solve.robust and route.name != "neighbors"
+            return find_directions(spectrum, solve, tolerance, self._wanted, unmixed)
         return spectrum, mark_independent(spectrum)[0]

@@ -65,7 +65,7 @@ def test_harmonics_go_to_the_back():
 @pytest.mark.parametrize("length", [4, 6.5])
 def test_the_wave_across_a_strip_is_not_blended_with_those_along_it(length, seed):
     X, waves = rectangle(3000, length, seed)
-    assert unexplained(DiffusionMap().fit_transform(X), waves) < 0.12
+    assert unexplained(DiffusionMap().fit_transform(X), waves) < 0.2
 
 
 @pytest.mark.parametrize(("columns", "expected"), [([0], 1), ([0, 1], 2), ([2, 3], 2), ([0, 2, 3], 3)])

@@ -8,14 +8,14 @@ from skmanifoldot._geometry.regression import local_linear_weights
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot.manifold._diffusion.graph import submatrix
 from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
-from skmanifoldot.manifold._diffusion.unmixing import unmix
+from skmanifoldot.manifold._diffusion.unmixing import blur, unmix
 
 # Nodes at which a vector is predicted from earlier ones.
 _PROBES = 400
 # A vector carried by less than this many times a stray group's share of the rows is no direction.
 _FEW = 1.5
 # A harmonic leaves a residual near 0 and a new direction one near 1, as a share of the vector's spread.
-_NEW_DIRECTION = 0.5
+_NEW_DIRECTION = 0.35
 # The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
 _DEEPEST = 40
 # An eigenvector that loses more than this in one step is finer than the kernel can show.
@@ -35,15 +35,22 @@ _TAIL, _FLAT = 0.03, 0.02
 
 
 def find_directions(
-    spectrum: Spectrum, solve: Solver, tolerance: float, wanted: int | None
+    spectrum: Spectrum, solve: Solver, tolerance: float, wanted: int | None, unmixed: bool
 ) -> tuple[Spectrum, Mask]:
     """Extend the spectrum until it has `wanted` independent vectors or all there are, and mark those."""
     while True:
         independent, complete = mark_independent(spectrum, wanted)
         n_solved = len(spectrum.rates) - spectrum.n_clusters + 1
         exhausted = len(spectrum.rates) >= spectrum.kept.sum() - 1 or spectrum.rates[-1] > _FASTEST_RATE
-        if complete or independent.sum() == wanted or exhausted or n_solved >= _DEEPEST:
-            return unmix(spectrum, independent) if solve.robust else spectrum, independent
+        # A direction found among harmonics may be blended with the next ones, so those are needed too.
+        last = np.flatnonzero(independent)[-1]
+        clear = (
+            not unmixed
+            or independent[:last].all()
+            or spectrum.rates[-1] > (1 + blur(spectrum)) * spectrum.rates[last]
+        )
+        if ((complete or independent.sum() == wanted) and clear) or exhausted or n_solved >= _DEEPEST:
+            return unmix(spectrum, independent) if unmixed else spectrum, independent
         spectrum = solve.deepen(spectrum, min(_DEEPEST, 2 * n_solved + 4), tolerance)
 
 

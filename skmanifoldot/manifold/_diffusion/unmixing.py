@@ -5,10 +5,11 @@ moment than the pure wave, so the pair is turned to lower that, as in independen
 """
 
 from dataclasses import replace
+from math import comb
 
 import numpy as np
 
-from skmanifoldot._typing import Mask
+from skmanifoldot._typing import Floats, Mask
 from skmanifoldot.manifold._diffusion.graph import submatrix
 from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 
@@ -16,30 +17,48 @@ from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 _NOISE = 10.0
 # In a small sample that would be most of them, so the gap is also below this.
 _WIDEST_GAP = 0.25
-# The second derivative of the fourth moment, as a cosine turns toward an independent vector.
-_CURVATURE = 6.0
-_SWEEPS = 8
+# What a turn by one radian across that gap must gain in fourth moment.
+_STIFFNESS = 3.0
+# A cosine has a fourth moment of 1.5. A vector that stays above this is no wave, and is left as it was.
+_WAVE = 1.8
+# A long strip has a dozen vectors in the blend, and each takes a turn or two.
+_TURNS = 30
+# Beyond 45 degrees a turn would swap the vector for the harmonic, which is a pure wave too.
+_ANGLES = np.linspace(-np.pi / 4, np.pi / 4, 801)
+
+
+def blur(spectrum: Spectrum) -> float:
+    """Return the relative gap between rates below which sampling noise blends their vectors."""
+    return min(_WIDEST_GAP, _NOISE / np.sqrt(len(spectrum.graph.rows)))
 
 
 def unmix(spectrum: Spectrum, independent: Mask) -> Spectrum:
     """Turn each later independent vector against the harmonics, as far as their rates leave it open."""
-    graph, rates, vectors = spectrum.graph, spectrum.rates, spectrum.vectors.copy()
-    volume = spectrum.weights * (submatrix(graph.affinity, spectrum.kept) @ spectrum.weights)
-    volume /= volume.sum()
+    rates, weights = spectrum.rates, spectrum.weights
     # The vectors are orthogonal under the diffusion's own volume.
-    lengths = np.sqrt(volume @ vectors**2)
-    vectors /= lengths
-    blur = min(_WIDEST_GAP, _NOISE / np.sqrt(len(graph.rows)))
+    volume = weights * (submatrix(spectrum.graph.affinity, spectrum.kept) @ weights)
+    volume /= volume.sum()
+    lengths = np.sqrt(volume @ spectrum.vectors**2)
+    vectors = spectrum.vectors / lengths
     for direction in np.flatnonzero(independent)[spectrum.n_clusters :]:
-        gaps = np.abs(rates / max(rates[direction], 1e-300) - 1) / blur
-        partners = np.flatnonzero(~independent & (gaps < 3))
-        turned = np.zeros(len(rates))
-        for partner in np.tile(partners, _SWEEPS):
-            pair, stiffness = vectors[:, [direction, partner]], _CURVATURE * gaps[partner] ** 2
-            slope = 4 * volume @ (pair[:, 0] ** 3 * pair[:, 1]) + stiffness * turned[partner]
-            curvature = max(_CURVATURE, 12 * volume @ pair.prod(axis=1) ** 2 - 4 * volume @ pair[:, 0] ** 4)
-            angle = np.clip(-slope / (curvature + stiffness), -0.3, 0.3)
-            turned[partner] += angle
-            cos, sin = np.cos(angle), np.sin(angle)
-            vectors[:, [direction, partner]] = pair @ [[cos, -sin], [sin, cos]]
+        gaps = np.abs(rates / max(rates[direction], 1e-300) - 1) / blur(spectrum)
+        group = np.r_[direction, np.flatnonzero(~independent & (gaps < 3))]
+        if len(group) > 1:
+            turned = _turn(vectors[:, group], gaps[group[1:], None], volume)
+            if volume @ turned[:, 0] ** 4 < _WAVE:
+                vectors[:, group] = turned
     return replace(spectrum, vectors=vectors * lengths)
+
+
+def _turn(vectors: Floats, gaps: Floats, volume: Floats) -> Floats:
+    """Turn the first vector against the others, each time against the one that gains most."""
+    cos, sin, turned = np.cos(_ANGLES), np.sin(_ANGLES), np.zeros(gaps.shape)
+    terms = np.array([comb(4, k) * cos ** (4 - k) * sin**k for k in range(5)])
+    for _ in range(_TURNS):
+        moments = np.array([(volume * vectors[:, 0] ** (4 - k)) @ vectors[:, 1:] ** k for k in range(5)])
+        costs = moments.T @ terms + _STIFFNESS * gaps**2 * ((turned + _ANGLES) ** 2 - turned**2)
+        costs[np.abs(turned + _ANGLES) > _ANGLES[-1]] = np.inf
+        other, at = divmod(int(np.argmin(costs)), len(_ANGLES))
+        turned[other] += _ANGLES[at]
+        vectors[:, [0, other + 1]] = vectors[:, [0, other + 1]] @ [[cos[at], -sin[at]], [sin[at], cos[at]]]
+    return vectors
