@@ -57,7 +57,8 @@ def contest(candidates: Shapes, counts: Floats, widths: Floats) -> tuple[Integer
         (blurs * counts.mean() >= _FEWEST_BLURRED_ROWS) & (blurs < LOCAL_BLUR),
         blurs == LOCAL_BLUR,
         np.isfinite(blurs) & (blurs > LOCAL_BLUR),
-        np.isinf(blurs),
+        np.isinf(blurs) & candidates.at_end & (slopes > 0),
+        np.isinf(blurs) & ~candidates.at_end,
     ]
     finalists = np.concatenate([ranking[sort[ranking]][:_FINALISTS] for sort in sorts])
     terms = np.stack([first[finalists], second[finalists]], axis=1)

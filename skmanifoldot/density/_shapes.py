@@ -38,6 +38,12 @@ def shapes(n_bins: int) -> Shapes:
     found = [
         (middle**3, middle**4, SMOOTH, n_bins / 2, np.inf),
         (np.log(centres), np.log(centres[::-1]), SMOOTH, n_bins / 2, np.inf),
+        # An exponential or Pareto tail toward one end, whose log density is linear in that of the mass left.
+        (-np.log(centres), middle, SMOOTH, 0, np.inf),
+        (-np.log(centres[::-1]), middle, SMOOTH, n_bins, np.inf),
+        # The same tail, when it runs on beyond the window.
+        (-middle, middle**2, SMOOTH, 0, np.inf),
+        (middle, middle**2, SMOOTH, n_bins, np.inf),
     ]
     for position in np.arange(MARGIN, n_bins - MARGIN + 0.5, 0.5):
         found.append((np.clip(edges[1:] - position, 0, 1), none, JUMP, position, 0))

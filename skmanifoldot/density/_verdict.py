@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Mask
 from skmanifoldot.density._contest import contest
 from skmanifoldot.density._shapes import JUMP, LOCAL_BLUR, MARGIN, POLE, shapes
 
@@ -20,9 +20,11 @@ _ONE_SIDED_POLE = 11.0
 _FOLD_RISE = 0.6
 # Deviance by which a singular shape must lead the broad, the middling and the narrow smooth ones. The
 # closer they imitate it, the less it can. examples/benchmarks/singularities.py shows what these values give.
-_JUMP_LEADS = (9.0, 2.0, -12.0)
+_JUMP_LEADS = (9.0, 2.0, -6.0)
 _POLE_LEADS = (9.0, 9.0, -4.0)
 _END_LEAD = -4.0
+# No parabola follows a heavy tail, and a pole at the other end mends that misfit as well as the tail's shape.
+_TAIL_LEAD = 2.0
 # A pole at an end must lift the log density this much over `MARGIN` bins, not merely mend the parabola.
 _END_RISE = 0.3
 # Deviance by which a local smooth shape must win, to rule out a singularity at all coarser scales too.
@@ -70,7 +72,8 @@ def judge(counts: Floats, widths: Floats, *, known_singular: bool = False) -> Ve
             best = local
         elif ends[best]:
             inward = log_spacings[best, :: 1 if positions[best] == 0 else -1]
-            if not _stands_at_end(gains[best] - gains, blurs, inward[MARGIN] - inward[0]):
+            far_end = ends & (positions != positions[best])
+            if not _stands_at_end(gains[best] - gains, blurs, far_end, inward[MARGIN] - inward[0]):
                 return None
         elif not _stands_inside(gains[best] - gains, blurs, kinds[best]):
             return None
@@ -87,7 +90,7 @@ def _stands_inside(leads: Floats, blurs: Floats, kind: int) -> bool:
     return bool((leads >= np.select(widths, _JUMP_LEADS if kind == JUMP else _POLE_LEADS, -np.inf)).all())
 
 
-def _stands_at_end(leads: Floats, blurs: Floats, rise: float) -> bool:
-    # The shape for two thin tails has a pole at an end as a special case, so it is no rival to one.
-    rivals = (blurs >= LOCAL_BLUR) & np.isfinite(blurs)
-    return bool(rise >= _END_RISE and leads[rivals].min() >= _END_LEAD)
+def _stands_at_end(leads: Floats, blurs: Floats, far_end: Mask, rise: float) -> bool:
+    # A shape with a thin tail at this end has the pole as a special case, so it is no rival.
+    rivals = [np.isfinite(blurs) & (blurs >= LOCAL_BLUR), np.isinf(blurs) & far_end]
+    return bool(rise >= _END_RISE and (leads >= np.select(rivals, [_END_LEAD, _TAIL_LEAD], -np.inf)).all())

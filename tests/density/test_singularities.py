@@ -70,6 +70,11 @@ def test_narrow_peaks_blurs_gaps_counts_and_copies_are_not_singular(sample):
     assert list(found.columns) == ["location", "kind", "p_value"]
 
 
+def test_a_heavy_tail_is_no_pole_at_the_other_end():
+    samples = (np.random.default_rng([n, seed, 25]).pareto(1, n) for n in (200, 5000) for seed in range(25))
+    assert sum(len(find_singularities(sample)) for sample in samples) <= 1
+
+
 @given(st.sampled_from([1e-9, -1.0, 1e9]), st.sampled_from([0, 1000]))
 def test_order_and_units_do_not_matter(scale, shift):
     sample = fold(uniform(4000))
