@@ -25,6 +25,10 @@ _PROBES = np.array([3 - np.sqrt(5), np.sqrt(2)]) / 2
 _MOST_NODES = 2_000_000
 # The first step of a numerical derivative, as a share of the source's interquartile range.
 _LONG_STEP = 0.01
+# Tails are light if all but 1e-13 of the mass lies within this many interquartile ranges.
+_LIGHT_TAILS = 100
+# They are followed for this many times that span: on a normal, to where the density underflows.
+_TAIL_REACH = 2
 _PREIMAGES_PER_BLOCK = 100_000
 # A map's own rounding error, relative to its values.
 _ROUNDING = 16 * np.finfo(float).eps
@@ -90,6 +94,10 @@ def _read_source(source: Any) -> Distribution:
     return law
 
 
+def _spread(law: Distribution) -> float:
+    return float(np.ptp(law.quantiles(np.array([0.25, 0.75]))))
+
+
 def _straight_cells(T: Map, law: Distribution) -> tuple[Floats, Floats, float]:
     """Return nodes between which `T` is nearly straight, their images, and the rounding error in those.
 
@@ -97,7 +105,13 @@ def _straight_cells(T: Map, law: Distribution) -> tuple[Floats, Floats, float]:
     """
     noise = _ROUNDING * float(np.median(np.abs(_evaluate(T, law.quantiles(_BULK)))))
     ends = np.asarray(law.scipy.support(), dtype=np.float64).ravel()
-    nodes = np.union1d(law.nodes()[0], ends[np.isfinite(ends)])
+    nodes = law.nodes()[0]
+    # A light tail is followed much further. A heavy one would take in too many folds of a periodic map.
+    reach = np.ptp(nodes) * np.linspace(0, _TAIL_REACH, 100)
+    tails = np.r_[nodes[0] - reach, nodes[-1] + reach]
+    if np.ptp(nodes) < _LIGHT_TAILS * _spread(law):
+        nodes = np.r_[nodes, tails[law.scipy.pdf(tails) > 0]]
+    nodes = np.union1d(nodes, ends[np.isfinite(ends)])
     with np.errstate(all="ignore"):
         images = np.asarray(T(nodes), dtype=np.float64)
     # A map such as the logarithm is infinite at an end of the support, and others overflow in a far tail.
@@ -170,9 +184,7 @@ def _preimage_densities(T: Map, law: Distribution, heights: Floats, low: Floats,
         return derivative(lambda x: _evaluate(T, x), x, initial_step=step, step_direction=inward)
 
     # A long step keeps rounding errors small. Where it fails, the map bends on the scale of its cell.
-    slopes = differentiate(
-        x, np.maximum(high - low, _LONG_STEP * np.ptp(law.quantiles(np.array([0.25, 0.75]))))
-    )
+    slopes = differentiate(x, np.maximum(high - low, _LONG_STEP * _spread(law)))
     failed = ~slopes.success
     slopes.df[failed] = differentiate(x[failed], (high - low)[failed]).df
     mass = law.scipy.pdf(x)

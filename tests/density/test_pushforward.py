@@ -67,3 +67,8 @@ def test_a_histogram_with_an_empty_bin_as_source():
 def test_bad_input_is_named(T, source, message):
     with pytest.raises(ValueError, match=message):
         pushforward_density(T, source, [0.5])
+
+
+def test_light_tails_are_followed_far_out():
+    y = np.array([1e-8, 1e-4, 1e4, 1e8])
+    assert_allclose(pushforward_density(np.exp, "normal", y), stats.lognorm(1).pdf(y), rtol=1e-6)
