@@ -106,7 +106,7 @@ class EmbeddingDisplay:
         -------
         self
         """
-        columns = list(np.asarray(self.coordinates).T)
+        columns = list(np.atleast_2d(np.asarray(self.coordinates).T))
         if not 1 <= len(columns) <= 3:
             raise ValueError(f"{len(columns)} coordinates cannot be drawn. Choose one to three components.")
         names = [f"coordinate {k}" for k in range(len(columns))] if self.names is None else list(self.names)
