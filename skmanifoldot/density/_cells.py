@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats, Integers, Mask
 
 # A spacing is a gap in the support when it is this many times the mean of the eight on either side.
 # Chance makes fewer than one such spacing in a billion.
@@ -63,10 +63,14 @@ def _gaps(spacings: Floats) -> Integers:
     return np.flatnonzero(spacings > _GAP_RATIO * np.maximum(left, right))
 
 
-def _cells(values: Floats, counts: Integers) -> Cells:
+def inner_atoms(counts: Integers) -> Mask:
+    """Mark the inner values with twice the rows of either neighbour, and more than chance could add."""
     neighbour = np.maximum(counts[:-2], counts[2:])
-    # An atom holds twice the rows of either neighbour, and more than chance could add to that.
-    kept = counts[1:-1] <= 2 * neighbour + 2 * np.sqrt(neighbour)
+    return counts[1:-1] > 2 * neighbour + 2 * np.sqrt(neighbour)
+
+
+def _cells(values: Floats, counts: Integers) -> Cells:
+    kept = ~inner_atoms(counts)
     spacings = np.diff(values)
     before, after, rows = spacings[:-1][kept], spacings[1:][kept], counts[1:-1][kept].astype(np.float64)
     evenly_spaced = np.minimum(before, after) > _EVEN_RATIO * np.maximum(before, after)

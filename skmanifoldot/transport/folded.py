@@ -11,15 +11,10 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
 from skmanifoldot.density._distributions import Law
-from skmanifoldot.density.singularities import find_singularities
-from skmanifoldot.transport._columnwise.folding import FEWEST_VALUES, FoldedMap, Step, fold_map, measure_step
+from skmanifoldot.transport._columnwise.folding import FoldedMap, fold_map
+from skmanifoldot.transport._columnwise.jumps import find_step, step_at
 from skmanifoldot.transport._columnwise.marginals import column_name, read_sources, read_targets
 from skmanifoldot.transport._columnwise.monotone import MonotoneMap, map_columns
-
-# A false jump would refuse the target or fold its map, so the search is stricter than its default.
-_SIGNIFICANCE = 0.002
-# A density that falls by fewer standard errors than this may be level.
-_CLEAR_FALL = 3.0
 
 
 class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -38,7 +33,8 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The distribution of the input; by default that of the training rows. The map is C¹ when the
         source has a continuous density, and as rough as a sample's ranks when it is a sample.
     jump : float or "auto", default="auto"
-        Where the target's density jumps. `"auto"` asks `find_singularities`.
+        Where the target's density jumps. `"auto"` asks `find_singularities` and, if that sees only a pole
+        at an end, looks for the jump that a fold there would make.
 
     Attributes
     ----------
@@ -140,13 +136,15 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return map_columns([transport.forward for transport in self.maps_], X)
 
     def _fit_column(self, source: Law, target: Law, name: str) -> tuple[FoldedMap | MonotoneMap, list[float]]:
-        rows = target.rows()
-        location = _only_jump(rows, name) if self.jump == "auto" else float(self.jump)
-        step = None if location is None else _upward_step(rows, location, name)
+        if self.jump != "auto":
+            step = step_at(target.rows(), float(self.jump), name)
+        else:
+            # The named distributions are smooth.
+            step = None if isinstance(self.target, str) else find_step(target.rows(), name)
         if step is None:
             monotone = MonotoneMap(source, target, increasing=True, extrapolate=False)
             return monotone, [*[np.nan] * 4, *source.quantiles(np.ones(1))]
-        folded = fold_map(source, rows, step)
+        folded = fold_map(source, target.rows(), step)
         junction, fold = source.quantiles(np.array([folded.junction, folded.fold]))
         return folded, [step.location, step.below, step.above, junction, fold]
 
@@ -154,35 +152,3 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _only_jump(rows: Floats, name: str) -> float | None:
-    found = find_singularities(rows, significance=_SIGNIFICANCE)
-    jumps = found["location"][found["kind"] == "jump"]
-    inner = found[(found["location"] > rows[0]) & (found["location"] < rows[-1])]
-    if len(inner) > 1:
-        listed = ", ".join(f"a {row.kind} at {row.location:g}" for row in inner.itertuples())
-        raise ValueError(
-            f"The density of {name} has several {'jumps' if len(jumps) > 1 else 'singularities'} ({listed}), "
-            "and one fold explains only one jump and the pole at the top. Unfold histories with "
-            "DelayEmbedder and DiffusionMap, use CumulativeTransport1D, or choose one location with `jump`."
-        )
-    return None if jumps.empty else float(jumps.iloc[0])
-
-
-def _upward_step(rows: Floats, location: float, name: str) -> Step | None:
-    distinct = np.unique(rows)
-    n_below = np.searchsorted(distinct, location)
-    if min(n_below, len(distinct) - n_below) < FEWEST_VALUES:
-        raise ValueError(
-            f"jump={location:g} leaves fewer than {FEWEST_VALUES} distinct values of {name} on one side. "
-            f"Choose a location well inside its range, {rows[0]:g} to {rows[-1]:g}, or pass a larger sample."
-        )
-    step = measure_step(rows, location)
-    if np.log(step.below / step.above) > _CLEAR_FALL * step.error:
-        raise ValueError(
-            f"The density of {name} has a downward jump at {location:g}, from {step.below:.3g} to "
-            f"{step.above:.3g}, but a fold at the top makes an upward one. Negate the target and the "
-            "output, or use CumulativeTransport1D."
-        )
-    return step if step.above > step.below else None

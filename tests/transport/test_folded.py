@@ -61,6 +61,26 @@ def test_without_a_jump_it_is_the_monotone_map(target):
     assert (model.fold_, model.cost_) == (GRID.max(), monotone.cost_)
 
 
+@pytest.mark.parametrize(("T", "n_rows"), [(fold, 600), (lambda x: 1e9 * np.sin(2.4 * x), 1000)])
+def test_a_small_target_shows_its_jump_through_its_pole(T, n_rows):
+    targets = [T(np.random.default_rng(seed).random(n_rows)) for seed in range(10)]
+    jumps = [FoldedTransport1D(target).fit(GRID[::100]).jump_ for target in targets]
+    assert np.isclose(jumps, T(1.0), rtol=0.08).sum() >= 8
+
+
+def test_a_pole_alone_seldom_suggests_a_jump():
+    laws = [stats.chi2(1), stats.beta(0.5, 2), stats.beta(0.5, 1), stats.weibull_min(0.5)]
+    targets = [-law.rvs(600, random_state=seed) for law in laws for seed in range(5)]
+    assert sum(np.isfinite(FoldedTransport1D(target).fit(GRID[::100]).jump_) for target in targets) <= 1
+
+
+@pytest.mark.parametrize("extra", [[-1e6, 1e6], np.full(4000, 0.45), np.full(4000, 0.55)])
+def test_strays_and_atoms_do_not_change_the_step(extra):
+    model = FoldedTransport1D(np.r_[fold(GRID[:, 0]), extra]).fit(GRID)
+    assert model.jump_ == pytest.approx(0.5, abs=0.003)
+    assert model.density_above_ / model.density_below_ == pytest.approx(3, rel=0.05)
+
+
 def test_each_column_has_its_own_map():
     X = pd.DataFrame({"a": GRID[:, 0], "b": GRID[:, 0]})
     model = FoldedTransport1D(pd.DataFrame({"b": fold(GRID[:, 0]), "a": GRID[:, 0]})).fit(X)
@@ -71,6 +91,7 @@ def test_each_column_has_its_own_map():
     ("target", "jump", "message"),
     [
         (-fold(GRID), "auto", "downward jump at -0.[45]"),
+        (-fold(np.random.default_rng(0).random(600)), "auto", "downward jump at -0.[45]"),
         (steps(3, 1), 1, "downward"),
         (steps(1, 3, 9), "auto", "several jumps"),
         (many_folds(GRID), "auto", "several singularities"),

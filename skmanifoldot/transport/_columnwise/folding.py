@@ -11,7 +11,8 @@ from numpy.polynomial import Polynomial
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.density._distributions import Law, Sample, merge_ties
+from skmanifoldot.density._cells import inner_atoms
+from skmanifoldot.density._distributions import Law, Sample
 
 # A one-sided density is read from at least this many distinct values.
 FEWEST_VALUES = 10
@@ -29,12 +30,11 @@ _BLOCKS = 40
 
 @dataclass(frozen=True)
 class Step:
-    """A density's limits on both sides of `location`, and the relative standard error of their ratio."""
+    """A density's limits on both sides of `location`."""
 
     location: float
     below: float
     above: float
-    error: float
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,12 @@ class FoldedMap:
         return np.where(levels < self.junction, self.lower(levels), self.upper(folded))
 
 
-def measure_step(rows: Floats, location: float) -> Step:
-    """Estimate the density of a sample on each side of `location`."""
-    law = merge_ties(rows, np.ones(len(rows)))[0]
+def measure_step(rows: Floats, location: float) -> tuple[Step, float]:
+    """Estimate a sample's density on each side of `location`, and the relative error of their ratio."""
+    values, counts = np.unique(rows, return_counts=True)
+    # An atom is no part of the density.
+    counts[1:-1] = np.where(inner_atoms(counts), np.minimum(counts[:-2], counts[2:]), counts[1:-1])
+    law = Sample(values, (np.cumsum(counts) - counts / 2) / len(rows))
     split = np.searchsorted(law.values, location)
     # The nearest value on each side is left out: in rounded readings, its rows may be from both.
     sides = slice(split - 2, None, -1), slice(split + 1, None)
@@ -66,7 +69,7 @@ def measure_step(rows: Floats, location: float) -> Step:
         _end_density(np.abs(law.values[side] - location), np.abs(law.ranks[side] - level), len(rows))
         for side in sides
     )
-    return Step(location, below, above, float(np.hypot(low_error, high_error)))
+    return Step(location, below, above), float(np.hypot(low_error, high_error))
 
 
 def _end_density(distances: Floats, masses: Floats, n_rows: int) -> tuple[float, float]:
