@@ -67,11 +67,11 @@ class DiffusionMap(BaseDiffusionMap):
         The route taken.
     n_components_ : int
         Number of coordinates.
-    eigenvalues_ : ndarray of shape (n_components_,)
+    eigenvalues_ : ndarray of shape (n_components,)
         The Markov matrix's eigenvalue for each coordinate.
-    laplacian_eigenvalues_ : ndarray of shape (n_components_,)
+    laplacian_eigenvalues_ : ndarray of shape (n_components,)
         ``-4 log(eigenvalues_) / epsilon_``, which estimate those of the Laplace-Beltrami operator.
-    eigenvector_indices_ : ndarray of shape (n_components_,)
+    eigenvector_indices_ : ndarray of shape (n_components,)
         Each coordinate's place in `spectrum_`.
     n_independent_ : int
         How many of the coordinates are not harmonics.
@@ -85,7 +85,7 @@ class DiffusionMap(BaseDiffusionMap):
         The first two Laplacian eigenvalues at each.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any.
 
     Examples
