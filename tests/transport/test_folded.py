@@ -61,7 +61,7 @@ def test_without_a_jump_it_is_the_monotone_map(target):
     assert (model.fold_, model.cost_) == (GRID.max(), monotone.cost_)
 
 
-@pytest.mark.parametrize(("T", "n_rows"), [(fold, 600), (lambda x: 1e9 * np.sin(2.4 * x), 1000)])
+@pytest.mark.parametrize(("T", "n_rows"), [(fold, 500), (lambda x: 1e9 * np.sin(2.4 * x), 1000)])
 def test_a_small_target_shows_its_jump_through_its_pole(T, n_rows):
     targets = [T(np.random.default_rng(seed).random(n_rows)) for seed in range(10)]
     jumps = [FoldedTransport1D(target).fit(GRID[::100]).jump_ for target in targets]

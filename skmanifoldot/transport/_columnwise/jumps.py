@@ -13,6 +13,9 @@ _SIGNIFICANCE = 0.002
 _STRAYS = 0.005
 # A density that falls by fewer standard errors than this may be level.
 _CLEAR_FALL = 3.0
+# The mass within a depth of an end grows like its power 1/2 at a fold, and 1 or more at a finite density.
+# This many rows put the estimate on the right side of that bound 99 times in 100.
+_END_ROWS, _POLE_POWER = 50, 0.7
 
 
 def find_step(rows: Floats, name: str) -> Step | None:
@@ -30,7 +33,8 @@ def find_step(rows: Floats, name: str) -> Step | None:
         )
     if is_jump.any():
         return step_at(rows, float(locations[is_jump][0]), name)
-    return _step_of_fold(rows, locations[0], name) if len(found) == 1 and inner.empty else None
+    poles = _crowded_ends(rows) if found.empty else list(locations)
+    return _step_of_fold(rows, poles[0], name) if len(poles) == 1 and inner.empty else None
 
 
 def step_at(rows: Floats, location: float, name: str) -> Step | None:
@@ -46,6 +50,18 @@ def step_at(rows: Floats, location: float, name: str) -> Step | None:
     if np.log(step.below / step.above) > _CLEAR_FALL * error:
         raise _downward(step, name)
     return step if step.above > step.below else None
+
+
+def _crowded_ends(rows: Floats) -> list[float]:
+    """Return the ends toward which ascending `rows` crowd as at a pole, by Hill's estimate of the power."""
+    if len(rows) < 4 * _END_ROWS:
+        return []
+    ends = []
+    for ordered in (rows, rows[::-1]):
+        depths = np.abs(ordered[1 : _END_ROWS + 2] - ordered[0])
+        if depths[0] > 0 and np.log(depths[-1] / depths[:-1]).mean() > 1 / _POLE_POWER:
+            ends.append(ordered[0])
+    return ends
 
 
 def _step_of_fold(rows: Floats, pole: float, name: str) -> Step | None:
