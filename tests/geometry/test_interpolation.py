@@ -34,3 +34,27 @@ def test_a_linear_function_is_nearly_kept():
     nodes, rows = np.random.default_rng(0).random((2, 500, 2))
     spacing = 500**-0.5
     assert np.median(np.linalg.norm(Interpolator(nodes, nodes)(rows) - rows, axis=1)) < spacing / 10
+
+
+@pytest.mark.parametrize("ratio", [1e3, 1e9])
+def test_columns_in_unlike_units_all_count(ratio):
+    nodes, rows = np.random.default_rng(0).random((2, 500, 2))
+    skew = np.diag([ratio, 1]) @ [[0.6, 0.8], [-0.8, 0.6]]
+    interpolate = Interpolator(nodes @ skew, nodes)
+    assert np.median(np.linalg.norm(interpolate(rows @ skew) - rows, axis=1)) < 0.01
+    assert_array_equal(interpolate(nodes @ skew), nodes)
+
+
+def test_far_apart_clusters_are_not_taken_for_a_wide_column():
+    nodes, rows = np.random.default_rng(0).random((2, 1000, 2))
+    gap = np.outer(np.arange(1000) % 2, [1, 0])
+    estimates = Interpolator(nodes + 1e4 * gap, nodes + gap)(rows + 1e4 * gap)
+    assert np.median(np.linalg.norm(estimates - rows - gap, axis=1)) < 0.01
+
+
+def test_a_wild_value_stays_at_its_node():
+    nodes, rows = np.random.default_rng(0).random((2, 300, 2))
+    values = np.r_[[[1e7, 1e7]], nodes[1:]]
+    interpolate = Interpolator(nodes, values)
+    assert_array_equal(interpolate(nodes), values)
+    assert np.abs(interpolate(rows) - rows).max() < 0.15

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 from skmanifoldot import WassersteinTransport
+from skmanifoldot.transport._general.geodesic import geodesic_costs
 
 
 def on_circle(angles):
@@ -56,3 +58,19 @@ def test_bursts_on_a_flat_sheet_are_joined_nearly_straight():
 
 def test_a_single_point_stays_where_it_is():
     assert WassersteinTransport([[1, 2]], metric="geodesic").fit([[1, 2]]).cost_ == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scan_lines_are_crossed_without_detours(seed):
+    rng = np.random.default_rng(seed)
+    points = np.c_[rng.random(1500), rng.integers(12, size=1500) / 12]
+    lengths = geodesic_costs(points[:50], points, p=1, n_threads=1)[:]
+    assert_allclose(lengths.mean(), cdist(points[:50], points).mean(), rtol=0.15)
+
+
+def test_a_spiral_keeps_to_its_turns_where_the_next_is_among_the_nearest_points():
+    angles = np.sqrt(np.linspace(4**2, 14**2, 60))
+    points = angles[:, None] * on_circle(angles)
+    length = (angles * np.hypot(1, angles) + np.arcsinh(angles)) / 2
+    lengths = geodesic_costs(points, points, p=1, n_threads=1)[:]
+    assert_allclose(lengths.mean(), np.abs(length[:, None] - length).mean(), rtol=0.03)

@@ -1,4 +1,7 @@
+import _thread
 import pickle
+import signal
+import threading
 
 import numpy as np
 import ot
@@ -14,6 +17,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
 from skmanifoldot import WassersteinTransport
+from skmanifoldot.transport._general import memory
 
 seeds = st.integers(0, 2**31)
 ROUTES = [{"solver": "dense"}, {"solver": "multiscale"}, {"reg": 0.1}]
@@ -201,7 +205,8 @@ def test_a_shipped_model_holds_no_table_of_pairs(options):
         ({"class_reg": 1, "reg": 1}, "fewer classes"),
     ],
 )
-def test_a_job_that_cannot_fit_is_refused_with_its_size(options, remedy):
+def test_a_job_that_cannot_fit_is_refused_with_its_size(options, remedy, monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 8e9)
     X = np.random.default_rng(0).random((60_000, 2))
     with pytest.raises(ValueError, match=f"60,000 by 60,000 .* GB.*{remedy}"):
         WassersteinTransport(X, **options).fit(X, np.arange(len(X)))
@@ -236,3 +241,48 @@ def test_a_coupling_too_large_to_write_out_is_refused_alone():
 def test_bad_parameters_are_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         WassersteinTransport(**options).fit([[0, 0], [1, 2], [3, 1]])
+
+
+@pytest.mark.skipif(not hasattr(memory.os, "sysconf"), reason="Windows does not tell its memory")
+def test_the_limit_follows_a_small_container(tmp_path, monkeypatch):
+    allowance = tmp_path / "memory.max"
+    monkeypatch.setattr(memory, "_ALLOWANCES", [allowance, tmp_path / "absent"])
+    X = np.random.default_rng(0).random((1500, 2))
+    allowance.write_text("max\n")
+    assert memory.memory_limit() > 1e8
+    allowance.write_text("200000000\n")
+    with pytest.raises(ValueError, match=r"limit of 0\.1 GB"):
+        WassersteinTransport(X, p=1).fit(X)
+
+
+def test_a_dense_solve_shows_itself_and_can_be_interrupted(monkeypatch, capsys, request):
+    # A process that was started in the background ignores interrupts.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    released, finished = threading.Event(), threading.Event()
+
+    def deaf_solver(*args, **options):
+        released.wait(0.1)
+        _thread.interrupt_main()
+        released.wait(30)
+        finished.set()
+
+    monkeypatch.setattr("ot.emd", deaf_solver)
+    with pytest.raises(KeyboardInterrupt):
+        WassersteinTransport(np.eye(3), solver="dense", verbose=True).fit(np.eye(3))
+    assert not finished.is_set()
+    released.set()
+    assert "Dense transport" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("metric", ["mahalanobis", "seuclidean"])
+def test_a_wild_row_does_not_set_the_units_of_a_metric(metric):
+    X, Y = np.random.default_rng(0).random((2, 300, 2))
+    model = WassersteinTransport(Y, metric=metric)
+    moved = model.fit_transform(X)
+    assert np.abs(model.fit(np.r_[X, [[1e7, 0]]]).transform(X) - moved).mean() < 0.02
+
+
+def test_new_rows_are_spread_like_the_target_when_columns_differ_in_units():
+    X, new = np.random.default_rng(0).random((2, 1000, 2)) * [1000, 1]
+    assert_allclose(WassersteinTransport().fit(X).transform(new).std(axis=0), 12**-0.5, rtol=0.1)

@@ -11,7 +11,6 @@ from itertools import combinations_with_replacement
 from math import comb
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers
@@ -75,9 +74,10 @@ class MomentFit:
 
     def turned(self, rotation: Floats) -> Floats:
         """Return the distinct moments of `X @ rotation`."""
-        tensor, rotation = self.source, block_diag(rotation, 1.0)
+        tensor, padded = self.source, np.eye(len(self.source))
+        padded[:-1, :-1] = rotation
         for _ in range(self.source.ndim):
-            tensor = tensor.reshape(len(rotation), -1).T @ rotation
+            tensor = tensor.reshape(len(padded), -1).T @ padded
         return _distinct(tensor.reshape(self.source.shape))
 
     def residuals(self, moments: Floats) -> Floats:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import orthogonal_procrustes, polar
 
+from skmanifoldot._geometry.bulk import without_wild_rows
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._alignment.rotation import ANCHOR_MARGIN, find_rotation
-from skmanifoldot.transport._bulk import without_wild_rows
 from skmanifoldot.transport._measure import Measure
 
 # The search covers this many principal axes. Its time grows like their number to the eighth power.

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+from skmanifoldot._geometry.bulk import bulk_radius, centre_of, without_wild_rows
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._bulk import bulk_radius, centre_of
 from skmanifoldot.transport._measure import Measure
 
 # Pairs in one block: 1 MB, which stays in a core's cache between the steps that read it.
@@ -33,10 +33,12 @@ class Distance:
 
     @classmethod
     def of(cls, metric: Any, p: float, source: Measure, target: Measure) -> "Distance":
-        """Fix what SciPy would estimate anew from each batch, from both samples at equal weight."""
+        """Fix what SciPy would estimate anew from each batch, from the bulk of both samples."""
         if metric not in ("seuclidean", "mahalanobis"):
             return cls(metric, p, {})
-        points, mass = np.r_[source.points, target.points], np.r_[source.mass, target.mass] / 2
+        points = np.r_[source.points, target.points]
+        mass = np.concatenate([without_wild_rows(side.points, side.mass) for side in (source, target)])
+        points, mass = points[mass > 0], mass[mass > 0] / mass.sum()
         # Measured from a point of the sample, a constant column is exactly zero.
         points -= points[0].copy()
         points -= mass @ points

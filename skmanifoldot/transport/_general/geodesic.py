@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array, triu
-from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.transport._general.costs import CostMatrix
 
 # This many nearest points are taken on trust, and show the manifold's directions.
@@ -25,7 +25,13 @@ _TANGENT_SHARE = 0.2
 # With more than this share of the spread along one direction, the neighbourhood is a piece of curve.
 _CURVE_SHARE = 0.9
 # More pieces than this are an effect of how the sample was taken, and not parts of the manifold.
-_FEW_PIECES = 8
+_FEW_PIECES = 3
+# A link is in doubt if it is this many times as long as the widest gap that the graph must cross, ...
+_WIDE = 1.2
+# ... and less than this share of the nearest points' spread lies along it.
+_PLAIN_SHARE = 0.5
+# It jumps a fold if the way round by the other links is this many times as long.
+_DETOUR = 3.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,11 @@ class PathLength:
 def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix:
     """Return the costs of moving the points `X` to the points `Y` along their common manifold."""
     points, _, node = distinct_rows(np.r_[X, Y], np.ones(len(X) + len(Y)), n_threads)
-    links = _links_at_all_scales(points, n_threads)
+    graph = _lengths(_links_at_all_scales(points, n_threads), points)
+    return CostMatrix(PathLength(graph, p), node[: len(X)], node[len(X) :])
+
+
+def _lengths(links: csr_array, points: Floats) -> csr_array:
     starts, ends = triu(links, k=1).nonzero()
     lengths = np.concatenate(
         [
@@ -52,7 +62,7 @@ def geodesic_costs(X: Floats, Y: Floats, p: float, n_threads: int) -> CostMatrix
     )
     # Older versions of SciPy's Dijkstra take only 32-bit indices.
     graph = csr_array((lengths, (starts.astype(np.int32), ends.astype(np.int32))), shape=links.shape)
-    return CostMatrix(PathLength(graph + graph.T, p), node[: len(X)], node[len(X) :])
+    return graph + graph.T
 
 
 def _links_at_all_scales(points: Floats, n_threads: int) -> csr_array:
@@ -89,11 +99,27 @@ def _tangent_links(points: Floats, n_threads: int) -> csr_array:
         along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / squared[rows]
         share[rows] = along / squared[rows, :_TRUSTED].sum(axis=1, keepdims=True)
     starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
-    links = _symmetric(starts, neighbours[starts, ranks], n)
+    ends, lengths = neighbours[starts, ranks], np.sqrt(squared[starts, ranks])
+    kept = ~_jumps(points, starts, ends, lengths, share[starts, ranks] < _PLAIN_SHARE)
+    links = _symmetric(starts[kept], ends[kept], n)
     # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
     # gap. A curve has no zigzag, and there they would only cut corners.
     off_curve = share.max(axis=1) <= _CURVE_SHARE
     return links + (links @ links).multiply(off_curve[:, None]).multiply(off_curve)
+
+
+def _jumps(points: Floats, starts: Integers, ends: Integers, lengths: Floats, is_oblique: Mask) -> Mask:
+    """Mark the links that jump a fold. In a small sample, even the nearest points may lie across one."""
+    widest = minimum_spanning_tree(_lengths(_symmetric(starts, ends, len(points)), points)).max()
+    jumps = is_oblique & (lengths > _WIDE * widest)
+    others = _lengths(_symmetric(starts[~jumps], ends[~jumps], len(points)), points)
+    doubtful = np.flatnonzero(jumps)
+    for run in blocks(len(doubtful), 256):
+        links = doubtful[run]
+        limits = _DETOUR * lengths[links]
+        origins, origin = np.unique(starts[links], return_inverse=True)
+        jumps[links] = dijkstra(others, indices=origins, limit=limits.max())[origin, ends[links]] > limits
+    return jumps
 
 
 def _bridged(links: csr_array, points: Floats) -> csr_array:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from skmanifoldot._geometry.bulk import centre_of, without_wild_rows
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._bulk import centre_of, without_wild_rows
 from skmanifoldot.transport._general.classes import class_penalty
 from skmanifoldot.transport._general.costs import CostMatrix, Distance, inner_products, squared_distances
 from skmanifoldot.transport._general.dense import BYTES_PER_PAIR, solve_dense
 from skmanifoldot.transport._general.entropic import Softmax, solve_entropic
 from skmanifoldot.transport._general.geodesic import geodesic_costs
-from skmanifoldot.transport._general.memory import check_memory, fits_in_memory
+from skmanifoldot.transport._general.memory import check_memory, memory_limit
 from skmanifoldot.transport._general.solution import (
     EntropicMap,
     Map,
@@ -81,7 +81,7 @@ class Problem:
             raise ValueError(
                 "solver='multiscale' needs metric='euclidean', p=2 and class_reg=0. Use solver='auto'."
             )
-        dense_loses = multiscale_wins(n, m, n_columns) or not fits_in_memory(BYTES_PER_PAIR * n * m)
+        dense_loses = multiscale_wins(n, m, n_columns) or BYTES_PER_PAIR * n * m > memory_limit()
         if solver == "multiscale" or (solver == "auto" and scales and dense_loses):
             return "multiscale"
         if scales:
@@ -112,11 +112,11 @@ class Problem:
         source, target = self.source, self.target
         costs = squared_distances(source.points, target.points) if self.is_quadratic else self._costs()
         costs = costs.store(self.n_threads, self.verbose)
-        plan = solve_dense(costs[:], source.mass, target.mass)
+        plan = solve_dense(costs[:], source.mass, target.mass, self.verbose)
         if self.class_reg:
             arrivals = (self._classes().T @ plan.coupling).toarray()
             costs = self._penalised(costs, arrivals, self._spread(costs))
-            plan = solve_dense(costs[:], source.mass, target.mass)
+            plan = solve_dense(costs[:], source.mass, target.mass, self.verbose)
         return replace(
             plan,
             source_potential=plan.source_potential + costs.source_offset,
