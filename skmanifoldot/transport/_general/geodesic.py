@@ -28,8 +28,8 @@ _CURVE_SHARE = 0.9
 _FEW_PIECES = 3
 # A link is in doubt if it is this many times as long as the widest gap that the graph must cross, ...
 _WIDE = 1.2
-# ... and less than this share of the nearest points' spread lies along it.
-_PLAIN_SHARE = 0.5
+# ... and less than this share of the spread of so many closest points lies along it.
+_PLAIN_SHARE, _CLOSEST = 0.5, 2
 # It jumps a fold if the way round by the other links is this many times as long.
 _DETOUR = 3.0
 
@@ -92,20 +92,26 @@ def _tangent_links(points: Floats, n_threads: int) -> csr_array:
     cloud = Points.euclidean(points)
     squared, neighbours = nearest(cloud, cloud, k + 1, n_threads)
     squared, neighbours = squared[:, 1:], neighbours[:, 1:]
-    share = np.empty((n, k))
-    for rows in blocks(n, 256):
-        offsets = points[neighbours[rows]] - points[rows, None]
-        trusted = offsets[:, :_TRUSTED]
-        along = ((offsets @ trusted.transpose(0, 2, 1)) ** 2).sum(axis=2) / squared[rows]
-        share[rows] = along / squared[rows, :_TRUSTED].sum(axis=1, keepdims=True)
+    share, closest_share = (_shares(points, neighbours, count) for count in (_TRUSTED, _CLOSEST))
     starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
     ends, lengths = neighbours[starts, ranks], np.sqrt(squared[starts, ranks])
-    kept = ~_jumps(points, starts, ends, lengths, share[starts, ranks] < _PLAIN_SHARE)
+    kept = ~_jumps(points, starts, ends, lengths, closest_share[starts, ranks] < _PLAIN_SHARE)
     links = _symmetric(starts[kept], ends[kept], n)
     # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
     # gap. A curve has no zigzag, and there they would only cut corners.
     off_curve = share.max(axis=1) <= _CURVE_SHARE
     return links + (links @ links).multiply(off_curve[:, None]).multiply(off_curve)
+
+
+def _shares(points: Floats, neighbours: Integers, count: int) -> Floats:
+    """Return the share of the spread of each point's `count` nearest that lies toward each neighbour."""
+    share = np.empty(neighbours.shape)
+    for rows in blocks(len(points), 256):
+        offsets = points[neighbours[rows]] - points[rows, None]
+        squared = (offsets**2).sum(axis=2)
+        along = ((offsets @ offsets[:, :count].transpose(0, 2, 1)) ** 2).sum(axis=2) / squared
+        share[rows] = along / squared[:, :count].sum(axis=1, keepdims=True)
+    return share
 
 
 def _jumps(points: Floats, starts: Integers, ends: Integers, lengths: Floats, is_oblique: Mask) -> Mask:
