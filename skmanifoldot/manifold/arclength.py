@@ -22,7 +22,7 @@ _MAX_ROWS = 20_000
 # A path through a surface is not this many cells long without leaving rows behind.
 _PLAINLY_A_CURVE = 60
 # Noise of this share of the length would have counted as a second dimension, so it is a misfit.
-_THICKEST = 0.025
+_THICKEST = 0.033
 _NOT_ONE_CURVE = (
     "The rows do not follow a single curve: it branches, crosses itself or is sampled too thinly. "
     "Add delays to undo a crossing, fit the branches one by one, or use DiffusionMap."
@@ -169,7 +169,7 @@ def _require_backbone(rows: Floats) -> Backbone:
     if dimension > 1.5:
         raise ValueError(
             f"ArcLength needs a curve, but the rows have an intrinsic dimension of about {dimension:.1f}. "
-            "Use DiffusionMap for a surface."
+            "Use DiffusionMap for a surface. For a curve, pass more rows or less noisy ones."
         )
     if backbone is None:
         raise ValueError(_NOT_ONE_CURVE)

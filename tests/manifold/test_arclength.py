@@ -37,7 +37,7 @@ def test_a_loop_runs_counterclockwise_from_its_leftmost_point(noise):
     model = ArcLength().fit(noisy(circle(2 * np.pi * uniform(1500)), noise))
     assert model.closed_
     assert model.length_ == pytest.approx(2 * np.pi, rel=0.005)
-    assert model.noise_ == pytest.approx(noise / np.sqrt(2), abs=0.003)
+    assert model.noise_ == pytest.approx(noise, abs=0.003)
     assert_allclose(model.transform([[0, -1], [0, 1]])[:, 0], [np.pi / 2, 3 * np.pi / 2], atol=0.1)
     assert_allclose(model.inverse_transform([1 + model.length_]), model.inverse_transform([1]))
 
@@ -103,3 +103,24 @@ def test_weights_are_repeated_rows():
     rows, counts = noisy(circle(3 * uniform(200)), 0.01), np.arange(200) % 3
     weighted = ArcLength().fit(rows, sample_weight=counts)
     assert_allclose(weighted.transform(rows), ArcLength().fit(rows.repeat(counts, axis=0)).transform(rows))
+
+
+def test_rows_piled_at_an_end_do_not_lengthen_the_curve():
+    angle = 3 * (1.4 * uniform(3000) - 0.2).clip(0, 1)
+    assert ArcLength().fit(noisy(circle(angle), 0.03)).length_ == pytest.approx(3, abs=0.02)
+
+
+def test_evenly_spaced_rows_show_a_short_gap():
+    assert ArcLength().fit(circle(np.linspace(0, 5.6, 50))).length_ == pytest.approx(5.6, rel=1e-3)
+    assert ArcLength().fit(circle(np.arange(1, 50) * 2 * np.pi / 50)).closed_
+
+
+def test_a_few_pictures_of_a_turning_object():
+    angle = np.arange(72) * 2 * np.pi / 72
+    pictures = np.exp(25 * (np.cos(angle[:, None] - 2 * np.pi * uniform(300)) - 1))
+    model = ArcLength().fit(pictures)
+    steps = np.diff(np.unwrap(model.transform(pictures)[:, 0], period=model.length_))
+    assert model.closed_
+    assert (steps * steps[0] > 0).all()
+    chords = np.linalg.norm(pictures - np.roll(pictures, 1, axis=0), axis=1)
+    assert model.length_ == pytest.approx(chords.sum(), rel=0.1)

@@ -7,15 +7,16 @@ from scipy.interpolate import BSpline
 from scipy.sparse import csr_array, diags_array, eye_array
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
+from scipy.stats import norm
 
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers
 
 # Cubic pieces of the spline; the information criterion picks among these counts.
 PIECE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
 MIN_ROWS_PER_PIECE = 3
 # A piece shorter than this many standard deviations of the noise would wriggle through the noise.
-SHORTEST_PIECE = 5.0
+SHORTEST_PIECE = 3.5
 # Rounds of fitting the spline and projecting the rows on it. More would let it wriggle too.
 ROUNDS = 3
 # Chords of this many segments shorten a circle by one part in a million.
@@ -25,6 +26,12 @@ DETOUR = 20.0
 # A gap is this many mean steps longer than the longest one expected; 1 full loop in 3000 has one.
 # The mean is taken over this many steps on either side.
 GAP_STEPS, N_FLANKING = 8.0, 20
+# A gap among evenly spaced rows is at least this many steps, so that a lost reading or two is none.
+EVEN_GAP = 3.5
+# An end is read from the rows within this many standard deviations of the outermost, in this many bins.
+END_WINDOW, END_BINS = 10.0, 80
+# The gain in log likelihood that shows a pile of rows at an end; chance gives less.
+PILE_EVIDENCE = 2.5
 ROWS_PER_JOB = 16_384
 
 
@@ -85,7 +92,10 @@ class Polyline:
         steps = np.diff(arc, append=arc[0] + self.length)
         steps = np.roll(steps, -steps.argmax())
         gap, others = steps[0], steps[1:]
-        chance = (np.log(len(arc)) + GAP_STEPS) * np.r_[others[:N_FLANKING], others[-N_FLANKING:]].mean()
+        flanks = np.r_[others[:N_FLANKING], others[-N_FLANKING:]]
+        # Random steps vary as much as their mean. Evenly spaced rows leave far less to chance.
+        unit = min(flanks.mean(), 2 * flanks.std())
+        chance = max((np.log(len(arc)) + GAP_STEPS) * unit, EVEN_GAP * flanks.mean())
         # Rows that come in clumps leave many long steps, and none of them is an end.
         return bool(gap > max(chance, 2 * np.quantile(others, 1 - 2 / len(others))))
 
@@ -103,23 +113,34 @@ def fit_curve(rows: Floats, weights: Floats, rough_arc: Floats, closed: bool) ->
         count for count in PIECE_COUNTS if fewest <= count <= max(fewest, len(rows) / MIN_ROWS_PER_PIECE)
     ]
 
-    fits, scores = [], []
-    for n_pieces in counts:
-        curve, arc = _principal_curve(rows, weights, places, n_pieces, closed)
+    curves, arcs = zip(*(_principal_curve(rows, weights, places, n, closed) for n in counts), strict=True)
+    scatters = []
+    for curve, arc in zip(curves, arcs, strict=True):
         residuals = rows - curve.at(arc)
-        scatter = (residuals.T * weights) @ residuals / len(rows)
-        noise = np.sqrt(np.abs(np.linalg.eigvalsh(scatter)[-1]))
-        # Below a millionth of the length, residuals are the polyline's own.
-        error = np.trace(scatter) + (1e-6 * curve.length) ** 2
-        # A curve that snakes through the noise comes closer to the rows, but pays in length.
-        score = np.log(error) + 4 * np.log(curve.length) + 2 * n_pieces * np.log(len(rows)) / len(rows)
-        fits.append((curve, arc, float(noise)))
-        scores.append(score if SHORTEST_PIECE * noise * n_pieces < curve.length else np.inf)
-    curve, arc, noise = fits[np.argmin(scores)]
+        scatters.append((residuals.T * weights) @ residuals / len(rows))
+    variances = np.abs(np.linalg.eigvalsh(scatters))
+    # The normals turn with the curve, which spreads their noise over one more direction.
+    n_normals = max(1, np.linalg.matrix_rank(rows - rows[0], rtol=1e-7) - 1)
+    noises = np.sqrt(np.maximum(variances[:, -1], variances.sum(axis=1) / n_normals))
+    lengths = np.array([curve.length for curve in curves])
+    scores = _scores(variances, lengths, np.array(counts), len(rows))
+    best = np.where(SHORTEST_PIECE * noises * counts < lengths, scores, np.inf).argmin()
+    curve, arc, noise = curves[best], arcs[best], float(noises[best])
     if not closed:
         arc = np.sort(arc)
         curve = curve.between(_end(arc, noise), -_end(-arc[::-1], noise))
     return _oriented(curve), noise
+
+
+def _scores(variances: Floats, lengths: Floats, n_pieces: Integers, n_rows: int) -> Floats:
+    """Return an information criterion for curves, given the principal variances of their residuals."""
+    # Below a millionth of the length, residuals are the polyline's own.
+    errors = variances.sum(axis=1) + (1e-6 * lengths) ** 2
+    n_normals = max(1, variances[-1].sum() / max(variances[-1, -1], np.finfo(float).tiny) - 1)
+    # A curve that snakes through the noise comes closer to the rows, but pays in length and in pieces.
+    # The more directions the noise has, the less a snake gains, and the charge falls to cross-validation's.
+    overfit = -2 * np.log(1 - n_pieces / n_rows) * (1 + (np.log(n_rows) - 1) / n_normals)
+    return np.log(errors) + 4 * np.log(lengths) / n_normals + overfit
 
 
 def _principal_curve(
@@ -154,9 +175,19 @@ def _spline(rows: Floats, weights: Floats, places: Floats, n_pieces: int, closed
 
 def _end(arc: Floats, noise: float) -> float:
     """Return where a curve starts, given sorted arclengths that noise has spilled past the start."""
-    # Gaussian noise spills the mass of 0.4 standard deviations of the curve over its end.
-    density = (np.searchsorted(arc, arc + 4 * noise) - np.searchsorted(arc, arc + noise)) / 3
-    return float(arc[np.argmax(np.arange(1, len(arc) + 1) >= 0.4 * density)])
+    if noise == 0:
+        return float(arc[0])
+    # The likeliest blur of an even density that begins with a pile of rows, in standard deviations.
+    counts, edges = np.histogram((arc - arc[0]) / noise, END_BINS, (0, END_WINDOW))
+    starts = edges[: END_BINS // 2]
+    offsets = np.r_[-edges[:0:-1], edges[:-1]] - starts[:, None]
+    pile, even = (
+        shape / shape.sum(axis=1, keepdims=True) for shape in (norm.pdf(offsets), norm.cdf(offsets))
+    )
+    shares = np.linspace(0, 0.95, 20)[:, None, None]
+    likelihoods = np.log(shares * pile + (1 - shares) * even)[..., END_BINS:] @ counts
+    likelihoods[0] += PILE_EVIDENCE
+    return float(arc[0] + noise * starts[likelihoods.max(axis=0).argmax()])
 
 
 def _oriented(curve: Polyline) -> Polyline:
