@@ -236,3 +236,35 @@ def test_a_series_without_noise_gets_the_global_covariance():
     rows = DelayEmbedder().fit_transform(np.sin(0.3 * np.arange(1000.0))[:, None])
     with pytest.warns(UserWarning, match="free of noise"):
         assert MahalanobisDiffusionMap().fit(rows).horizon_ == 1
+
+
+@pytest.mark.parametrize(("n_bursts", "size"), [(30, 20), (100, 5)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_bursts_on_a_bent_curve_do_not_fold(n_bursts, size, seed):
+    def observe(z):
+        return np.c_[np.cos(5 * z), np.sin(5 * z)]
+
+    hidden = square(n_bursts, seed)[:, :1]
+    rows, labels = in_bursts(observe, hidden, size)
+    model = isometric().fit(rows, bursts=labels)
+    assert model.intrinsic_dim_ == 1
+    assert distance_error(model, observe, hidden) < 0.05
+
+
+@pytest.mark.parametrize(("n_bursts", "size"), [(200, 50), (1500, 6)])
+def test_a_thinly_sampled_roll_keeps_its_sheets_apart(n_bursts, size):
+    rows, labels = in_bursts(roll, square(n_bursts), size)
+    model = isometric().fit(rows, bursts=labels)
+    assert model.intrinsic_dim_ == 2
+    assert distance_error(model, roll, square(200)) < 0.03
+
+
+def test_a_dense_curve_with_sensor_noise_is_flat():
+    def observe(z):
+        return np.cos(z * [5, 2, 4] + [0, 1, 2])
+
+    hidden = square(10_000)[:, :1]
+    rows, labels = in_bursts(observe, hidden, 5)
+    model = isometric().fit(np.random.default_rng(3).normal(rows, SPREAD), bursts=labels)
+    assert model.stress_ < 0.01
+    assert distance_error(model, observe, hidden) < 0.02

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._isometry.layout import chord_layout, neighbourhoods
+from skmanifoldot.manifold._isometry.layout import chord_layout, curve_layout
 from skmanifoldot.manifold._isometry.spline import refine
 from skmanifoldot.manifold._metric.field import Patches, blend_nearest
 
@@ -48,9 +48,8 @@ def flatten(patches: Patches) -> tuple[FlatMap, float]:
     if n_hidden == patches.positions.shape[1] and np.allclose(patches.variances, 1):
         return FlatMap(patches.positions, patches.positions, patches.axes.mT @ patches.axes), 0.0
     patches = patches[_like_their_neighbours(patches)]
-    near = neighbourhoods(patches)
     weights = patches.weights / patches.weights.sum()
-    layout = chord_layout(patches, near)
+    layout, near = curve_layout(patches) if n_hidden == 1 else chord_layout(patches)
     # Knots are placed by axis, so the arbitrary turn of the layout must not reach them.
     layout = layout @ _principal_axes(layout - weights @ layout, weights)
     fit = refine(patches, near, layout)
@@ -92,4 +91,6 @@ def _overlap(patches: Patches, layout: Floats, near: Integers) -> float:
     points = patches.metric()
     beside = KDTree(layout).query(layout, 2)[1][:, 1]
     reach = points.squared_distances(points[near[:, -1]])
+    # However dense the patches are, those within the noise of each other are not distant.
+    reach = np.maximum(reach, np.isfinite(patches.freedom))
     return float((points.squared_distances(points[beside]) > 9 * reach).mean())

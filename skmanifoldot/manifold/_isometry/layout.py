@@ -5,9 +5,11 @@ overlapping neighbourhoods carries one choice across the whole domain, whatever 
 coordinates would be no such start: they fold a bent or a long domain.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, kron, sparray
-from scipy.sparse.csgraph import connected_components, laplacian
+from scipy.sparse.csgraph import connected_components, dijkstra, laplacian, minimum_spanning_tree
 from scipy.sparse.linalg import SuperLU, splu
 from scipy.spatial import KDTree
 
@@ -19,6 +21,10 @@ from skmanifoldot.manifold._metric.field import Patches
 CHART_SIZE = 6
 # They are chosen from this many times as many Euclidean neighbours.
 CANDIDATES = 5
+# In that choice, a squared step off the manifold counts this many times, to keep other sheets out.
+OFF_MANIFOLD = 9.0
+# A neighbourhood on a curve holds at most one part in this many, so that it is nearly straight.
+CHARTS_ON_A_CURVE = 10
 # Steps of inverse iteration. On a flat domain the first is nearly exact.
 SMOOTHINGS = 4
 # Charts share too little when their overlap has less than this share of their spread.
@@ -35,8 +41,7 @@ def neighbourhoods(patches: Patches) -> Integers:
     """Return each patch and its nearest ones by the local metrics, with bridges between separate pieces."""
     positions, size = patches.positions, CHART_SIZE * max(2, patches.variances.shape[1])
     wide = KDTree(positions).query(positions, range(1, min(CANDIDATES * size, len(positions)) + 1))[1]
-    points = patches.metric()
-    squares = np.column_stack([points.squared_distances(points[column]) for column in wide.T])
+    squares = np.column_stack([_separations(patches, column) for column in wide.T])
     near = np.take_along_axis(wide, np.argsort(squares, axis=1, kind="stable")[:, :size], axis=1)
 
     for _ in range(len(near)):
@@ -50,15 +55,45 @@ def neighbourhoods(patches: Patches) -> Integers:
     return near
 
 
-def chord_layout(patches: Patches, near: Integers) -> Floats:
-    """Return hidden coordinates whose distances between neighbours are the Mahalanobis ones."""
+def _separations(patches: Patches, others: Integers) -> Floats:
+    """Return squared distances to other patches, in which a step off the manifold counts for more."""
+    steps = patches.positions[others] - patches.positions
+    total = np.zeros(len(steps))
+    for side in (slice(None), others):
+        along, variances = np.einsum("mkd,md->mk", patches.axes[side], steps) ** 2, patches.variances[side]
+        across = np.einsum("md,md->m", steps, steps) - along.sum(axis=1)
+        total += (along / variances).sum(axis=1) + OFF_MANIFOLD * across / variances[:, -1]
+    return total
+
+
+def curve_layout(patches: Patches) -> tuple[Floats, Integers]:
+    """Return the distance from one end along the patches' spanning tree, and the neighbours in it.
+
+    Charts on a curve may share a single patch, which leaves their direction open. A tree cannot fold.
+    """
+    near, points = neighbourhoods(patches), patches.metric()
+    # The order along a curve owes nothing to the size of the noise, whose errors would only disturb it.
+    unit = replace(patches, variances=np.ones_like(patches.variances))
+    separations = np.column_stack([_separations(unit, column) for column in near.T])
+    tails, heads = minimum_spanning_tree(_one_way(np.abs(separations), near)).nonzero()
+    lengths = np.sqrt(points[tails].squared_distances(points[heads]))
+    tree = csr_array((lengths, (tails, heads)), shape=(len(near), len(near)))
+    end = dijkstra(tree, directed=False, indices=0).argmax()
+    layout = dijkstra(tree, directed=False, indices=end)[:, None]
+    size = min(near.shape[1], max(3, len(near) // CHARTS_ON_A_CURVE))
+    return layout, KDTree(layout).query(layout, size)[1]
+
+
+def chord_layout(patches: Patches) -> tuple[Floats, Integers]:
+    """Return hidden coordinates whose short distances are the Mahalanobis ones, and the neighbours."""
+    near = neighbourhoods(patches)
     charts = _charts(patches, near)
     turns, trust = _compare_charts(charts, patches.axes, near)
     pulls = (charts - charts[:, :1]) @ _synchronise(turns, trust, near) * trust[..., None]
     loads = -pulls.sum(axis=1)
     np.add.at(loads, near, pulls)
     layout = _factorise(laplacian(_graph(trust, near))).solve(loads)
-    return _match_lengths(layout, patches.metric(), near[:, 1:])
+    return _match_lengths(layout, patches.metric(), near[:, 1:]), near
 
 
 def _charts(patches: Patches, near: Integers) -> Floats:
@@ -152,8 +187,13 @@ def _match_lengths(layout: Floats, points: Points, near: Integers) -> Floats:
     return layout
 
 
+def _one_way(weights: Floats, near: Integers) -> sparray:
+    starts = near.shape[1] * np.arange(len(near) + 1)
+    return csr_array((weights.ravel(), near.ravel(), starts), shape=(len(near), len(near)))
+
+
 def _graph(weights: Floats, near: Integers) -> sparray:
-    one_way = csr_array((weights.ravel(), near.ravel(), near.shape[1] * np.arange(len(near) + 1)))
+    one_way = _one_way(weights, near)
     return one_way + one_way.T
 
 

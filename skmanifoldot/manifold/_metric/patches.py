@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.cells import distinct_rows
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._metric.field import Patches, principal_axes
 from skmanifoldot.manifold._metric.scatter import Scatter, even_cells, group_means, group_sums, group_totals
 from skmanifoldot.manifold._metric.sensors import sensors_fill_gap, without_sensor_noise
@@ -16,6 +16,8 @@ from skmanifoldot.manifold.dimension import WIDEST_SHARE, count_wide_directions
 FREEDOM_PER_DIMENSION = 12
 # Sites are pooled down to this many patches, which bounds the size of the model and the cost of a layout.
 MAX_PATCHES = 4096
+# On a noisy curve, more than this would lie side by side and no longer show their order.
+MAX_CURVE_PATCHES = 512
 # A small sample keeps this many patches even if that leaves their covariances rough.
 MIN_PATCHES = 8
 # Below this share of the largest variance, a direction of a covariance is empty.
@@ -27,6 +29,8 @@ NO_GAP_SAMPLED, NO_GAP_GIVEN = 0.4, 0.03
 SENSOR_GAP = 0.6
 # The patches' dimension is read over this many standard deviations, and at least this many patches.
 DIMENSION_RADIUS, DIMENSION_PATCHES = 3.0, 24
+# The fewest patches, for each direction, that show whether the positions extend in it.
+CLOSER_PATCHES = 4
 # A patch is edge-on to some columns if they leave it less than this share of its roundness.
 EDGE_ON = 0.3
 
@@ -39,12 +43,11 @@ def learn_patches(
     With `keep_sites`, sites are not pooled merely because there are many.
     """
     scatter = replace(scatter, sites=scatter.sites @ frame, deviations=scatter.deviations @ frame)
-    max_patches = np.inf if keep_sites else MAX_PATCHES
-    patches = _pool(scatter, n_hidden or 2, max_patches)
+    patches = _pool(scatter, n_hidden or 2, keep_sites)
     if n_hidden is None:
         n_hidden = _hidden_dimension(patches, scatter, frame)
-        if n_hidden > 2 and scatter.is_sampled:
-            patches = _pool(scatter, n_hidden, max_patches)
+        if n_hidden != 2 and scatter.is_sampled:
+            patches = _pool(scatter, n_hidden, keep_sites)
     if scatter.is_sampled and n_hidden < frame.shape[1]:
         patches = without_sensor_noise(patches, frame, n_hidden)
     patches = _in_fewer_columns(patches, n_hidden)
@@ -57,13 +60,17 @@ def learn_patches(
     return patches, frame[:, : patches.positions.shape[1]]
 
 
-def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
+def _pool(scatter: Scatter, n_hidden: int, keep_sites: bool) -> Patches:
     """Pool nearby sites until each covariance is sound and there are few enough; drop any without noise."""
     n_sites = len(scatter.sites)
     n_needed = min(FREEDOM_PER_DIMENSION * n_hidden / scatter.freedom.mean(), n_sites / MIN_PATCHES)
-    n_pooled = max(n_needed, n_sites / max_patches)
+    max_patches = MAX_CURVE_PATCHES if n_hidden == 1 and scatter.is_sampled else MAX_PATCHES
+    n_pooled = max(n_needed, 0 if keep_sites else n_sites / max_patches)
     if n_pooled > 1:
         cells = even_cells(scatter.sites, 2 * n_pooled)
+        # Only large cells reach across to another sheet.
+        if n_pooled > n_sites / MAX_PATCHES and scatter.sites.shape[1] > n_hidden:
+            cells = _on_one_sheet(scatter.sites, cells)
         positions = group_means(scatter.sites, cells, scatter.weights)
     else:
         positions, _, cells = distinct_rows(scatter.sites, scatter.weights)
@@ -79,6 +86,15 @@ def _pool(scatter: Scatter, n_hidden: int, max_patches: float) -> Patches:
     return Patches(positions, variances, axes, weights, freedom)[noisy]
 
 
+def _on_one_sheet(sites: Floats, cells: Integers) -> Integers:
+    """Regroup the sites around the most central one of each cell, since a box may hold bits of two sheets."""
+    sizes = np.bincount(cells)
+    offsets = sites - group_means(sites, cells, np.ones(len(sites)))[cells]
+    seeds = sites[np.lexsort((np.linalg.norm(offsets, axis=1), cells))[sizes.cumsum() - sizes]]
+    sound = np.bincount(KDTree(seeds).query(sites)[1], minlength=len(seeds)) > sizes / 2
+    return KDTree(seeds[sound]).query(sites)[1]
+
+
 def _hidden_dimension(patches: Patches, scatter: Scatter, frame: Floats) -> int:
     """Return the rank of the covariances, less the directions that hold only curvature or sensor noise."""
     profile = np.median(patches.variances / patches.variances[:, :1], axis=0)
@@ -86,7 +102,12 @@ def _hidden_dimension(patches: Patches, scatter: Scatter, frame: Floats) -> int:
     has_shape = len(scatter.sites) >= DIMENSION_PATCHES
     no_gap = NO_GAP_SAMPLED if scatter.is_sampled and has_shape else NO_GAP_GIVEN
     gaps = np.r_[profile[1:rank] < no_gap * profile[: rank - 1], True]
-    spanned = min(_spanned_dimension(patches, scatter), rank) if has_shape else 1
+    spanned = min(_spanned_dimension(patches, scatter, DIMENSION_PATCHES), rank) if has_shape else 1
+    # Among few patches, bends and other sheets pass for a dimension. A sharp gap calls for a closer look.
+    for n_wide in range(1, spanned):
+        is_sharp = profile[n_wide] < NO_GAP_GIVEN * profile[n_wide - 1]
+        if is_sharp and _spanned_dimension(patches, scatter, CLOSER_PATCHES * (n_wide + 1)) <= n_wide:
+            return n_wide
     if gaps[spanned - 1]:
         return spanned
     if scatter.is_sampled and has_shape and sensors_fill_gap(patches, frame, spanned, SENSOR_GAP):
@@ -94,7 +115,7 @@ def _hidden_dimension(patches: Patches, scatter: Scatter, frame: Floats) -> int:
     return spanned + int(gaps[spanned - 1 :].argmax())
 
 
-def _spanned_dimension(patches: Patches, scatter: Scatter) -> int:
+def _spanned_dimension(patches: Patches, scatter: Scatter, n_patches: int) -> int:
     """Return the number of directions in which the positions extend, just above the scale of the noise."""
     # Pooling averages the noise out of the positions, but a handful of patches show no shape.
     rows = patches.positions if len(patches.positions) >= 4 * DIMENSION_PATCHES else scatter.sites
@@ -102,7 +123,7 @@ def _spanned_dimension(patches: Patches, scatter: Scatter) -> int:
     # The scale of a given covariance is arbitrary, so it says nothing about the thickness of the data.
     radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if scatter.is_sampled else 0.0
     blurred = np.median(KDTree(rows).query_ball_point(rows[:100], radius, return_length=True))
-    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2))
+    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(n_patches, len(rows) // 2))
     return round(count_wide_directions(rows, size))
 
 

@@ -152,4 +152,7 @@ def covariance_scatter(X: Floats, covariances: Floats, weights: Floats) -> Scatt
     # Single precision leaves flaws of about 1e-7.
     if (flaws > 1e-4 * np.abs(variances[:, -1])).any():
         raise ValueError("covariances must be symmetric and have no negative eigenvalues. Pass covariances.")
-    return Scatter.from_factors(X, weights, np.sqrt(np.maximum(variances, 0))[..., None] * axes.mT)
+    # Among many columns, most axes are empty everywhere.
+    used = (variances >= 1e-14 * variances[:, -1:]).any(axis=0)
+    factors = np.sqrt(np.maximum(variances[:, used], 0))[..., None] * axes.mT[:, used]
+    return Scatter.from_factors(X, weights, factors)

@@ -18,6 +18,8 @@ QUIET = 0.01
 N_PATCHES, RIDGE = 300, 5e-3
 # Neighbours, for each hidden dimension, whose positions give the normals; the covariances are too noisy to.
 NEIGHBOURS = 10
+# The noise is at most this many times a covariance's own normal variance, which chance makes too small.
+ROOM = 1.5
 # Where less than this share of a variance is left, it is mostly chance.
 LEAST_LEFT = 0.1
 
@@ -26,7 +28,11 @@ def without_sensor_noise(patches: Patches, frame: Floats, n_hidden: int) -> Patc
     """Subtract the independent noise of each column that best explains the normal directions."""
     if np.median(patches.variances[:, n_hidden] / patches.variances[:, n_hidden - 1]) < QUIET:
         return patches
-    variances, axes = principal_axes(patches.covariances - _sensor_noise(patches, frame, n_hidden))
+    noise, normals = _sensor_noise(patches, frame, n_hidden), patches.axes[:, n_hidden:]
+    # On a bent manifold the positions' normals catch some motion, which the covariances' own do not.
+    claimed = np.median((normals @ noise * normals).sum(axis=(1, 2)))
+    room = ROOM * np.median(patches.variances[:, n_hidden:].sum(axis=1))
+    variances, axes = principal_axes(patches.covariances - noise * room / max(claimed, room))
     return replace(patches, variances=np.maximum(variances, LEAST_LEFT * patches.variances), axes=axes)
 
 
