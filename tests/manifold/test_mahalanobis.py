@@ -268,3 +268,12 @@ def test_a_dense_curve_with_sensor_noise_is_flat():
     model = isometric().fit(np.random.default_rng(3).normal(rows, SPREAD), bursts=labels)
     assert model.stress_ < 0.01
     assert distance_error(model, observe, hidden) < 0.02
+
+
+def test_a_direction_that_the_instrument_squeezes_still_counts():
+    def observe(z):
+        return (1 + 0.3 * z[:, 1:]) * np.c_[np.cos(3 * z[:, 0]), np.sin(3 * z[:, 0])]
+
+    grid = np.mgrid[:25, :25].reshape(2, -1).T / 24
+    model = MahalanobisDiffusionMap().fit(observe(grid), covariances=covariances_of(observe, grid))
+    assert model.intrinsic_dim_ == 2

@@ -29,8 +29,8 @@ NO_GAP_SAMPLED, NO_GAP_GIVEN = 0.4, 0.03
 SENSOR_GAP = 0.6
 # The patches' dimension is read over this many standard deviations, and at least this many patches.
 DIMENSION_RADIUS, DIMENSION_PATCHES = 3.0, 24
-# The fewest patches, for each direction, that show whether the positions extend in it.
-CLOSER_PATCHES = 4
+# Axes are tangent if they miss less than this share of a squared step; a plane in space misses 0.25.
+MISSED_SHARE = 0.05
 # A patch is edge-on to some columns if they leave it less than this share of its roundness.
 EDGE_ON = 0.3
 
@@ -102,11 +102,11 @@ def _hidden_dimension(patches: Patches, scatter: Scatter, frame: Floats) -> int:
     has_shape = len(scatter.sites) >= DIMENSION_PATCHES
     no_gap = NO_GAP_SAMPLED if scatter.is_sampled and has_shape else NO_GAP_GIVEN
     gaps = np.r_[profile[1:rank] < no_gap * profile[: rank - 1], True]
-    spanned = min(_spanned_dimension(patches, scatter, DIMENSION_PATCHES), rank) if has_shape else 1
+    spanned = min(_spanned_dimension(patches, scatter), rank) if has_shape else 1
     # Among few patches, bends and other sheets pass for a dimension. A sharp gap calls for a closer look.
     for n_wide in range(1, spanned):
         is_sharp = profile[n_wide] < NO_GAP_GIVEN * profile[n_wide - 1]
-        if is_sharp and _spanned_dimension(patches, scatter, CLOSER_PATCHES * (n_wide + 1)) <= n_wide:
+        if is_sharp and _neighbours_lie_along(patches, n_wide):
             return n_wide
     if gaps[spanned - 1]:
         return spanned
@@ -115,7 +115,16 @@ def _hidden_dimension(patches: Patches, scatter: Scatter, frame: Floats) -> int:
     return spanned + int(gaps[spanned - 1 :].argmax())
 
 
-def _spanned_dimension(patches: Patches, scatter: Scatter, n_patches: int) -> int:
+def _neighbours_lie_along(patches: Patches, n_axes: int) -> bool:
+    """Tell whether the steps to the nearest patches mostly stay within the leading axes."""
+    positions = patches.positions
+    near = KDTree(positions).query(positions, range(1, min(n_axes + 2, len(positions)) + 1))[1]
+    steps = positions[near[:, 1:]] - positions[:, None]
+    along = ((steps @ patches.axes[:, :n_axes].mT) ** 2).sum(axis=2)
+    return bool((along > (1 - MISSED_SHARE) * (steps**2).sum(axis=2)).mean() > 0.5)
+
+
+def _spanned_dimension(patches: Patches, scatter: Scatter) -> int:
     """Return the number of directions in which the positions extend, just above the scale of the noise."""
     # Pooling averages the noise out of the positions, but a handful of patches show no shape.
     rows = patches.positions if len(patches.positions) >= 4 * DIMENSION_PATCHES else scatter.sites
@@ -123,7 +132,7 @@ def _spanned_dimension(patches: Patches, scatter: Scatter, n_patches: int) -> in
     # The scale of a given covariance is arbitrary, so it says nothing about the thickness of the data.
     radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if scatter.is_sampled else 0.0
     blurred = np.median(KDTree(rows).query_ball_point(rows[:100], radius, return_length=True))
-    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(n_patches, len(rows) // 2))
+    size = max(min(blurred, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2))
     return round(count_wide_directions(rows, size))
 
 
