@@ -147,7 +147,7 @@ def _stretch(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
     steps, effects = (side[bulk] - centre_of(side) for side in (nodes, values))
     steps, effects = ((side - side.mean(axis=0)) / (np.linalg.norm(side) or 1.0) for side in (steps, effects))
     slopes = np.linalg.lstsq(steps, effects, rcond=_REDUNDANT)[0]
-    return centre, np.linalg.qr(np.r_[np.eye(len(slopes)), slopes.T], mode="r").T
+    return centre, np.linalg.qr(np.r_[np.eye(len(slopes)), slopes.T]).R.T
 
 
 def _tilted(weights: Floats, offsets: Floats) -> Floats:

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._plan import Plan
 
-# POT's own 41 bytes, the costs and the reduced costs.
-BYTES_PER_PAIR = 57
+# POT's own 41 bytes, and the costs: stored, with any penalty, and reduced.
+BYTES_PER_PAIR = 65
 # The gap that counts as closed, as a share of the cost of a typical move.
 _TOLERANCE = 1e-9
 # Each round resolves about eight more digits of the costs.
