@@ -51,7 +51,7 @@ class ArcLength(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Standard deviation of the rows around the curve, in the direction in which it is largest.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any.
 
     Examples
@@ -140,7 +140,7 @@ class ArcLength(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features_in_)
+        ndarray of shape (n_samples, n_features)
         """
         check_is_fitted(self)
         X = check_sample(X, "X")

@@ -43,7 +43,7 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         The target's rows.
     n_features_in_ : int
         The number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had any.
 
     See Also

@@ -78,7 +78,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         The route that was taken.
     n_features_in_ : int
         The number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had any.
 
     See Also

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits, make_blobs
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
-from skmanifoldot import DiffusionMap, datasets
+from skmanifoldot import DiffusionMap, MahalanobisDiffusionMap, datasets
 from tests.oracles import rectangle, ring, unexplained
 
 
@@ -93,6 +93,15 @@ def test_a_heavy_row_or_a_twin_of_every_row_changes_no_direction():
     twinned = DiffusionMap().fit(np.r_[X, X.astype(np.float32)])
     for model in (heavy, twinned):
         assert unexplained(model.transform(X), plain) < 0.1
+
+
+def test_a_bent_instrument_does_not_draw_the_ladder_up_to_the_size_of_the_domain():
+    rng = np.random.default_rng(1)
+    bursts = np.arange(30_000) // 20
+    state = rng.normal(rng.random((1500, 2))[bursts], 0.01)
+    X = (1 + state[:, 1:]) * np.c_[np.cos(5.4 * state[:, 0]), np.sin(5.4 * state[:, 0])]
+    model = MahalanobisDiffusionMap().fit(X, bursts=bursts)
+    assert unexplained(model.transform(X[::20]), np.cos(np.pi * state[::20])) < 0.08
 
 
 def test_noise_in_many_columns():

@@ -67,8 +67,8 @@ class Ladder:
         return self._climb(start, graph)
 
     def _climb(self, start: int, graph: Graph) -> Rung | None:
-        """Return the best rung of the first plateau or, without one, the widest that still shows the bulk."""
-        best = widest = last = thread = None
+        """Return the best rung of the first plateau or, without one, the best that there is."""
+        best = fallback = last = thread = None
         # Once the sample has shown itself as dust or strands, gaps have to be bridged to find the manifold.
         in_pieces, waited = False, 0
         rungs = self._rungs(start, graph)
@@ -89,14 +89,14 @@ class Ladder:
                 best, waited = rung, 0
             # While widening bends the geometry, a higher rung may yet straighten it.
             waited += rung is not best and rung.widened < _BARELY_WIDENED
-            if not widest or (rung.rate < _WIDEST and rung.spectrum.graph.share_covered < _BULK_BLURRED):
-                widest = rung
+            if not fallback or _is_better_fallback(rung, fallback):
+                fallback = rung
             if best and (best.doubt < _SETTLED or waited >= _PATIENCE):
                 break
             if rung.rate > _WIDEST and not (in_pieces and rung.spectrum.n_clusters > 1):
                 break
             last = rung
-        return best or widest or last
+        return best or fallback or last
 
     def _rungs(self, index: int, graph: Graph) -> Iterator[Rung | None]:
         """Yield rungs upward from the one whose graph is given; `None` stands for dust."""
@@ -188,7 +188,14 @@ class Ladder:
         slope = np.inf
         if last and last.spectrum.n_clusters == spectrum.n_clusters:
             slope = float(np.abs(slopes(last.spectrum, spectrum)).max())
-        return Rung(index, spectrum, self.sample.spacing, slope)
+        has_local_metric = isinstance(self.sample, PointSample) and not self.sample.is_euclidean
+        return Rung(index, spectrum, self.sample.spacing, slope, has_local_metric)
+
+
+def _is_better_fallback(rung: Rung, lower: Rung) -> bool:
+    """Without a plateau, go up while that undoes the widening of tails, and then while the doubt falls."""
+    shows_bulk = rung.rate < _WIDEST and rung.spectrum.graph.share_covered < _BULK_BLURRED
+    return shows_bulk and (lower.widened > _STILL_WIDENED or rung.doubt < lower.doubt)
 
 
 def widening_at(index: int) -> float:

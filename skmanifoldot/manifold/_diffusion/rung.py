@@ -13,6 +13,8 @@ from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 
 # A rung whose doubt is below this is on a plateau.
 _PLATEAU = 0.3
+# How much a rate counts toward the doubt. A local metric misjudges long steps, so there it counts more.
+_BLUR, _BLUR_UNDER_LOCAL_METRIC = 2.0, 10.0
 # Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
 _LEAK = 0.12
 # Ranges of the second eigenvalue over the first, and of the strands: ideally 4 and 1, and 1 and 2.
@@ -29,6 +31,7 @@ class Rung:
     spectrum: Spectrum
     spacing: Spacing
     slope: float  # The steeper of the eigenvalues' slopes from the rung below, in size; infinite without one.
+    has_local_metric: bool
 
     @property
     def eigenvalues(self) -> Floats:
@@ -52,7 +55,8 @@ class Rung:
         plateau between them. Each counts beside the slope, as does a kernel wide enough to blur.
         """
         sparseness = 2 * self.spacing.clump / self.spectrum.graph.rows_covered
-        return self.slope + sparseness + self.widened + 2 * self.rate
+        blur = (_BLUR_UNDER_LOCAL_METRIC if self.has_local_metric else _BLUR) * self.rate
+        return self.slope + sparseness + self.widened + blur
 
     @property
     def is_on_plateau(self) -> bool:

@@ -45,6 +45,7 @@ class PointSample:
         self.locate, self.n_threads = locate, n_threads
         present = None if weights.all() else np.flatnonzero(weights)
         points = locate(positions if present is None else positions[present])
+        self.is_euclidean = points.is_euclidean
         tree = build_metric_tree(points, 0.0, n_threads)
         order, self._split_size, self._split_span = tree.order, tree.split_size, tree.split_span
         weights = (weights if present is None else weights[present]).take(order)
