@@ -188,8 +188,9 @@ def _match_lengths(layout: Floats, points: Points, near: Integers) -> Floats:
 
 
 def _one_way(weights: Floats, near: Integers) -> sparray:
-    starts = near.shape[1] * np.arange(len(near) + 1)
-    return csr_array((weights.ravel(), near.ravel(), starts), shape=(len(near), len(near)))
+    # SciPy 1.16's spanning tree takes only 32-bit indices.
+    starts = near.shape[1] * np.arange(len(near) + 1, dtype=np.int32)
+    return csr_array((weights.ravel(), near.ravel().astype(np.int32), starts), shape=(len(near), len(near)))
 
 
 def _graph(weights: Floats, near: Integers) -> sparray:
