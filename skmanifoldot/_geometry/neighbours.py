@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats, Integers, Singles
 
 # Up to this many columns a k-d tree beats comparing all pairs.
 _TREE_COLUMNS = 8
@@ -15,7 +15,7 @@ _SHORTLIST = 3
 # Numbers in one block of work: a few megabytes.
 _BLOCK = 2**20
 # A tile of nodes stays in the cache while a job's points pass over it, some columns at a time in registers.
-_NODES_AT_ONCE, _COLUMNS_AT_ONCE, _POINTS_PER_JOB = 128, 8, 256
+_NODES_AT_ONCE, _COLUMNS_AT_ONCE, _POINTS_PER_JOB = 256, 8, 256
 
 
 def nearest(points: Points, nodes: Points, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
@@ -44,53 +44,90 @@ def _search_tree(points: Floats, nodes: Floats, k: int, n_threads: int) -> tuple
 
 
 def _search_all(points: Floats, nodes: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
-    """Compare all pairs by their differences, which unlike inner products keep their digits at any offset."""
-    spare_columns = -nodes.shape[1] % _COLUMNS_AT_ONCE
-    padded = np.pad(nodes, [(0, -len(nodes) % _NODES_AT_ONCE), (0, spare_columns)])
-    tiles = (
-        padded.reshape(-1, _NODES_AT_ONCE, padded.shape[1])
-        .transpose(0, 2, 1)
-        .reshape(-1, _NODES_AT_ONCE * padded.shape[1])
-    )
+    """Sift all pairs by inner products in single precision, and measure those that pass exactly."""
+    centre = np.median(nodes, axis=0)
+    unit = max(np.abs(nodes - centre).max(), 1e-100)
+    # Less than the squared lengths by more than the rounding error, so that the sieve loses no pair.
+    shrunk = 1 - (nodes.shape[1] + 8) * np.finfo(np.float32).eps
+    spare_columns = (0, -nodes.shape[1] % _COLUMNS_AT_ONCE)
+    rough = np.pad((nodes - centre) / unit, [(0, -len(nodes) % _NODES_AT_ONCE), spare_columns])
+    lengths = (shrunk * (rough**2).sum(axis=1)).astype(np.float32).reshape(-1, _NODES_AT_ONCE)
+    tiles = rough.reshape(*lengths.shape, -1).transpose(0, 2, 1).reshape(len(lengths), -1)
+    tiles, nodes = _aligned(tiles), np.ascontiguousarray(nodes)
     squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.intp)
 
     def search(rows: slice) -> None:
-        block = np.pad(points[rows], [(0, 0), (0, spare_columns)])
-        _keep_nearest(block, tiles, len(nodes), squared[rows], found[rows])
+        scaled = np.pad((points[rows] - centre) / unit, [(0, 0), spare_columns])
+        # A point too far out for single precision lets every pair pass.
+        in_range = np.abs(scaled).max(axis=1) < 1e15
+        scaled[~in_range] = 0
+        offsets = np.where(in_range, shrunk * (scaled**2).sum(axis=1) - 1e-30, -np.inf)
+        sieve = np.ascontiguousarray(-2 * scaled, np.float32), offsets, tiles, lengths, unit**-2
+        _keep_nearest(np.ascontiguousarray(points[rows]), nodes, *sieve, squared[rows], found[rows])
 
     thread_map(search, blocks(len(points), _POINTS_PER_JOB), n_threads)
     return squared, found
 
 
-@compiled(fastmath={"contract", "nnan", "nsz"})
-def _keep_nearest(points: Floats, tiles: Floats, n_nodes: int, squared: Floats, found: Integers) -> None:
+def _aligned(values: Floats) -> Singles:
+    """Copy to single precision at the start of a cache line, so that no vector load spans two."""
+    room = np.empty(values.size + 16, np.float32)
+    aligned = room[-room.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    aligned[...] = values
+    return aligned
+
+
+@compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
+def _keep_nearest(
+    points: Floats,
+    nodes: Floats,
+    factors: Singles,
+    offsets: Floats,
+    tiles: Singles,
+    lengths: Singles,
+    scale: float,
+    squared: Floats,
+    found: Integers,
+) -> None:
     """Insert every node that is near enough into each point's sorted list."""
-    last, totals = squared.shape[1] - 1, np.empty(_NODES_AT_ONCE)
+    last, totals = squared.shape[1] - 1, np.empty(_NODES_AT_ONCE, np.float32)
+    words = np.empty(_NODES_AT_ONCE // 8, np.uint64)
+    passed = words.view(np.uint8)
     for turn in range(len(tiles)):
         # In spatial order each tile could improve on the last, so a prime stride mixes them up.
         tile = turn * 1_000_003 % len(tiles)
         for point in range(len(points)):
             for node in range(_NODES_AT_ONCE):
-                totals[node] = 0.0
-            for first in range(0, points.shape[1], _COLUMNS_AT_ONCE):
-                here, there = points[point, first:], tiles[tile, first * _NODES_AT_ONCE :]
+                totals[node] = lengths[tile, node]
+            for first in range(0, factors.shape[1], _COLUMNS_AT_ONCE):
+                here, there = factors[point, first:], tiles[tile, first * _NODES_AT_ONCE :]
                 for node in range(_NODES_AT_ONCE):
                     total = totals[node]
                     for column in range(_COLUMNS_AT_ONCE):
-                        step = there[column * _NODES_AT_ONCE + node] - here[column]
-                        total += step * step
+                        total += there[column * _NODES_AT_ONCE + node] * here[column]
                     totals[node] = total
-            bound, n_nearer = squared[point, last], 0
+            bound = np.float32(squared[point, last] * scale - offsets[point])
             for node in range(_NODES_AT_ONCE):
-                n_nearer += totals[node] < bound
-            if not n_nearer:
-                continue
-            for node in range(min(_NODES_AT_ONCE, n_nodes - tile * _NODES_AT_ONCE)):
-                if totals[node] < bound:
-                    place = last
-                    while place and squared[point, place - 1] > totals[node]:
-                        squared[point, place] = squared[point, place - 1]
-                        found[point, place] = found[point, place - 1]
-                        place -= 1
-                    squared[point, place], found[point, place] = totals[node], tile * _NODES_AT_ONCE + node
-                    bound = squared[point, last]
+                passed[node] = totals[node] <= bound
+            # Few pass, so they are looked for eight at a time.
+            for word in range(len(words)):
+                if words[word]:
+                    for node in range(8 * word, 8 * word + 8):
+                        if totals[node] <= bound:
+                            _insert(points, point, nodes, tile * _NODES_AT_ONCE + node, squared, found)
+                            bound = np.float32(squared[point, last] * scale - offsets[point])
+
+
+@compiled(inline="always")
+def _insert(points: Floats, point: int, nodes: Floats, node: int, squared: Floats, found: Integers) -> None:
+    """Put a node in its place in a point's sorted list, if it has one and is not padding."""
+    if node >= len(nodes):
+        return
+    total, place = 0.0, squared.shape[1] - 1
+    for column in range(points.shape[1]):
+        total += (nodes[node, column] - points[point, column]) ** 2
+    if total < squared[point, place]:
+        while place and squared[point, place - 1] > total:
+            squared[point, place], found[point, place] = squared[point, place - 1], found[point, place - 1]
+            place -= 1
+        squared[point, place], found[point, place] = total, node

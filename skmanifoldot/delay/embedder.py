@@ -112,7 +112,7 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Floats:
-        """Return the windows of `X`, with shape (n_rows, (n_delays_ + 1) * n_channels_)."""
+        """Return the windows of `X`, with shape `(n_rows, (n_delays_ + 1) * n_channels_)`."""
         check_is_fitted(self)
         if self.layout == "histories":
             return self._transform_histories(X)

@@ -81,6 +81,14 @@ def test_nearest_neighbours_far_from_the_origin(n_columns):
     assert_allclose(squared, np.sort(expected, axis=1)[:, :7])
 
 
+def test_the_single_precision_sieve_loses_no_neighbour():
+    rng = np.random.default_rng(0)
+    nodes = rng.normal(size=(600, 20)) + rng.choice([0, 1e3, 1e7], (600, 1))
+    points = np.r_[nodes[:100] + 0.1, np.full((1, 20), 1e40)]
+    squared, _ = nearest(Points.euclidean(points), Points.euclidean(nodes), 5)
+    assert_allclose(squared, np.sort(cdist(points, nodes, "sqeuclidean"))[:, :5])
+
+
 def test_nearest_neighbours_under_a_metric():
     points, nodes = random_points(50, 1, 0), random_points(200, 1, 1)
     assert_allclose(nearest(points, nodes, 5)[0], np.sort(all_squared_distances(points, nodes))[:, :5])

@@ -188,6 +188,11 @@ def test_many_dimensions_go_by_a_neighbour_graph():
     assert model.score_samples(X[:20] + 30).max() < model.score_samples(X[:20]).min()
 
 
+def test_two_coordinates_sort_the_digits():
+    X, y = load_digits(return_X_y=True)
+    assert cross_val_score(KNeighborsClassifier(), DiffusionMap().fit_transform(X), y).mean() > 0.85
+
+
 def test_beyond_the_limit_on_nodes_the_other_rows_are_reached_by_extension(monkeypatch):
     monkeypatch.setattr("skmanifoldot.manifold._diffusion.routes._LISTED_NODES", 1500)
     X = np.random.default_rng(0).normal(size=(6000, 12)) * np.r_[3, np.ones(11)]

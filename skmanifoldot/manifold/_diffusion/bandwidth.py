@@ -31,8 +31,6 @@ _CELLS, _ROWS_PER_CELL = 1500, 400
 _SETTLED = 0.03
 # Rungs climbed past the best of a plateau before giving up on a better one.
 _PATIENCE = 4
-# With 1 - eigenvalue above this, the kernel spans a seventh of the manifold, and blurs it.
-_WIDEST = 0.05
 # Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
 _RISING, _REOPENING = 0.25, 1.1
 # With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
@@ -93,7 +91,7 @@ class Ladder:
                 fallback = rung
             if best and (best.doubt < _SETTLED or waited >= _PATIENCE):
                 break
-            if rung.rate > _WIDEST and not (in_pieces and rung.spectrum.n_clusters > 1):
+            if rung.is_too_wide and not (in_pieces and rung.spectrum.n_clusters > 1):
                 break
             last = rung
         return best or fallback or last
@@ -194,7 +192,7 @@ class Ladder:
 
 def _is_better_fallback(rung: Rung, lower: Rung) -> bool:
     """Without a plateau, go up while that undoes the widening of tails, and then while the doubt falls."""
-    shows_bulk = rung.rate < _WIDEST and rung.spectrum.graph.share_covered < _BULK_BLURRED
+    shows_bulk = not rung.is_too_wide and rung.spectrum.graph.share_covered < _BULK_BLURRED
     return shows_bulk and (lower.widened > _STILL_WIDENED or rung.doubt < lower.doubt)
 
 

@@ -76,6 +76,8 @@ class Graph:
     starts: Integers
     rows: Masses
     widening: Widening
+    # In a neighbour graph a node's degree tells how often others list it, which is no density.
+    evens_density: bool = False
 
     @cached_property
     def mass(self) -> Floats:

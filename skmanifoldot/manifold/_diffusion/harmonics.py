@@ -16,6 +16,8 @@ _PROBES = 400
 _FEW = 1.5
 # A harmonic leaves a residual near 0 and a new direction one near 1, as a share of the vector's spread.
 _NEW_DIRECTION = 0.35
+# A harmonic is seldom below this many times the first rate, so half that residual is enough there.
+_FIRST_HARMONIC = 2.8
 # The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
 _DEEPEST = 40
 # An eigenvector that loses more than this in one step is finer than the kernel can show.
@@ -65,12 +67,14 @@ def mark_independent(spectrum: Spectrum, wanted: int | None = None) -> tuple[Mas
 
     judge = _Judge(spectrum)
     is_shared = spectrum.participation > _FEW * spectrum.graph.stray_share
+    is_early = rates < _FIRST_HARMONIC * rates[min(spectrum.n_clusters, len(rates)) - 1]
+    needed = np.where(is_early, _NEW_DIRECTION / 2, _NEW_DIRECTION)
     while independent.sum() != wanted:
         residuals, complete = judge(independent)
         if complete and independent.sum() >= spectrum.n_clusters:
             return independent, True
         later = np.arange(len(rates)) > np.flatnonzero(independent)[-1]
-        new = (residuals > _NEW_DIRECTION) & is_shared & later
+        new = (residuals > needed) & is_shared & later
         if not new.any():
             break
         # Vectors of nearly equal rates mix. Of those, take the first that is mostly new.

@@ -24,8 +24,8 @@ from skmanifoldot.manifold._diffusion.widening import Widening
 
 # Under automatic epsilon the lists hold about this many pairs, and at least this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 3_000_000, 150
-# The neighbour graph links each of up to 70 nodes to 4 others, and to 6 more for each tenfold increase.
-_FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 6
+# The neighbour graph links each of up to 70 nodes to 4 others, and to 8 more for each tenfold increase.
+_FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 8
 # The exponent at which its kernel ends, at the first neighbour that is not linked.
 _NEIGHBOUR_REACH = 2.0
 # Rows looked up at a time, which bounds the memory of a transform.
@@ -156,7 +156,9 @@ class ListedSample:
         # A Gaussian kernel with this bandwidth would take steps of the same mean square.
         steps = (heights * _fill_missing(squared)).sum(axis=1) / heights.sum(axis=1).clip(1)
         epsilon = float(2 * np.median(steps[steps > 0]) / dimension)
-        return Graph(kernel, epsilon, exponents, affinity, self.starts, self.masses, Widening.none(len(self)))
+        return Graph(
+            kernel, epsilon, exponents, affinity, self.starts, self.masses, Widening.none(len(self)), True
+        )
 
     def is_cut_short(self, epsilon: float) -> bool:
         """Tell whether most lists lack some nodes, and end before this kernel has faded."""

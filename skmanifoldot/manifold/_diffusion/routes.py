@@ -9,6 +9,7 @@ from skmanifoldot.manifold._diffusion.bandwidth import Ladder, widening_at
 from skmanifoldot.manifold._diffusion.graph import FULL_REACH, REACH, Graph, with_entries
 from skmanifoldot.manifold._diffusion.listed import ListedSample
 from skmanifoldot.manifold._diffusion.lookups import Lookup
+from skmanifoldot.manifold._diffusion.rung import Rung
 from skmanifoldot.manifold._diffusion.sample import PointSample
 from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
 
@@ -16,6 +17,8 @@ from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
 _EXACT_ROWS = 1500
 # Above this dimension, cells as small as a useful kernel hold one row each.
 _HIGH_DIMENSION = 5.0
+# With more columns than the first, a dimension above the second may be an underestimate of a high one.
+_MANY_COLUMNS, _THICK = 10, 3.5
 # Equidistant rows have an infinite dimension, and densities need a finite one.
 _LARGEST_DIMENSION = 100
 # Lists of neighbours are found by comparing all pairs, so their nodes are limited to keep time linear.
@@ -67,13 +70,7 @@ def automatic_route(
     rung = ladder.choose()
     if rung is None:
         raise ValueError("The distances cut the data into dust. Link each row to more neighbours.")
-    if (
-        solver != "cells"
-        and not rung.is_on_plateau
-        and len(sample) <= _EXACT_ROWS
-        and n_columns > _HIGH_DIMENSION
-    ):
-        # So few rows never show the manifold at a scale where it is flat.
+    if solver != "cells" and not rung.is_on_plateau and _is_never_flat(sample, n_columns, rung):
         return _neighbour_route(sample, factor, solver)
     graph, exact = rung.spectrum.graph, _is_exact(sample, solver)
     if factor != 1 or len(graph.starts) < (len(sample) if exact else min(len(sample), 4 * n_vectors)):
@@ -90,6 +87,12 @@ def listed_starts(n_rows: int, solver: str) -> Integers:
     """Return which of the distinct rows, in tree order, are nodes of a sample known by lists."""
     n_nodes = n_rows if solver == "exact" else min(n_rows, _LISTED_NODES)
     return np.arange(n_nodes) * n_rows // n_nodes
+
+
+def _is_never_flat(sample: Sample, n_columns: int, rung: Rung) -> bool:
+    """Tell whether the rows are too few for their columns to show the manifold where it is flat."""
+    is_thick = n_columns > _MANY_COLUMNS and sample.dimension > _THICK
+    return n_columns > _HIGH_DIMENSION and (len(sample) <= _EXACT_ROWS or rung.is_too_wide or is_thick)
 
 
 def _is_dust(graph: Graph) -> bool:

@@ -15,6 +15,8 @@ from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 _PLATEAU = 0.3
 # How much a rate counts toward the doubt. A local metric misjudges long steps, so there it counts more.
 _BLUR, _BLUR_UNDER_LOCAL_METRIC = 2.0, 10.0
+# At a rate above this, the kernel spans a seventh of the manifold, and blurs it.
+_WIDEST = 0.05
 # Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
 _LEAK = 0.12
 # Ranges of the second eigenvalue over the first, and of the strands: ideally 4 and 1, and 1 and 2.
@@ -61,6 +63,10 @@ class Rung:
     @property
     def is_on_plateau(self) -> bool:
         return self.doubt < _PLATEAU
+
+    @property
+    def is_too_wide(self) -> bool:
+        return self.rate > _WIDEST
 
     @property
     def is_plain_thread(self) -> bool:

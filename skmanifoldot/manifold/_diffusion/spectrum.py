@@ -96,7 +96,8 @@ class Solver:
         n_clusters = int(clusters.max()) + 1
 
         shape = graph.mass[kept] if self.robust else mass
-        weights = mass * (mass / shape * (K @ shape)) ** -self.alpha
+        density = K @ shape / (K.sum(axis=1) if graph.evens_density else 1)
+        weights = mass * (mass / shape * density) ** -self.alpha
         root_degree = np.sqrt(weights * (K @ weights))
         factor = weights / root_degree
         entries = K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr))
