@@ -10,7 +10,7 @@ from skmanifoldot.density._scan import scan
 from skmanifoldot.density._shapes import JUMP
 
 
-def find_singularities(sample: Any, *, significance: float = 0.01) -> pd.DataFrame:
+def find_singularities(sample: Any, *, significance: float = 0.002) -> pd.DataFrame:
     """Find where a sample's density jumps or grows without bound.
 
     These are the two singularities in definition 1 of "A geometric approach to the transport of
@@ -20,7 +20,7 @@ def find_singularities(sample: Any, *, significance: float = 0.01) -> pd.DataFra
     ----------
     sample : array-like of shape (n_samples,) or (n_samples, 1)
         Independent readings, in any order. They may be rounded. NaNs are ignored.
-    significance : float, default=0.01
+    significance : float, default=0.002
         The accepted chance of reporting anything for a smooth density.
 
     Returns

@@ -30,7 +30,7 @@ _CELLS, _ROWS_PER_CELL = 1500, 400
 # Past a rung with less doubt than this, no other is worth the time.
 _SETTLED = 0.03
 # Rungs climbed past the best of a plateau before giving up on a better one.
-_PATIENCE = 4
+_PATIENCE = 5
 # Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
 _RISING, _REOPENING = 0.25, 1.1
 # With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
@@ -57,9 +57,7 @@ class Ladder:
         start = self._first_affordable()
         graph = self._graph(start)
         if start > 0 and (finer := self._below_hidden_gap(start, graph)) < start:
-            rung = self._climb(finer, self._graph(finer))
-            if rung and (rung.is_on_plateau or rung.is_plain_curve):
-                return rung
+            return self._climb(finer, self._graph(finer))
         if start == 0 and (lower := self._below_first_rung(graph)):
             return lower
         return self._climb(start, graph)
@@ -186,6 +184,8 @@ class Ladder:
         slope = np.inf
         if last and last.spectrum.n_clusters == spectrum.n_clusters:
             slope = float(np.abs(slopes(last.spectrum, spectrum)).max())
+            # Over a double step, a fall as the widening ends can hide a rise that follows it.
+            slope += last.widened * (index - last.index > 1)
         has_local_metric = isinstance(self.sample, PointSample) and not self.sample.is_euclidean
         return Rung(index, spectrum, self.sample.spacing, slope, has_local_metric)
 

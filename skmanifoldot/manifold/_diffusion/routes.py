@@ -19,6 +19,8 @@ _EXACT_ROWS = 1500
 _HIGH_DIMENSION = 5.0
 # With more columns than the first, a dimension above the second may be an underestimate of a high one.
 _MANY_COLUMNS, _THICK = 10, 3.5
+# A small factor narrows the widened parts of a kernel too, but below this it would cover no neighbour.
+_LEAST_WIDENING = 0.35
 # Equidistant rows have an infinite dimension, and densities need a finite one.
 _LARGEST_DIMENSION = 100
 # Lists of neighbours are found by comparing all pairs, so their nodes are limited to keep time linear.
@@ -75,7 +77,9 @@ def automatic_route(
     graph, exact = rung.spectrum.graph, _is_exact(sample, solver)
     if factor != 1 or len(graph.starts) < (len(sample) if exact else min(len(sample), 4 * n_vectors)):
         epsilon, widening = factor * graph.epsilon, widening_at(rung.index)
-        graph = sample.graph(epsilon, widening=factor * widening, exact=exact, n_vectors=n_vectors)
+        graph = sample.graph(
+            epsilon, widening=max(factor, _LEAST_WIDENING) * widening, exact=exact, n_vectors=n_vectors
+        )
         clusters = graph.clusters()
         if factor < 1 and (graph.is_dust(clusters) or clusters.max() >= rung.spectrum.n_clusters):
             # So narrow a kernel falls apart, unless it keeps its width where rows are sparse.

@@ -13,8 +13,9 @@ from skmanifoldot.manifold._diffusion.spectrum import Spectrum
 
 # A rung whose doubt is below this is on a plateau.
 _PLATEAU = 0.3
-# How much a rate counts toward the doubt. A local metric misjudges long steps, so there it counts more.
-_BLUR, _BLUR_UNDER_LOCAL_METRIC = 2.0, 10.0
+# How much a rate counts toward the doubt. It counts more where long steps do harm: a local metric misjudges
+# them, and on an open curve they cut the bends.
+_BLUR, _DELICATE_BLUR = 2.0, 10.0
 # At a rate above this, the kernel spans a seventh of the manifold, and blurs it.
 _WIDEST = 0.05
 # Leaks on a smooth manifold stay below half of this; the first rung to bridge a gap has 0.2 to 0.9.
@@ -57,7 +58,8 @@ class Rung:
         plateau between them. Each counts beside the slope, as does a kernel wide enough to blur.
         """
         sparseness = 2 * self.spacing.clump / self.spectrum.graph.rows_covered
-        blur = (_BLUR_UNDER_LOCAL_METRIC if self.has_local_metric else _BLUR) * self.rate
+        is_delicate = self.has_local_metric or self.is_plain_thread
+        blur = (_DELICATE_BLUR if is_delicate else _BLUR) * self.rate
         return self.slope + sparseness + self.widened + blur
 
     @property
@@ -76,11 +78,6 @@ class Rung:
     @property
     def is_plain_loop(self) -> bool:
         return self._has_shape(*_LOOP)
-
-    @property
-    def is_plain_curve(self) -> bool:
-        """Whether the graph is a single strand, if need be with a weak link."""
-        return self.spacing.is_curve and self.strands < _LOOP[1][1]
 
     @property
     def strands(self) -> float:

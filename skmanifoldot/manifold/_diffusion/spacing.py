@@ -66,6 +66,9 @@ def _clump(squared: Floats) -> int:
     ratio = (_BY_CHANCE / far) ** (2 / np.clip(growth_dimension(squared), 1, _TWIN_DIMENSION))
     if twins := int(np.median((squared < ratio * squared[:, far - 1, None]).sum(axis=1))):
         return twins + 1
+    if growth_dimension(squared[:, 7::8]) < CURVE_DIMENSION:
+        # Along a noisy curve the distances vary with its thickness, which is no clumping.
+        return 1
     growth = np.log(squared[:, far - 1] / squared[:, near - 1])
     # For independent rows in any dimension, the logarithm of the volume ratio has this mean and variance.
     mean, variance = np.log(far / near), 1 / near - 1 / far
