@@ -20,6 +20,8 @@ _NEW_DIRECTION = 0.35
 _FIRST_HARMONIC = 2.8
 # The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
 _DEEPEST = 40
+# A large neighbour graph converges slowly, so there it ends at this many entries, or a dozen vectors.
+_ENTRIES, _SHALLOWEST = 200_000, 12
 # An eigenvector that loses more than this in one step is finer than the kernel can show.
 _FASTEST_RATE = 0.8
 # Along a curve, each rate is at most 2.25 times the last from the second on. A wider gap marks clusters.
@@ -40,6 +42,9 @@ def find_directions(
     spectrum: Spectrum, solve: Solver, tolerance: float, wanted: int | None, unmixed: bool
 ) -> tuple[Spectrum, Mask]:
     """Extend the spectrum until it has `wanted` independent vectors or all there are, and mark those."""
+    deepest = _DEEPEST
+    if spectrum.graph.evens_density:
+        deepest = int(np.clip(_ENTRIES // len(spectrum.vectors), _SHALLOWEST, _DEEPEST))
     while True:
         independent, complete = mark_independent(spectrum, wanted)
         n_solved = len(spectrum.rates) - spectrum.n_clusters + 1
@@ -51,9 +56,9 @@ def find_directions(
             or independent[:last].all()
             or spectrum.rates[-1] > (1 + blur(spectrum)) * spectrum.rates[last]
         )
-        if ((complete or independent.sum() == wanted) and clear) or exhausted or n_solved >= _DEEPEST:
+        if ((complete or independent.sum() == wanted) and clear) or exhausted or n_solved >= deepest:
             return unmix(spectrum, independent) if unmixed else spectrum, independent
-        spectrum = solve.deepen(spectrum, min(_DEEPEST, 2 * n_solved + 4), tolerance)
+        spectrum = solve.deepen(spectrum, min(deepest, 2 * n_solved + 4), tolerance)
 
 
 def mark_independent(spectrum: Spectrum, wanted: int | None = None) -> tuple[Mask, bool]:
