@@ -80,8 +80,7 @@ def automatic_route(
         graph = sample.graph(
             epsilon, widening=max(factor, _LEAST_WIDENING) * widening, exact=exact, n_vectors=n_vectors
         )
-        clusters = graph.clusters()
-        if factor < 1 and (graph.is_dust(clusters) or clusters.max() >= rung.spectrum.n_clusters):
+        if factor < 1 and _falls_apart(graph, rung.spectrum.n_clusters):
             # So narrow a kernel falls apart, unless it keeps its width where rows are sparse.
             graph = sample.graph(epsilon, widening=widening, exact=exact, n_vectors=n_vectors)
     return Route("exact" if exact else "cells", graph, graph.dimension, rung.spectrum, ladder.tried)
@@ -97,6 +96,12 @@ def _is_never_flat(sample: Sample, n_columns: int, rung: Rung) -> bool:
     """Tell whether the rows are too few for their columns to show the manifold where it is flat."""
     is_thick = n_columns > _MANY_COLUMNS and sample.dimension > _THICK
     return n_columns > _HIGH_DIMENSION and (len(sample) <= _EXACT_ROWS or rung.is_too_wide or is_thick)
+
+
+def _falls_apart(graph: Graph, n_clusters: int) -> bool:
+    """Tell whether the graph is dust, or has more than `n_clusters` clusters."""
+    clusters = graph.clusters()
+    return graph.is_dust(clusters) or bool(clusters.max() >= n_clusters)
 
 
 def _is_dust(graph: Graph) -> bool:

@@ -86,8 +86,10 @@ class PointSample:
 
         Where rows are sparse, the bandwidth rises to `widening` times the one that covers their neighbours.
         """
-        starts, fill = np.arange(len(self)), 1
-        if not exact:
+        fill = 1
+        if exact:
+            starts = np.arange(len(self))
+        else:
             cheap = _CHEAP_CELLS if widening else _CHEAP_CELLS_ONCE
             starts = self.starts(self._cell_size(epsilon, cheap, max(_FEWEST_CELLS, 4 * n_vectors)))
             if widening:
