@@ -11,6 +11,7 @@ from skmanifoldot.manifold.mahalanobis import MahalanobisDiffusionMap
 from skmanifoldot.transport.adapter import DomainAdapter
 from skmanifoldot.transport.cumulative import CumulativeTransport1D
 from skmanifoldot.transport.folded import FoldedTransport1D
+from skmanifoldot.transport.gaussian import GaussianTransport
 from skmanifoldot.transport.orthogonal import OrthogonalTransport
 from skmanifoldot.transport.polar import polar_factorization
 from skmanifoldot.transport.wasserstein import WassersteinTransport
@@ -24,6 +25,7 @@ __all__ = [
     "DiffusionMap",
     "DomainAdapter",
     "FoldedTransport1D",
+    "GaussianTransport",
     "MahalanobisDiffusionMap",
     "OrthogonalTransport",
     "WassersteinTransport",

@@ -45,3 +45,11 @@ class Measure:
         points = self.place[rows]
         share = np.ones(len(rows)) if self.row_mass is None else self.row_mass[rows] / self.mass[points]
         return csr_array((share, (rows, points)), shape=(len(self.place), len(self)))
+
+
+def effective_rows(weights: Floats) -> float:
+    """Return how many independent rows a sample is worth: Kish's number, but whole weights count rows."""
+    if (weights % 1 == 0).all():
+        return float(weights.sum())
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))

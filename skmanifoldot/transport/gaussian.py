@@ -1,0 +1,153 @@
+"""The linear transport that matches a target's mean and covariance."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_number, check_rows, check_weights
+from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map, inliers
+from skmanifoldot.transport._measure import Measure, effective_rows
+from skmanifoldot.transport._targets import read_target
+
+
+class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Give the rows a target's mean and covariance, by the linear map that moves them least.
+
+    This is the optimal transport between two Gaussians, and between any two distributions that differ by
+    a shift and a symmetric, positive stretch. It needs far fewer rows than :class:`WassersteinTransport`,
+    so it is the one to try first in many columns.
+
+    Parameters
+    ----------
+    target : array-like of shape (n_targets, n_features)
+        The sample to match, or anything else that :class:`WassersteinTransport` takes as `target`.
+    target_weight : array-like of shape (n_targets,), default=None
+        The mass of each row of a sample given as `target`.
+    shrinkage : "auto" or float in [0, 1], default="auto"
+        How much of the difference between the samples' correlations is put down to chance. 1 only shifts
+        and rescales each column. "auto" estimates the share, and evens out the columns' gains likewise.
+        0 is the textbook formula on all rows. Any other value also leaves far outliers out of the
+        moments, and does not stretch directions that are too thin for so few rows to measure.
+
+    Attributes
+    ----------
+    matrix_ : ndarray of shape (n_features, n_features)
+        The symmetric, positive definite matrix in `X @ matrix_ + shift_`. It is written out on each access.
+    shift_ : ndarray of shape (n_features,)
+        The shift in that map.
+    shrinkage_ : float
+        The shrinkage that was used.
+    target_ : ndarray of shape (n_targets, n_features)
+        The target's rows.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if `X` had any.
+
+    See Also
+    --------
+    WassersteinTransport : Matches the whole distribution.
+    OrthogonalTransport : A rigid motion onto the target.
+
+    References
+    ----------
+    G. Peyré and M. Cuturi, "Computational Optimal Transport", 2019, remark 2.31.
+
+    Examples
+    --------
+    >>> from skmanifoldot import GaussianTransport
+    >>> model = GaussianTransport(target=[[32], [50], [68]]).fit([[0], [10], [20]])
+    >>> model.transform([[100]]).round(6)
+    array([[212.]])
+    """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+
+    def __init__(self, target: Any, *, target_weight: Any = None, shrinkage: float | str = "auto") -> None:
+        self.target = target
+        self.target_weight = target_weight
+        self.shrinkage = shrinkage
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the map from the rows of `X` to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The source sample.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The mass of each row.
+
+        Returns
+        -------
+        self : GaussianTransport
+            The fitted transport.
+        """
+        check_number(self.shrinkage, "shrinkage", at_least=0, at_most=1, auto=True)
+        X = check_rows(self, X, reset=True)
+        source, n_points = self._moments(X, check_weights(sample_weight, len(X)))
+        self.target_ = read_target(self, self.target, self.target_weight, n_points, random_state=0)
+        target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
+        target = self._moments(self.target_, target_weight)[0]
+
+        shrinkage = None if isinstance(self.shrinkage, str) else self.shrinkage
+        self._map = fit_gaussian_map(source, target, shrinkage)
+        self.shrinkage_ = self._map.shrinkage
+        self.shift_ = self._map(np.zeros(X.shape[1]))
+        return self
+
+    @property
+    def matrix_(self) -> Floats:
+        """The linear part of the map."""
+        check_is_fitted(self)
+        return self._map.linear(np.eye(self.n_features_in_))
+
+    @rowwise
+    def transform(self, X: Any) -> Floats:
+        """Move rows from the source to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows or new ones.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images.
+        """
+        check_is_fitted(self)
+        return self._map(check_rows(self, X, reset=False))
+
+    @rowwise
+    def inverse_transform(self, X: Any) -> Floats:
+        """Undo `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the target's space.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows that they are the images of.
+        """
+        check_is_fitted(self)
+        return self._map.inverse()(check_matching_sample(self, X, "X"))
+
+    def _moments(self, rows: Floats, weights: Floats) -> tuple[Moments, int]:
+        """Return the moments of a sample, and the number of its distinct rows."""
+        measure = Measure.of(rows, weights)
+        mass = measure.mass if self.shrinkage == 0 else measure.mass * inliers(measure.points, measure.mass)
+        return Moments.of(measure.points, mass, effective_rows(weights)), len(measure)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_map")
