@@ -1,9 +1,11 @@
-"""Continuous interpolation between scattered nodes, exact at the nodes and in the hull of their values."""
+"""Continuous interpolation between scattered nodes, exact at the nodes, by Shepard's weights."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.bulk import centre_of, wildness
@@ -28,6 +30,10 @@ _TOUCHING = 1e-150
 _NODES_PER_COLUMN, _REDUNDANT = 10, 1e-12
 # Stretched distances must cut the error at so many nodes to this share, which chance seldom does.
 _PROBES, _CLEAR_GAIN = 512, 0.75
+# The powers that the weights may be raised to. Past the last, the nearest node has nearly all the weight.
+_POWERS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24)
+# A sharper power adds noise, and is not worth a gain of less than this share of the spread.
+_LEAST_GAIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,22 @@ class Interpolator:
     """Weighted means of the `values` at the nearest of the distinct `nodes`; a broken line for one column.
 
     More neighbours average more noise out of the values, and reach farther across a gap in the nodes.
+    Without a `trend`, the result lies in the hull of the values.
     """
 
     nodes: Floats
     values: Floats
     n_neighbors: int = 24
+    # Rows are compared in these coordinates, and by this table of distances if it is not Euclid's.
+    chart: Callable[[Floats], Floats] = np.asarray
+    distances: Callable[[Floats, Floats], Floats] | None = None
+    # Fits a smooth function to the nodes' coordinates. Only what it leaves of the values is averaged.
+    fit_trend: Callable[[Floats], Callable[[Floats], Floats]] | None = None
+    # The weights are sharpened until estimates keep this share of the spread of the values under `mass`.
+    spread: float = 0.0
+    mass: Floats | None = None
+    # Above 1 for a value that must not be averaged into its surroundings.
+    outlyingness: Callable[[Floats], Floats] = wildness
 
     def __call__(self, rows: Floats, n_threads: int = 1) -> Floats:
         """Return the value at each row."""
@@ -50,37 +67,71 @@ class Interpolator:
         if len(self.nodes) == 1:
             return np.repeat(self.values, len(rows), axis=0)
 
-        tree = self._plain.tree
-        reach = _HORIZON * (tree.maxes - tree.mins).max()
-        rows = np.clip(rows, tree.mins - reach, tree.maxes + reach)
         # A row on a node gives that node all the weight, and this search is far cheaper than the full one.
-        distance, node = tree.query(rows, distance_upper_bound=_TOUCHING, workers=n_threads)
+        distance, node = self._tree.query(rows, p=np.inf, distance_upper_bound=_TOUCHING, workers=n_threads)
         result = self.values.take(node, axis=0, mode="clip")
         between = np.flatnonzero(distance > 0)
         for batch in blocks(len(between), _BATCH_ROWS):
-            result[between[batch]] = self._chosen.estimate(rows[between[batch]], n_threads)
+            result[between[batch]] = self._estimate(self.chart(rows[between[batch]]), n_threads)
         return result
 
-    @cached_property
-    def _plain(self) -> "_Blend":
-        return _Blend(self.nodes, self.values, self.n_neighbors)
+    def _estimate(self, rows: Floats, n_threads: int) -> Floats:
+        blend, trend, low, high = self._fitted
+        if self.distances is None:
+            rows = np.clip(rows, low, high)
+        means = blend.estimate(rows, n_threads)
+        return means if trend is None else means + trend(rows)
 
     @cached_property
-    def _chosen(self) -> "_Blend":
-        """Measure distances plainly, unless stretched ones predict left-out nodes clearly better.
+    def _tree(self) -> KDTree:
+        return KDTree(self.nodes, balanced_tree=False, compact_nodes=False)
 
-        Where the columns differ in units, the plainly nearest nodes are near in the widest column alone.
+    @cached_property
+    def _fitted(self) -> tuple["_Blend", Callable[[Floats], Floats] | None, Floats, Floats]:
+        """Choose the distance and the power of the weights, by leaving out some nodes one at a time."""
+        nodes = self.chart(self.nodes)
+        trend = self.fit_trend(nodes) if self.fit_trend else None
+        residuals = self.values if trend is None else self.values - trend(nodes)
+        trust = np.clip(self.outlyingness(self.values), 1, 1e50) ** -2
+        is_tilted = trend is None and self.distances is None
+        blend = _Blend(nodes, residuals, trust, self.n_neighbors, self.distances, is_tilted)
+        if self.distances is None and len(nodes) > max(_NODES_PER_COLUMN * nodes.shape[1], self.n_neighbors):
+            # Where the columns differ in units, the plainly nearest nodes are near in the widest one alone.
+            centre, stretch = _stretch(nodes, self.values)
+            stretched = replace(blend, nodes=(nodes - centre) @ stretch, frame=(centre, stretch))
+            blend = stretched if stretched.error() < _CLEAR_GAIN * blend.error() else blend
+        if self.spread and len(nodes) > 2:
+            blend = blend.sharpened(self._power(blend))
+        low, high = nodes.min(axis=0), nodes.max(axis=0)
+        reach = _HORIZON * (high - low).max()
+        return blend, trend, low - reach, high + reach
+
+    def _power(self, blend: "_Blend") -> float:
+        """Return the least power that keeps the spread. In many dimensions, all neighbours are about as far.
+
+        Their plain mean then lies near the mean of all values.
         """
-        n_nodes, n_columns = self.nodes.shape
-        if n_nodes <= max(_NODES_PER_COLUMN * n_columns, self.n_neighbors + 1):
-            return self._plain
-        centre, stretch = _stretch(self.nodes, self.values)
-        stretched = _Blend((self.nodes - centre) @ stretch, self.values, self.n_neighbors, (centre, stretch))
-        return stretched if stretched.error() < _CLEAR_GAIN * self._plain.error() else self._plain
+        probes = blend.probes
+        mass = (blend.trust[probes] == 1) * (1.0 if self.mass is None else self.mass[probes])
+        if not mass.any() or not (whole := deviation(self.values[probes], mass)):
+            return 1
+        trend, spreads = self.values[probes] - blend.values[probes], []
+        for power in _POWERS:
+            spreads.append(deviation(trend + blend.left_out(power), mass) / whole)
+            if spreads[-1] >= self.spread + _LEAST_GAIN:
+                break
+        return _POWERS[np.argmax(np.array(spreads) >= min(self.spread, max(spreads) - _LEAST_GAIN))]
 
     def __getstate__(self) -> dict[str, object]:
         # The trees are quicker to rebuild than to ship.
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def deviation(points: Floats, mass: Floats) -> float:
+    """Return the root mean square distance of weighted points from their mean."""
+    steps = points - points[mass.argmax()]
+    steps -= mass @ steps / mass.sum()
+    return float(np.sqrt(mass @ np.einsum("ij,ij->i", steps, steps) / mass.sum()))
 
 
 @dataclass(frozen=True)
@@ -89,41 +140,61 @@ class _Blend:
 
     nodes: Floats
     values: Floats
+    trust: Floats  # An outlying value fades so fast with distance that it drags few rows along.
     n_neighbors: int
+    distances: Callable[[Floats, Floats], Floats] | None
+    is_tilted: bool
     frame: tuple[Floats, Floats] | None = None
+    power: float = 1
 
     @cached_property
     def tree(self) -> KDTree:
         return KDTree(self.nodes, balanced_tree=False)
 
-    @cached_property
-    def trust(self) -> Floats:
-        """A wild value fades so fast with distance that it drags no other node's surroundings along."""
-        return np.clip(wildness(self.values), 1, 1e50) ** -2
+    @property
+    def probes(self) -> slice:
+        return slice(None, None, len(self.nodes) // _PROBES + 1)
+
+    def sharpened(self, power: float) -> "_Blend":
+        return self if power == self.power else replace(self, power=power)
 
     def estimate(self, rows: Floats, n_threads: int) -> Floats:
         if self.frame is not None:
-            # Unlike BLAS, this rounds a row the same way in any batch.
-            rows = np.einsum("rc,cd->rd", rows - self.frame[0], self.frame[1])
-        distances, neighbours = self._search(rows, min(self.n_neighbors, len(self.nodes)) + 1, n_threads)
-        return self._means(rows, distances, neighbours, n_threads)
+            rows = (rows - self.frame[0]) @ self.frame[1]
+        found = self._search(rows, min(self.n_neighbors, len(self.nodes)) + 1, n_threads)
+        return self._means(rows, *found, self.power, n_threads)
+
+    def left_out(self, power: float) -> Floats:
+        """Return the estimate at each probe from the other nodes."""
+        distances, neighbours = self._around_probes
+        return self._means(self.nodes[self.probes], distances[:, 1:], neighbours[:, 1:], power, 1)
 
     def error(self) -> float:
-        """Return the median error at some nodes, each estimated from the others."""
-        probes = slice(None, None, len(self.nodes) // _PROBES + 1)
-        distances, neighbours = self._search(self.nodes[probes], self.n_neighbors + 2, 1)
-        estimates = self._means(self.nodes[probes], distances[:, 1:], neighbours[:, 1:], 1)
-        return float(np.median(np.linalg.norm(estimates - self.values[probes], axis=1)))
+        """Return the median error of those estimates."""
+        return float(np.median(np.linalg.norm(self.left_out(1) - self.values[self.probes], axis=1)))
+
+    @cached_property
+    def _around_probes(self) -> tuple[Floats, Integers]:
+        return self._search(self.nodes[self.probes], min(self.n_neighbors + 1, len(self.nodes)) + 1, 1)
 
     def _search(self, rows: Floats, wanted: int, n_threads: int) -> tuple[Floats, Integers]:
-        if rows.shape[1] <= _TREE_COLUMNS or wanted > len(self.nodes):
-            # Past the last node, the tree gives an infinite distance.
-            return self.tree.query(rows, wanted, workers=n_threads)
-        squared, neighbours = nearest(Points.euclidean(rows), Points.euclidean(self.nodes), wanted, n_threads)
-        return np.sqrt(squared), neighbours
+        """Return the distances to the nearest nodes, ascending, and those nodes; past the last, infinity."""
+        k = min(wanted, len(self.nodes))
+        if self.distances is not None:
+            distances, neighbours = _nearest_by(self.distances, rows, self.nodes, k, n_threads)
+        elif rows.shape[1] <= _TREE_COLUMNS:
+            distances, neighbours = self.tree.query(rows, k, workers=n_threads)
+        else:
+            squared, neighbours = nearest(Points.euclidean(rows), Points.euclidean(self.nodes), k, n_threads)
+            distances = np.sqrt(squared)
+        if k < wanted:
+            distances = np.c_[distances, np.full(len(rows), np.inf)]
+        return distances, neighbours
 
-    def _means(self, rows: Floats, distances: Floats, neighbours: Integers, n_threads: int) -> Floats:
-        k, trust = neighbours.shape[1] - 1, self.trust
+    def _means(
+        self, rows: Floats, distances: Floats, neighbours: Integers, power: float, n_threads: int
+    ) -> Floats:
+        k = distances.shape[1] - 1
 
         def blend(block: slice) -> Floats:
             near, apart = neighbours[block, :k], distances[block].clip(_TOUCHING)
@@ -131,13 +202,32 @@ class _Blend:
             closeness = apart[:, :1] / apart
             weights = closeness[:, :k] - closeness[:, k:]
             weights[weights[:, 0] == 0] = 1
-            weights *= trust[near]
+            weights *= self.trust[near]
+            weights = (weights / weights.max(axis=1, keepdims=True)) ** power
             weights /= weights.sum(axis=1, keepdims=True)
-            offsets = (self.nodes[near] - rows[block, None]) / apart[:, k - 1, None, None]
-            return np.einsum("rk,rkc->rc", _tilted(weights, offsets), self.values[near])
+            if self.is_tilted:
+                weights = _tilted(
+                    weights, (self.nodes[near] - rows[block, None]) / apart[:, k - 1, None, None]
+                )
+            layout = weights.ravel(), near.ravel(), k * np.arange(len(near) + 1)
+            return csr_array(layout, shape=(len(near), len(self.nodes))) @ self.values
 
-        size = _BLOCK_ENTRIES // (k * max(rows.shape[1], self.values.shape[1])) + 1
+        size = _BLOCK_ENTRIES // (k * (rows.shape[1] if self.is_tilted else 4)) + 1
         return np.concatenate(thread_map(blend, blocks(len(rows), size), n_threads))
+
+
+def _nearest_by(
+    distances: Callable[[Floats, Floats], Floats], rows: Floats, nodes: Floats, k: int, n_threads: int
+) -> tuple[Floats, Integers]:
+    def search(block: slice) -> tuple[Floats, Integers]:
+        table = distances(rows[block], nodes)
+        found = np.argpartition(table, k - 1, axis=1)[:, :k]
+        found = np.take_along_axis(found, np.take_along_axis(table, found, 1).argsort(axis=1), 1)
+        return np.take_along_axis(table, found, 1), found
+
+    parts = thread_map(search, blocks(len(rows), _BLOCK_ENTRIES // len(nodes) + 1), n_threads)
+    lengths, found = zip(*parts, strict=True)
+    return np.concatenate(lengths), np.concatenate(found)
 
 
 def _stretch(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:

@@ -45,7 +45,7 @@ _FUNCTIONS = [
 ]
 
 SCIPY_METRICS = tuple(_SPELLINGS)
-# SciPy estimates the scales of these from each batch, unless it is given `fixed_parameters`.
+# SciPy estimates the scales of these from each batch, unless the rows are given their `whitening`.
 BATCH_DEPENDENT = ("seuclidean", "mahalanobis")
 # These divide by a row's norm or sum.
 _UNDEFINED_AT_ZERO = ("cosine", "braycurtis", "dice", "sokalsneath", "jensenshannon")
@@ -82,21 +82,25 @@ def resolve_metric(metric: Any, allowed: Collection[str] = SCIPY_METRICS) -> Met
     )
 
 
-def fixed_parameters(metric: Metric, points: Floats, mass: Floats) -> dict[str, Floats]:
-    """Return the keywords of `cdist` that fix a batch-dependent metric to a sample; none for the others."""
-    if metric not in BATCH_DEPENDENT:
-        return {}
+def whitening(metric: Metric, points: Floats, mass: Floats) -> tuple[Floats, Floats, Floats]:
+    """Fix a batch-dependent metric to a sample: return a centre, a map to Euclid's distance, and its inverse.
+
+    The maps are a factor for each column under "seuclidean", and matrices under "mahalanobis".
+    """
     points, mass = points[mass > 0], mass[mass > 0] / mass.sum()
     # Measured from a point of the sample, a constant column is exactly zero.
-    points = points - points[0]
-    points -= mass @ points
-    variances = mass @ points**2
-    variances[variances == 0] = 1
+    steps = points - points[0]
+    mean = mass @ steps
+    steps -= mean
+    units = np.sqrt(mass @ steps**2)
+    units[units == 0] = 1
     if metric == "seuclidean":
-        return {"V": variances}
-    units = np.sqrt(np.outer(variances, variances))
-    correlations = (points.T * mass) @ points / units
-    return {"VI": np.linalg.pinv(correlations, rtol=_REDUNDANT, hermitian=True) / units}
+        return points[0] + mean, 1 / units, units
+    steps /= units
+    variances, axes = np.linalg.eigh((steps.T * mass) @ steps)
+    roots = np.sqrt(np.where(variances > _REDUNDANT * variances.max(), variances, 0))
+    inverse_roots = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
+    return points[0] + mean, (axes * inverse_roots) @ axes.T / units[:, None], (axes * roots) @ axes.T * units
 
 
 def check_metric_defined(metric: Metric, rows: Any, name: str = "X") -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import brentq
 
-from skmanifoldot._typing import Floats, Mask
+from skmanifoldot._typing import Floats
 
 # A sample resolves about this many directions for each row. A ridge evens out the thinner ones.
 _DIRECTIONS_PER_ROW = 0.25
@@ -114,17 +114,17 @@ def fit_gaussian_map(
     return GaussianMap(source.mean, target.mean, root_gains, basis, core, inverse, float(shrinkage))
 
 
-def inliers(points: Floats, mass: Floats) -> Mask:
-    """Mark the distinct points that are not so far out that a few of them would set the covariance."""
+def outlyingness(points: Floats, mass: Floats) -> Floats:
+    """Return each point's distance from the centre, over that at which a few would set the covariance."""
     core = np.ones(len(points), dtype=bool)
     for _ in range(3):
         steps = points - points[core].mean(axis=0)
         radii = np.sqrt(np.einsum("ij,ij->i", steps, steps))
         median, bulk = np.quantile(radii, [0.5, _BULK], method="higher")
         core = radii <= bulk
-    kept = radii <= bulk * np.clip((bulk / (median or 1.0)) ** 3, *_OUTLIER_FACTORS)
+    limit = bulk * np.clip((bulk / (median or 1.0)) ** 3, *_OUTLIER_FACTORS)
     # Points that carry much of the mass are no outliers, however few.
-    return kept | (mass @ kept < _BULK * mass.sum())
+    return radii / limit if limit and mass @ (radii <= limit) >= _BULK * mass.sum() else np.zeros(len(points))
 
 
 def _covariance(steps: Floats, mass: Floats) -> Floats:

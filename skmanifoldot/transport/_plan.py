@@ -20,3 +20,8 @@ class Plan:
     target_potential: Floats
     cost: float
     duality_gap: float
+
+    def reversed(self) -> "Plan":
+        """Return the plan from the target to the source."""
+        potentials = self.target_potential, self.source_potential
+        return Plan(self.coupling.T.tocsr(), *potentials, self.cost, self.duality_gap)

@@ -10,7 +10,7 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
 from skmanifoldot.transport._columns import check_matching_sample
-from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map, inliers
+from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map, outlyingness
 from skmanifoldot.transport._measure import Measure, effective_rows
 from skmanifoldot.transport._targets import read_target
 
@@ -146,7 +146,9 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _moments(self, rows: Floats, weights: Floats) -> tuple[Moments, int]:
         """Return the moments of a sample, and the number of its distinct rows."""
         measure = Measure.of(rows, weights)
-        mass = measure.mass if self.shrinkage == 0 else measure.mass * inliers(measure.points, measure.mass)
+        mass = measure.mass
+        if self.shrinkage != 0:
+            mass = mass * (outlyingness(measure.points, mass) <= 1)
         return Moments.of(measure.points, mass, effective_rows(weights)), len(measure)
 
     def __sklearn_is_fitted__(self) -> bool:

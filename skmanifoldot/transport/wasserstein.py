@@ -2,13 +2,12 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._geometry.metrics import SCIPY_METRICS, check_metric_defined, resolve_metric
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
@@ -16,6 +15,7 @@ from skmanifoldot._validation import check_number, check_option, check_rows, che
 from skmanifoldot.transport._columns import check_matching_sample
 from skmanifoldot.transport._general.classes import read_labels
 from skmanifoldot.transport._general.problem import Problem
+from skmanifoldot.transport._ground import GroundMetric
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._targets import read_target
 
@@ -24,7 +24,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
     """Move the rows onto a target distribution at the least total cost.
 
     Each training row goes to its barycentre: the mean of the target points that the optimal plan sends
-    its mass to. New rows follow a continuous map that stays in the convex hull of the target.
+    its mass to. New rows follow a continuous map that stays in the bounding box of the target.
 
     Parameters
     ----------
@@ -38,16 +38,19 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
     reg : float, default=0.0
         0 gives the exact plan. Otherwise the weight of the plan's entropy, relative to the standard
         deviation of the doubly centred cost: 0.001 is nearly exact, and 1 is very smooth.
+    reg_mass : float, default=None
+        Lets mass stay behind, at this Kullback-Leibler charge on both marginals, in the unit of `reg`, which
+        must be positive. Rows with no counterpart nearby then move little mass. The samples must overlap.
     class_reg : float, default=0.0
         The strength of a penalty that draws each target point toward a single class of `y`. At 1, the
         penalty varies as much as the cost, plus `reg_`.
     metric : str or callable, default="euclidean"
-        A metric of :func:`scipy.spatial.distance.cdist`, or "geodesic": the distance along the curve or
-        surface that both samples lie on.
+        A metric of :func:`scipy.spatial.distance.cdist`, in SciPy's or scikit-learn's spelling, or
+        "geodesic": the distance along the curve or surface that both samples lie on.
     p : float, default=2
-        The cost of a move is its distance to this power.
+        The cost of a move is its distance to this power. It is also the order of "minkowski".
     solver : {"auto", "dense", "multiscale"}, default="auto"
-        The exact solver. "dense" is POT's, for any cost, in memory that grows with the number of pairs.
+        The exact solver. "dense" takes any cost, in memory that grows with the number of pairs.
         "multiscale" needs linear memory, and the squared Euclidean cost. One column is solved by sorting.
         With `reg > 0`, "dense" stores the costs of all pairs, which pays for a slow metric.
     n_jobs : int, default=None
@@ -62,7 +65,8 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
     target_ : ndarray of shape (n_targets, n_features)
         The target's rows.
     coupling_ : sparse array or ndarray of shape (n_samples, n_targets)
-        The plan, of mass 1; sparse when exact. It is written out on each access, up to 10⁸ entries.
+        The plan, of mass 1 unless `reg_mass` is set; sparse when exact. It is written out on each access, up
+        to 10⁸ entries.
     cost_ : float
         The plan's mean cost of a move, without the entropy and the class penalty.
     source_potential_ : ndarray of shape (n_samples,)
@@ -74,6 +78,12 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         The plan's objective less that of the potentials, and so a bound on what a better plan could save.
     reg_ : float
         `reg` in the units of the cost.
+    reg_mass_ : float or None
+        `reg_mass` in the units of the cost.
+    source_mass_ : ndarray of shape (n_samples,)
+        The share of each row's mass that the plan moves: 1 without `reg_mass`, and 0 for a row of weight 0.
+    target_mass_ : ndarray of shape (n_targets,)
+        The share of each target row's mass that arrives.
     solver_ : {"sorting", "multiscale", "dense", "entropic"}
         The route that was taken.
     n_features_in_ : int
@@ -83,8 +93,14 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 
     See Also
     --------
+    GaussianTransport : The linear map that matches the mean and the covariance.
     CumulativeTransport1D : Transport of each column alone.
     OrthogonalTransport : A rigid motion onto the target.
+
+    References
+    ----------
+    G. Peyré and M. Cuturi, "Computational Optimal Transport", 2019: chapter 3 for exact plans, chapter 4
+    for entropic ones, and section 10.2 for unbalanced ones.
 
     Examples
     --------
@@ -106,6 +122,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         *,
         target_weight: Any = None,
         reg: float = 0.0,
+        reg_mass: float | None = None,
         class_reg: float = 0.0,
         metric: Any = "euclidean",
         p: float = 2,
@@ -117,6 +134,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         self.target = target
         self.target_weight = target_weight
         self.reg = reg
+        self.reg_mass = reg_mass
         self.class_reg = class_reg
         self.metric = metric
         self.p = p
@@ -143,6 +161,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
             The fitted transport.
         """
         self._check_parameters()
+        metric = resolve_metric(self.metric, (*SCIPY_METRICS, "geodesic"))
         n_threads = thread_count(self.n_jobs)
         X = check_rows(self, X, reset=True)
         labels = read_labels(y, len(X)) if self.class_reg else None
@@ -152,16 +171,21 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
         target = Measure.of(self.target_, target_weight, None, n_threads)
 
-        problem = Problem(source, target, self.metric, self.p, self.class_reg, n_threads, self.verbose)
+        check_metric_defined(metric, X)
+        check_metric_defined(metric, self.target_, "target")
+        ground = GroundMetric.of(metric, self.p, source, target)
+        problem = Problem(source, target, ground, self.class_reg, n_threads, self.verbose)
         self.solver_ = problem.choose_solver(self.solver, self.reg)
         if self.reg:
-            solution = problem.solve_with_entropy(self.reg, store_costs=self.solver == "dense")
+            solution = problem.solve_with_entropy(self.reg, self.reg_mass, store_costs=self.solver == "dense")
         else:
             solution = problem.solve_exactly(self.solver_)
 
-        self._solution = solution
+        self._solution, self._metric = solution, metric
+        self.source_mass_, self.target_mass_ = solution.moved_shares()
         self.source_potential_, self.target_potential_ = solution.potentials()
         self.cost_, self.duality_gap_, self.reg_ = solution.cost, solution.duality_gap, solution.reg
+        self.reg_mass_ = solution.reg_mass
         return self
 
     @property
@@ -182,10 +206,12 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            Their images, in the convex hull of the target.
+            Their images, in the bounding box of the target.
         """
         check_is_fitted(self)
-        return self._solution.forward(check_rows(self, X, reset=False), thread_count(self.n_jobs))
+        X = check_rows(self, X, reset=False)
+        check_metric_defined(self._metric, X)
+        return self._solution.forward(X, thread_count(self.n_jobs))
 
     @rowwise
     def inverse_transform(self, X: Any) -> Floats:
@@ -201,27 +227,22 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            Their images, in the convex hull of the training rows.
+            Their images, in the bounding box of the training rows.
         """
         check_is_fitted(self)
-        return self._solution.backward(check_matching_sample(self, X, "X"), thread_count(self.n_jobs))
+        X = check_matching_sample(self, X, "X")
+        check_metric_defined(self._metric, X)
+        return self._solution.backward(X, thread_count(self.n_jobs))
 
     def _check_parameters(self) -> None:
         check_number(self.reg, "reg", at_least=0)
         check_number(self.class_reg, "class_reg", at_least=0)
         check_number(self.p, "p", above=0)
         check_option(self.solver, "solver", ("auto", "dense", "multiscale"))
-        if callable(self.metric) or (
-            isinstance(self.metric, str) and self.metric in ("geodesic", "mahalanobis")
-        ):
-            return
-        try:
-            cdist(np.eye(2), np.eye(2), self.metric)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                "metric must be 'geodesic', a metric of scipy.spatial.distance.cdist such as 'euclidean' or "
-                f"'cityblock', or a function of two rows; got {self.metric!r}."
-            ) from error
+        if self.reg_mass is not None:
+            check_number(self.reg_mass, "reg_mass", above=0)
+            if not self.reg:
+                raise ValueError("reg_mass needs an entropic plan. Set reg above 0 too, such as reg=0.05.")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")

@@ -8,8 +8,8 @@ from sklearn.metrics import pairwise
 from skmanifoldot._geometry.metrics import (
     SCIPY_METRICS,
     check_metric_defined,
-    fixed_parameters,
     resolve_metric,
+    whitening,
 )
 
 ROWS = np.random.default_rng(0).random((12, 3))
@@ -50,11 +50,12 @@ def test_the_caller_says_which_names_it_takes():
 
 
 @pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
-def test_fixed_parameters_are_those_of_the_whole_sample(metric):
-    fixed = fixed_parameters(metric, np.r_[ROWS, [[9, 9, 9]]], np.r_[np.ones(12), 0])
+def test_whitened_rows_have_the_distances_of_the_whole_sample(metric):
+    centre, *maps = whitening(metric, np.r_[ROWS, [[9, 9, 9]]], np.r_[np.ones(12), 0])
+    forth, back = (np.diag(factors) if factors.ndim == 1 else factors for factors in maps)
     # SciPy divides by n - 1.
-    expected = distance.pdist(ROWS, metric)[:3] * np.sqrt(12 / 11)
-    assert_allclose(distance.cdist(ROWS[:1], ROWS[1:4], metric, **fixed)[0], expected)
+    assert_allclose(distance.pdist((ROWS - centre) @ forth), distance.pdist(ROWS, metric) * np.sqrt(12 / 11))
+    assert_allclose(forth @ back, np.eye(3), atol=1e-12)
 
 
 @pytest.mark.parametrize("form", [np.asarray, csr_array, csc_matrix])

@@ -128,7 +128,7 @@ def test_frames_are_matched_by_name(frame):
     assert_allclose(
         CumulativeTransport1D(frame({"u": [5, 6], "v": [7, 8]})).fit_transform(X), [[5, 8], [6, 7]]
     )
-    with pytest.raises(ValueError, match=r"lacks \['a'\]"):
+    with pytest.raises(ValueError, match=r"no single column for \['a'\]"):
         CumulativeTransport1D(frame({"cdf": [5, 6], "b": [7, 8]})).fit(X)
 
 

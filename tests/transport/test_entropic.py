@@ -115,3 +115,47 @@ def test_sampled_rows_are_unbiased():
     )
     assert counts.max() <= 18
     assert_allclose(np.bincount(columns, masses, 100), share, atol=2e-3)
+
+
+@pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("cityblock", 1)])
+@pytest.mark.parametrize("reg_mass", [0.05, 1, 20])
+def test_an_unbalanced_plan_is_pots(metric, p, reg_mass):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(50, 2)), rng.random((35, 2)).round(1) + 0.3
+    a, b = rng.dirichlet(np.ones(50)), rng.dirichlet(np.ones(35))
+    model = WassersteinTransport(Y, target_weight=b, reg=0.2, reg_mass=reg_mass, metric=metric, p=p)
+    model.fit(X, sample_weight=a)
+
+    costs, limits = cdist(X, Y, metric) ** p, {"numItermax": 10**5, "stopThr": 1e-12}
+    assert_allclose(model.reg_mass_ / model.reg_, reg_mass / 0.2)
+    plan = ot.sinkhorn_unbalanced(a, b, costs, model.reg_, model.reg_mass_, **limits)
+    assert_allclose(model.coupling_, plan, atol=1e-7)
+    assert_allclose(model.source_mass_ * a, plan.sum(axis=1), atol=1e-7)
+    assert_allclose(model.target_mass_ * b, plan.sum(axis=0), atol=1e-7)
+    assert_allclose(model.cost_, (plan * costs).sum() / plan.sum(), rtol=1e-5)
+    assert 0 <= model.duality_gap_ < 1e-9
+    u, v = model.source_potential_, model.target_potential_
+    assert_allclose(np.outer(a, b) * np.exp((u[:, None] + v - costs) / model.reg_), plan, atol=1e-7)
+    assert_allclose(model.transform(X), plan @ Y / plan.sum(axis=1)[:, None], atol=1e-4)
+    assert_allclose(model.inverse_transform(Y), plan.T @ X / plan.sum(axis=0)[:, None], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["plain", "wide", "clusters", "heavy tails", "wild rows", "uneven"])
+@pytest.mark.parametrize(("reg", "reg_mass"), [(1, 0.1), (0.03, 0.1), (1e-3, 1), (0.03, 1e9)])
+def test_unbalanced_marginals_are_what_the_potentials_ask_for(kind, reg, reg_mass):
+    X, a, Y = hard_problem(kind, np.random.default_rng(0))
+    model = WassersteinTransport(Y, reg=reg, reg_mass=reg_mass).fit(X, sample_weight=a)
+    plan, u, v = model.coupling_, model.source_potential_, model.target_potential_
+    sent, wanted = a / a.sum() * np.exp(-u / model.reg_mass_), np.exp(-v / model.reg_mass_) / len(Y)
+    assert np.abs(plan.sum(axis=1) - sent).sum() < 1e-6 * plan.sum()
+    assert np.abs(plan.sum(axis=0) - wanted).sum() < 1e-6 * plan.sum()
+
+
+@pytest.mark.parametrize("class_reg", [0, 0.3])
+def test_an_unbalanced_plan_keeps_clusters_of_unlike_size_apart(class_reg):
+    rng = np.random.default_rng(0)
+    here, there = np.arange(200) < 160, np.arange(200) < 60
+    X, Y = (rng.normal(size=(200, 2)) + 10 * side[:, None] for side in (here, there))
+    model = WassersteinTransport(Y, reg=0.02, reg_mass=0.1, class_reg=class_reg).fit(X, here)
+    assert_array_equal(model.transform(X + 0.1)[:, 0] > 5, here)
+    assert model.source_mass_[here].mean() < 0.5 * model.source_mass_[~here].mean()

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
-from skmanifoldot._geometry.bulk import bulk_radius, centre_of, without_wild_rows
+from skmanifoldot._geometry.bulk import centre_of
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._ground import GroundMetric, rough_centre, rough_radius, squared_norms
 
 # Pairs in one block: 1 MB, which stays in a core's cache between the steps that read it.
 _BLOCK_PAIRS = 2**17
@@ -21,44 +20,6 @@ _FEWEST_BLOCK_ROWS = 8
 _MISMATCH = 16
 # A spread below this share of the costs is their rounding.
 _ROUNDING = 1e-14
-
-
-@dataclass(frozen=True)
-class Distance:
-    """One of SciPy's metrics, to the power `p`."""
-
-    metric: Any
-    p: float
-    options: dict[str, Floats]
-
-    @classmethod
-    def of(cls, metric: Any, p: float, source: Measure, target: Measure) -> "Distance":
-        """Fix what SciPy would estimate anew from each batch, from the bulk of both samples."""
-        if metric not in ("seuclidean", "mahalanobis"):
-            return cls(metric, p, {})
-        points = np.r_[source.points, target.points]
-        mass = np.concatenate([without_wild_rows(side.points, side.mass) for side in (source, target)])
-        points, mass = points[mass > 0], mass[mass > 0] / mass.sum()
-        # Measured from a point of the sample, a constant column is exactly zero.
-        points -= points[0].copy()
-        points -= mass @ points
-        variances = mass @ points**2
-        variances[variances == 0] = 1
-        if metric == "seuclidean":
-            return cls(metric, p, {"V": variances})
-        units = np.sqrt(np.outer(variances, variances))
-        correlations = (points.T * mass) @ points / units
-        return cls(metric, p, {"VI": np.linalg.pinv(correlations, rtol=1e-10, hermitian=True) / units})
-
-    def __call__(self, X: Floats, Y: Floats) -> Floats:
-        costs = cdist(X, Y, self.metric, **self.options)
-        if not (costs.min() >= 0 and costs.max() < 1e300 ** min(1 / self.p, 1)):
-            raise ValueError(
-                f"metric={self.metric!r} with p={self.p:g} gives costs that are negative or not finite, "
-                "as 'cosine' does for a row of zeros. Drop such rows, or choose another metric or p."
-            )
-        costs **= self.p
-        return costs
 
 
 @dataclass(frozen=True)
@@ -84,7 +45,9 @@ class CostMatrix:
 
     def blocks(self) -> list[slice]:
         """Return runs of rows that are worth computing at once."""
-        return blocks(len(self.source), max(_BLOCK_PAIRS // len(self.target), _FEWEST_BLOCK_ROWS))
+        # In many columns, more rows share the work of reading the target.
+        fewest = max(_FEWEST_BLOCK_ROWS, self.target[0].size // 4)
+        return blocks(len(self.source), max(_BLOCK_PAIRS // len(self.target), fewest))
 
     def plain(self, rows: slice) -> Floats:
         """Return the costs of some rows without the penalty, in a new array."""
@@ -98,6 +61,10 @@ class CostMatrix:
             block += self.penalty[self.labels[rows]]
         return block
 
+    def table(self) -> Floats:
+        """Return all costs with any penalty, not to be written to."""
+        return self.stored if self.stored is not None and self.penalty is None else self[:]
+
     def store(self, n_threads: int, verbose: bool) -> "CostMatrix":
         """Compute every cost once, and keep it."""
         stored = np.empty(self.shape)
@@ -108,6 +75,10 @@ class CostMatrix:
         thread_map(fill, self.blocks(), n_threads, "Costs" if verbose else None)
         return replace(self, stored=stored)
 
+    def store_at_once(self) -> "CostMatrix":
+        """Do as `store` in one call, which is best for a matrix product: it has threads of its own."""
+        return replace(self, stored=self.between(self.source, self.target))
+
     def offset(self, a: Floats, b: Floats) -> float:
         """Return what the offsets add to the cost of any plan with these marginals."""
         return float((a * self.source_offset).sum() + (b * self.target_offset).sum())
@@ -115,7 +86,7 @@ class CostMatrix:
     def extent(self) -> float:
         """Return a bound on the size of the costs."""
         if self.between is _bilinear:
-            plain = 2 * np.sqrt(_squared_norms(self.source).max() * _squared_norms(self.target).max())
+            plain = 2 * np.sqrt(squared_norms(self.source).max() * squared_norms(self.target).max())
         else:
             plain = max(self.plain(rows).max() for rows in self.blocks())
         return float(plain + (0 if self.penalty is None else self.penalty.max()))
@@ -143,29 +114,25 @@ def inner_products(X: Floats, Y: Floats) -> CostMatrix:
     """Return squared distances as inner products of the centred samples, which is the fastest way."""
     x_centre, y_centre = centre_of(X), centre_of(Y)
     X, Y, shift = X - x_centre, Y - y_centre, x_centre - y_centre
-    return CostMatrix(_bilinear, X, Y, _squared_norms(X + shift), _squared_norms(Y) - 2 * Y @ shift)
+    return CostMatrix(_bilinear, X, Y, squared_norms(X + shift), squared_norms(Y) - 2 * Y @ shift)
 
 
-def squared_distances(X: Floats, Y: Floats) -> CostMatrix:
+def overlaid_squares(X: Floats, Y: Floats) -> CostMatrix:
     """Return squared distances, taken after the samples are laid over each other if they are not yet.
 
     Shifting or scaling one sample changes this cost only by offsets and a factor.
     """
-    distance = Distance("sqeuclidean", 1, {})
-    small, large = sorted([x_radius := bulk_radius(X)[0], y_radius := bulk_radius(Y)[0]])
-    apart = np.linalg.norm(centre_of(X) - centre_of(Y))
+    distance, x_centre, y_centre = GroundMetric("sqeuclidean", 1).costs, rough_centre(X), rough_centre(Y)
+    small, large = sorted([x_radius := rough_radius(X, x_centre), y_radius := rough_radius(Y, y_centre)])
+    apart = np.linalg.norm(x_centre - y_centre)
     if small == 0 or (large <= _MISMATCH * small and apart <= _MISMATCH * large):
         return CostMatrix(distance, X, Y)
     centred = inner_products(X, Y)
     stretch = np.sqrt(y_radius / x_radius)
     X, Y = centred.source * stretch, centred.target / stretch
-    offsets = centred.source_offset - _squared_norms(X), centred.target_offset - _squared_norms(Y)
+    offsets = centred.source_offset - squared_norms(X), centred.target_offset - squared_norms(Y)
     return CostMatrix(distance, X, Y, *offsets)
 
 
 def _bilinear(X: Floats, Y: Floats) -> Floats:
     return (-2 * X) @ Y.T
-
-
-def _squared_norms(X: Floats) -> Floats:
-    return np.einsum("ij,ij->i", X, X)

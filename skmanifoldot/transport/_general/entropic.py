@@ -4,6 +4,9 @@ Each row of the plan is a softmax over the targets, so the source's marginal alw
 iteration mends the target's marginal in a number of sweeps over all pairs that grows like `1 / reg`.
 Newton's takes a few dozen, and its Hessian, the Laplacian of the targets that share a source, is well
 approximated from a few sampled entries of each row.
+
+An unbalanced plan is the same softmax between marginals that give way to the potentials. They are kept at
+total mass 1, and the true total follows in closed form at the end, so that it cannot underflow on the way.
 """
 
 from collections.abc import Callable
@@ -14,6 +17,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import logsumexp
 from tqdm import tqdm
 
 from skmanifoldot._parallel import blocks, thread_map
@@ -43,6 +47,8 @@ _RESOLVED_GAIN = 1e-11
 _JOBS = 32
 # Ten times what the hardest problem tried has needed on one rung.
 _MAX_STEPS = 1000
+# The least mass that an unbalanced plan gives a point, so that its products with shares stay normal numbers.
+_LEAST_LOG_MASS = -200.0
 _JITTER = np.random.default_rng(0).random(2**14)
 
 
@@ -82,28 +88,81 @@ class Softmax:
 
 
 @dataclass(frozen=True)
+class Marginals:
+    """Two sets of masses, and the Kullback-Leibler `charge` for leaving them: infinite if they are fixed."""
+
+    a: Floats
+    b: Floats
+    charge: float = np.inf
+
+    @property
+    def are_fixed(self) -> bool:
+        return self.charge == np.inf
+
+    def log_sent(self, softmax: Softmax, least: Floats, log_sums: Floats) -> Floats:
+        """Return the logarithm of what each source sends, up to a common factor, given the normalisers."""
+        soft_least = softmax.costs.source_offset + least - softmax.reg * log_sums
+        return np.log(self.a) - soft_least / (self.charge + softmax.reg)
+
+    def log_wanted(self, softmax: Softmax) -> Floats:
+        """Return the logarithm of what each target should receive, up to a common factor."""
+        potential = softmax.potential + softmax.reg * (softmax.logits - np.log(self.b))
+        return np.log(self.b) - (potential + softmax.costs.target_offset) / self.charge
+
+
+@dataclass(frozen=True)
 class EntropicPlan:
-    """A softmax, and what a pass over all pairs tells about it."""
+    """A softmax, and what a pass over all pairs tells about it. Each set of masses sums to 1."""
 
     softmax: Softmax
     least: Floats
     log_sums: Floats
-    arrived: Floats  # The mass that reaches each target.
+    sent: Floats
+    wanted: Floats
+    arrived: Floats
     sample: csr_array  # A sparse, unbiased estimate of the plan.
+
+    def dual(self, marginals: Marginals) -> tuple[Floats, Floats, float, float]:
+        """Return the two potentials for the true costs, the plan's total mass, and the duality gap."""
+        softmax, reg, charge = self.softmax, self.softmax.reg, marginals.charge
+        u = self.least - reg * self.log_sums
+        v = softmax.potential + reg * (softmax.logits - np.log(marginals.b))
+        gap = abs(float((self.arrived - self.wanted) @ v))
+        u, v = u + softmax.costs.source_offset, v + softmax.costs.target_offset
+        if marginals.are_fixed:
+            return u, v, 1.0, gap
+        # Each side's total mass is the exponential of its soft mean.
+        u_mean, v_mean = (
+            -_soft_mean(marginals.a, -u, 1 / (charge + reg)),
+            -_soft_mean(marginals.b, -v, 1 / charge),
+        )
+        # Moved from one potential to the other, this makes both totals equal.
+        share = charge / (charge + reg)
+        shift = (share * u_mean - v_mean) / (1 + share)
+        mass = float(np.exp(-(v_mean + shift) / charge))
+        excess = self.arrived / self.wanted - 1
+        divergence = max(float(self.arrived @ np.log(self.arrived / self.wanted) - self.wanted @ excess), 0.0)
+        return share * (u - shift), v + shift, mass, charge * mass * divergence
 
 
 def solve_entropic(
-    costs: CostMatrix, a: Floats, b: Floats, reg: float, n_threads: int, verbose: bool
+    costs: CostMatrix, marginals: Marginals, reg: float, n_threads: int, verbose: bool
 ) -> EntropicPlan:
-    """Return the plan that minimises its cost plus `reg` times its entropy relative to `a` times `b`."""
-    n_rungs = 1 + int(np.ceil(np.log(max(costs.extent() / (_FIRST_RUNG * reg), 1)) / np.log(_RUNG_RATIO)))
-    potential = drift = np.zeros(len(b))
+    """Return the plan that minimises its cost, plus `reg` times its relative entropy, plus any charge."""
+    extent = costs.extent()
+    if not marginals.are_fixed:
+        # The offsets decide which points give way.
+        extent += np.ptp(costs.source_offset) + np.ptp(costs.target_offset)
+    n_rungs = 1 + int(np.ceil(np.log(max(extent / (_FIRST_RUNG * reg), 1)) / np.log(_RUNG_RATIO)))
+    potential = drift = np.zeros(len(marginals.b))
     with tqdm(desc="Entropic transport", unit=" sweeps") if verbose else nullcontext() as bar:
         for rung in range(n_rungs):
             blur = reg * _RUNG_RATIO ** (n_rungs - 1 - rung)
             # The potential is nearly linear in the blur, so the last two rungs predict the next.
-            guess = Softmax(costs, blur, potential + drift / _RUNG_RATIO, np.log(b))
-            plan = _newton(guess, a, b, rung == n_rungs - 1, n_threads, bar)
+            guess = Softmax(costs, blur, potential + drift / _RUNG_RATIO, np.log(marginals.b))
+            # A charge that falls with the blur lets the masses change as gradually as the shares.
+            eased = replace(marginals, charge=marginals.charge * (blur / reg))
+            plan = _newton(guess, eased, rung == n_rungs - 1, n_threads, bar)
             found = guess.potential + blur * (plan.softmax.logits - guess.logits)
             found -= np.median(found)
             potential, drift = found, found - potential if rung else drift
@@ -111,15 +170,22 @@ def solve_entropic(
 
 
 def _newton(
-    guess: Softmax, a: Floats, b: Floats, is_last: bool, n_threads: int, bar: tqdm | None
+    guess: Softmax, marginals: Marginals, is_last: bool, n_threads: int, bar: tqdm | None
 ) -> EntropicPlan:
-    """Climb the concave dual `b @ logits - a @ log_sums`, with Levenberg and Marquardt's damping."""
+    """Climb the concave dual, with Levenberg and Marquardt's damping.
+
+    For fixed marginals it is `b @ logits - a @ log_sums`. Under a charge, the two means are soft ones.
+    """
+    # How far the logarithm of a target's mass, and of a source's, gives way to one logit.
+    target_give = guess.reg / marginals.charge
+    source_give = target_give / (1 + target_give)
 
     def moved(step: Floats) -> Softmax:
         return replace(guess, logits=plan.softmax.logits + step)
 
-    plan, damping, rescaled = _measure(guess, a, None, n_threads), _FIRST_DAMPING, False
+    plan, damping, rescaled = _measure(guess, marginals, None, n_threads), _FIRST_DAMPING, False
     for _ in range(_MAX_STEPS):
+        b = plan.wanted
         shortfall, mismatch = b - plan.arrived, np.log(b / plan.arrived)
         error = np.abs(shortfall).sum()
         if bar is not None:
@@ -130,32 +196,55 @@ def _newton(
         gross = (np.abs(mismatch) > _GROSS_MISMATCH) & (np.abs(shortfall) > _TOLERANCE / len(b))
         rescaled = bool(gross.any()) and not rescaled
         if rescaled:
-            plan = _measure(moved(mismatch), a, None, n_threads)
+            if not marginals.are_fixed:
+                # The least mass would cap the step, where a wild row has drawn all the rest.
+                log_wanted = marginals.log_wanted(plan.softmax)
+                mismatch = (1 - source_give) * (log_wanted - log_wanted.max() - np.log(plan.arrived))
+            plan = _measure(moved(mismatch), marginals, None, n_threads)
             continue
 
         # Targets that already have their mass are damped too, or they could drift without bound.
-        step = _newton_step(plan, shortfall, damping * (np.abs(shortfall) + _IDLE_DAMPING * error * b))
+        stiffness = damping * (np.abs(shortfall) + _IDLE_DAMPING * error * b)
+        step = _newton_step(plan, shortfall, stiffness + target_give * b, 1 - source_give)
         if not is_last and np.ptp(step) * max(damping / _FIRST_DAMPING, 1) < _RUNG_STEP:
             return replace(plan, softmax=moved(step))
-        trial = _measure(moved(step), a, plan.sample if np.ptp(step) < _SMALL_STEP else None, n_threads)
+        sample = plan.sample if np.ptp(step) < _SMALL_STEP else None
+        trial = _measure(moved(step), marginals, sample, n_threads)
         promised = shortfall @ step / 2
         if promised > _RESOLVED_GAIN:
-            gain = b @ step - a @ (trial.log_sums - plan.log_sums)
+            rise = trial.log_sums - plan.log_sums
+            gain = -_soft_mean(b, -step, target_give) - _soft_mean(plan.sent, rise, source_give)
         else:
-            gain = promised + (b - trial.arrived) @ step / 2
+            gain = float(promised + (trial.wanted - trial.arrived) @ step / 2)
         plan = trial if gain > 0 else plan
         damping *= 1 / 3 if gain > 0.7 * promised else 1 if gain > 0.25 * promised else 4
     raise ValueError(
         f"Entropic transport did not converge: {error:.1e} of the mass is still misplaced. "
-        "Raise reg, or use reg=0 for the exact plan."
+        + ("Raise reg, or use reg=0 for the exact plan." if marginals.are_fixed else "Raise reg or reg_mass.")
     )
 
 
-def _newton_step(plan: EntropicPlan, shortfall: Floats, damping: Floats) -> Floats:
+def _soft_mean(mass: Floats, values: Floats, rate: float) -> float:
+    """Return `log(mass @ exp(rate * values)) / rate`, which at the rate 0 is the mean."""
+    mean = float(mass @ values)
+    if rate == 0:
+        return mean
+    exponents = rate * (values - mean)
+    if exponents.max() > 1:
+        return mean + float(logsumexp(exponents + np.log(mass))) / rate
+    return mean + float(np.log1p(mass @ np.expm1(exponents))) / rate
+
+
+def _normalised(log_mass: Floats) -> Floats:
+    mass = np.exp(np.maximum(log_mass - log_mass.max(), _LEAST_LOG_MASS))
+    return mass / mass.sum()
+
+
+def _newton_step(plan: EntropicPlan, shortfall: Floats, damping: Floats, coupling: float) -> Floats:
     """Solve with the sampled Hessian, whose columns are first scaled to the true marginal."""
     links, arrived = plan.sample.copy(), plan.arrived
     links.data *= arrived[links.indices] / links.sum(axis=0)[links.indices]
-    links.data /= np.sqrt(np.repeat(links.sum(axis=1), np.diff(links.indptr)))
+    links.data /= np.sqrt(np.repeat(links.sum(axis=1) / coupling, np.diff(links.indptr)))
     transposed, shape = links.T, (len(arrived),) * 2
     total = arrived * (1 + 1e-13) + damping
     diagonal = total - np.bincount(links.indices, links.data**2, len(total))
@@ -165,22 +254,30 @@ def _newton_step(plan: EntropicPlan, shortfall: Floats, damping: Floats) -> Floa
     return cg(hessian, shortfall, rtol=0.05, maxiter=500, M=jacobi)[0]
 
 
-def _measure(softmax: Softmax, a: Floats, sample: csr_array | None, n_threads: int) -> EntropicPlan:
+def _measure(
+    softmax: Softmax, marginals: Marginals, sample: csr_array | None, n_threads: int
+) -> EntropicPlan:
     """Pass over all pairs, and sample the plan unless a `sample` is given."""
     n, m = softmax.costs.shape
-    quota = np.minimum(_SAMPLES * np.maximum(a * max(n, m), 1), 2 * m).astype(np.intp)
+    sent, wanted = marginals.a, marginals.b
+    if not marginals.are_fixed:
+        # What a source sends depends on the normalisers of all sources, which takes a pass of its own.
+        normalisers = softmax.sweep(lambda rows, shares: 0, n_threads)[1:]
+        sent = _normalised(marginals.log_sent(softmax, *normalisers))
+        wanted = _normalised(marginals.log_wanted(softmax))
+    quota = np.minimum(_SAMPLES * np.maximum(sent * max(n, m), 1), 2 * m).astype(np.intp)
     counts, drawn = np.empty(n, np.intp), {}
 
     def arrivals(rows: slice, shares: Floats) -> Floats:
         if sample is None:
             drawn[rows.start] = sample_rows(
-                shares, a[rows], quota[rows], _JITTER, 37 * rows.start, counts[rows]
+                shares, sent[rows], quota[rows], _JITTER, 37 * rows.start, counts[rows]
             )
         # BLAS would start threads of its own inside ours.
-        return np.einsum("i,ij->j", a[rows], shares)
+        return np.einsum("i,ij->j", sent[rows], shares)
 
     arrived, least, log_sums = softmax.sweep(arrivals, n_threads)
     if sample is None:
         columns, entries = map(np.concatenate, zip(*(drawn[start] for start in sorted(drawn)), strict=True))
         sample = csr_array((entries, columns, np.r_[0, counts.cumsum()]), shape=(n, m))
-    return EntropicPlan(softmax, least, log_sums, arrived, sample)
+    return EntropicPlan(softmax, least, log_sums, sent, wanted, arrived, sample)

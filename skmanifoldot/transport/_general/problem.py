@@ -1,29 +1,25 @@
 """A transport problem, and the route to its solution: by sorting, multiscale, dense or entropic."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.bulk import centre_of, without_wild_rows
+from skmanifoldot._memory import check_memory, memory_limit
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._general.classes import class_penalty
-from skmanifoldot.transport._general.costs import CostMatrix, Distance, inner_products, squared_distances
+from skmanifoldot.transport._general.costs import CostMatrix, inner_products, overlaid_squares
 from skmanifoldot.transport._general.dense import BYTES_PER_PAIR, solve_dense
-from skmanifoldot.transport._general.entropic import Softmax, solve_entropic
+from skmanifoldot.transport._general.entropic import EntropicPlan, Marginals, Softmax, solve_entropic
 from skmanifoldot.transport._general.geodesic import geodesic_costs
-from skmanifoldot.transport._general.memory import check_memory, memory_limit
-from skmanifoldot.transport._general.solution import (
-    EntropicMap,
-    Map,
-    Solution,
-    barycentric_map,
-    interpolated_map,
-)
+from skmanifoldot.transport._general.solution import Solution
 from skmanifoldot.transport._general.sorting import solve_by_sorting
+from skmanifoldot.transport._ground import GroundMetric
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._multiscale.solve import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._new_rows import EntropicMap, InterpolatedMap, Map
 from skmanifoldot.transport._plan import Plan
 
 # On a line, these are all the plain distance.
@@ -32,33 +28,29 @@ _LINE_METRICS = ("euclidean", "cityblock", "chebyshev", "minkowski", "geodesic")
 _STORED_PAIRS = 2**24
 # ... unless they are inner products of so few columns that computing is faster than reading.
 _CHEAP_COLUMNS = 16
-# Neighbours that a new row is interpolated from. Fewer keep to one sheet of a folded manifold.
-_NEIGHBOURS, _MANIFOLD_NEIGHBOURS = 24, 8
+# Tables of up to this many pairs fit any machine, and are not worth asking it for its memory.
+_FEW_PAIRS = 2**19
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Two measures, and the cost `metric ** p` between them."""
+    """Two measures, and the cost between them."""
 
     source: Measure
     target: Measure
-    metric: Any
-    p: float
+    ground: GroundMetric
     class_reg: float
     n_threads: int
     verbose: bool
 
     @property
-    def is_quadratic(self) -> bool:
-        return (self.metric, self.p) in (("euclidean", 2), ("sqeuclidean", 1))
-
-    @property
     def n_pairs(self) -> int:
         return len(self.source) * len(self.target)
 
-    @property
-    def n_neighbors(self) -> int:
-        return _MANIFOLD_NEIGHBOURS if self.metric == "geodesic" else _NEIGHBOURS
+    @cached_property
+    def places(self) -> tuple[Floats, Floats]:
+        """The points of both measures in the chart of the metric."""
+        return self.ground.chart(self.source.points), self.ground.chart(self.target.points)
 
     def choose_solver(self, solver: str, reg: float) -> str:
         """Return the route to take, or refuse a problem that no route can hold."""
@@ -68,25 +60,31 @@ class Problem:
             # The threads' sums, and the steps that make the penalty, each hold one such table.
             table = 8 * m * (int(self.source.labels.max()) + 1)
             check_memory(64 * table, f"class_reg with these labels on {size}", "Use fewer classes.")
+        scales = self.ground.is_quadratic and not self.class_reg and not reg
+        is_line = n_columns == 1 and self.ground.metric in _LINE_METRICS and self.ground.p >= 1
+        sorts = is_line and not self.class_reg and not reg
+        if solver == "multiscale" and not (scales or sorts):
+            raise ValueError(
+                "solver='multiscale' finds exact plans for the squared Euclidean cost: it needs reg=0, "
+                "class_reg=0, metric='euclidean' and p=2. Use solver='auto'."
+            )
         if reg:
-            if self.metric == "geodesic":
+            if self.ground.metric == "geodesic":
                 check_memory(8 * n * m, f"metric='geodesic' on {size}", "Fit on a subsample.")
             if solver == "dense":
                 check_memory(8 * n * m, f"Storing the costs of {size}", "Use solver='auto', which does not.")
             return "entropic"
-        if n_columns == 1 and self.metric in _LINE_METRICS and self.p >= 1 and not self.class_reg:
+        if sorts:
             return "sorting"
-        scales = self.is_quadratic and not self.class_reg
-        if solver == "multiscale" and not scales:
-            raise ValueError(
-                "solver='multiscale' needs metric='euclidean', p=2 and class_reg=0. Use solver='auto'."
-            )
-        dense_loses = multiscale_wins(n, m, n_columns) or BYTES_PER_PAIR * n * m > memory_limit()
-        if solver == "multiscale" or (solver == "auto" and scales and dense_loses):
-            return "multiscale"
+        if solver == "multiscale":
+            return solver
+        if solver == "auto" and scales:
+            is_too_large = n * m > _FEW_PAIRS and BYTES_PER_PAIR * n * m > memory_limit()
+            if is_too_large or multiscale_wins(n, m, n_columns):
+                return "multiscale"
         if scales:
             remedy = "Use solver='multiscale', whose memory is linear."
-        elif self.metric == "geodesic":
+        elif self.ground.metric == "geodesic":
             remedy = "Fit on a subsample: transform reaches the other rows."
         else:
             remedy = "Use reg > 0, whose memory is linear, or fit on a subsample."
@@ -95,94 +93,98 @@ class Problem:
 
     def solve_exactly(self, solver: str) -> Solution:
         """Return the optimal plan, and the maps through its barycentres."""
-        source, target = self.source, self.target
-        X, a, Y, b = source.points, source.mass, target.points, target.mass
+        source, target, (X, Y) = self.source, self.target, self.places
+        a, b = source.mass, target.mass
         if solver == "sorting":
-            plan = solve_by_sorting(X[:, 0], a, Y[:, 0], b, self.p)
+            plan = solve_by_sorting(X[:, 0], a, Y[:, 0], b, self.ground.p)
         elif solver == "multiscale":
             plan = solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
         else:
             plan = self._dense_plan()
-        forward = barycentric_map(plan.coupling, source, Y, self.n_neighbors)
-        backward = barycentric_map(plan.coupling.T.tocsr(), target, X, self.n_neighbors)
+        forward = InterpolatedMap(source, target, self.ground, plan.coupling)
+        backward = InterpolatedMap(target, source, self.ground, plan.coupling, is_reversed=True)
         proof = plan.source_potential, plan.target_potential, plan.cost, plan.duality_gap
-        return Solution(source, target, forward, backward, plan.coupling, *proof, reg=0.0)
+        return Solution(source, target, forward, backward, plan.coupling, *proof)
 
     def _dense_plan(self) -> Plan:
-        source, target = self.source, self.target
-        costs = squared_distances(source.points, target.points) if self.is_quadratic else self._costs()
-        costs = costs.store(self.n_threads, self.verbose)
-        plan = solve_dense(costs[:], source.mass, target.mass, self.verbose)
+        a, b = self.source.mass, self.target.mass
+        costs = self._stored(overlaid_squares(*self.places) if self.ground.is_quadratic else self._costs())
+        plan = solve_dense(costs.table(), a, b, self.verbose)
         if self.class_reg:
             arrivals = (self._classes().T @ plan.coupling).toarray()
             costs = self._penalised(costs, arrivals, self._spread(costs))
-            plan = solve_dense(costs[:], source.mass, target.mass, self.verbose)
-        return replace(
-            plan,
-            source_potential=plan.source_potential + costs.source_offset,
-            target_potential=plan.target_potential + costs.target_offset,
-            cost=float(plan.coupling.multiply(costs.stored).sum()) + costs.offset(source.mass, target.mass),
-        )
+            plan = solve_dense(costs.table(), a, b, self.verbose)
+            plan = replace(plan, cost=float(plan.coupling.multiply(costs.stored).sum()))
+        u, v = plan.source_potential + costs.source_offset, plan.target_potential + costs.target_offset
+        return Plan(plan.coupling, u, v, plan.cost + costs.offset(a, b), plan.duality_gap)
 
-    def solve_with_entropy(self, relative_reg: float, store_costs: bool) -> Solution:
-        """Return the entropic plan, and its maps."""
+    def solve_with_entropy(self, relative_reg: float, reg_mass: float | None, store_costs: bool) -> Solution:
+        """Return the entropic plan, and its maps. `reg_mass` makes it unbalanced."""
         source, target, n_threads = self.source, self.target, self.n_threads
-        a, b = source.mass, target.mass
-        costs = inner_products(source.points, target.points) if self.is_quadratic else self._costs()
-        is_cheap = self.is_quadratic and source.points.shape[1] <= _CHEAP_COLUMNS
-        if store_costs or self.metric == "geodesic" or (self.n_pairs <= _STORED_PAIRS and not is_cheap):
-            costs = costs.store(n_threads, self.verbose)
+        is_geodesic = self.ground.metric == "geodesic"
+        costs = inner_products(*self.places) if self.ground.is_quadratic else self._costs()
+        is_cheap = self.ground.is_quadratic and source.points.shape[1] <= _CHEAP_COLUMNS
+        if store_costs or is_geodesic or (self.n_pairs <= _STORED_PAIRS and not is_cheap):
+            costs = self._stored(costs)
         spread = self._spread(costs)
-        reg = relative_reg * spread
-        plan = solve_entropic(costs, a, b, reg, n_threads, self.verbose)
+        reg, charge = relative_reg * spread, None if reg_mass is None else reg_mass * spread
+        marginals = Marginals(source.mass, target.mass, charge or np.inf)
+        plan = solve_entropic(costs, marginals, reg, n_threads, self.verbose)
         if self.class_reg:
-            classes = csr_array(self._classes() * a[:, None])
+            classes = csr_array(self._classes() * plan.sent[:, None])
             arrivals = plan.softmax.sweep(lambda rows, shares: classes[rows].T @ shares, n_threads)[0]
             # The penalty has both the cost and the blur to overcome.
             costs = self._penalised(costs, arrivals, spread + reg)
-            plan = solve_entropic(costs, a, b, reg, n_threads, self.verbose)
+            plan = solve_entropic(costs, marginals, reg, n_threads, self.verbose)
 
         def moving_cost(rows: slice, shares: Floats) -> float:
-            return a[rows] @ np.einsum("ij,ij->i", shares, costs.plain(rows))
+            return plan.sent[rows] @ np.einsum("ij,ij->i", shares, costs.plain(rows))
 
-        cost = float(plan.softmax.sweep(moving_cost, n_threads)[0]) + costs.offset(a, plan.arrived)
-        u = plan.least - reg * plan.log_sums
-        v = plan.softmax.potential + reg * (plan.softmax.logits - np.log(b))
-        gap = abs(float((plan.arrived - b) @ v))
+        cost = float(plan.softmax.sweep(moving_cost, n_threads)[0]) + costs.offset(plan.sent, plan.arrived)
+        u, v, mass, gap = plan.dual(marginals)
+        moved = (mass * plan.sent / source.mass, mass * plan.arrived / target.mass) if charge else None
         # The fitted model keeps no table of all pairs.
         softmax = replace(plan.softmax, costs=replace(costs, stored=None))
-        if self.class_reg or self.metric == "geodesic":
-            maps = self._interpolated_maps(plan.softmax, plan.arrived)
+        if self.class_reg or is_geodesic:
+            maps = self._interpolated_maps(plan)
         else:
+            logits = marginals.log_sent(softmax, plan.least, plan.log_sums) - plan.log_sums
             reverse = CostMatrix(costs.between, costs.target, costs.source)
-            maps = self._entropic_maps(softmax, Softmax(reverse, reg, plan.least, np.log(a) - plan.log_sums))
-        return Solution(
-            source, target, *maps, softmax, u + costs.source_offset, v + costs.target_offset, cost, gap, reg
-        )
+            maps = self._entropic_maps(softmax, Softmax(reverse, reg, plan.least, logits - logits.max()))
+        return Solution(source, target, *maps, softmax, u, v, cost, gap, reg, charge, moved)
 
     def _entropic_maps(self, forward: Softmax, backward: Softmax) -> tuple[Map, Map]:
-        X, Y = self.source.points, self.target.points
-        x_centre, y_centre = (centre_of(Z) if self.is_quadratic else np.zeros(1) for Z in (X, Y))
-        return EntropicMap(forward, x_centre, Y), EntropicMap(backward, y_centre, X)
-
-    def _interpolated_maps(self, softmax: Softmax, arrived: Floats) -> tuple[Map, Map]:
-        """A new row has no label and no place in the graph, so it has no costs: it follows its neighbours."""
-        X, a, Y = self.source.points, self.source.mass, self.target.points
-        images = softmax.collect(lambda shares: shares @ Y, Y.shape[1], self.n_threads)
-        moments = softmax.sweep(lambda rows, shares: shares.T @ (a[rows, None] * X[rows]), self.n_threads)[0]
+        x_centre, y_centre = (centre_of(Z) if self.ground.is_quadratic else np.zeros(1) for Z in self.places)
         return (
-            interpolated_map(self.source, images, a, self.n_neighbors),
-            interpolated_map(self.target, moments / arrived[:, None], arrived, self.n_neighbors),
+            EntropicMap(forward, self.ground, x_centre, self.target.points),
+            EntropicMap(backward, self.ground, y_centre, self.source.points),
+        )
+
+    def _interpolated_maps(self, plan: EntropicPlan) -> tuple[Map, Map]:
+        """A new row has no label and no place in the graph, so it has no costs: it follows its neighbours."""
+        X, Y, softmax, sent = self.source.points, self.target.points, plan.softmax, plan.sent
+        images = softmax.collect(lambda shares: shares @ Y, Y.shape[1], self.n_threads)
+        moments = softmax.sweep(lambda rows, shares: shares.T @ (sent[rows, None] * X[rows]), self.n_threads)[
+            0
+        ]
+        origins = moments / plan.arrived[:, None]
+        return (
+            InterpolatedMap(self.source, self.target, self.ground, (images, sent)),
+            InterpolatedMap(self.target, self.source, self.ground, (origins, plan.arrived)),
         )
 
     def _costs(self) -> CostMatrix:
-        X, Y = self.source.points, self.target.points
-        if self.metric == "geodesic":
-            return geodesic_costs(X, Y, self.p, self.n_threads)
-        return CostMatrix(Distance.of(self.metric, self.p, self.source, self.target), X, Y)
+        if self.ground.metric == "geodesic":
+            return geodesic_costs(*self.places, self.ground.p, self.n_threads)
+        return CostMatrix(self.ground.costs, *self.places)
+
+    def _stored(self, costs: CostMatrix) -> CostMatrix:
+        if self.ground.is_euclidean and self.ground.metric != "geodesic":
+            return costs.store_at_once()
+        return costs.store(self.n_threads, self.verbose)
 
     def _spread(self, costs: CostMatrix) -> float:
-        a, b = (without_wild_rows(side.points, side.mass) for side in (self.source, self.target))
+        a, b = map(without_wild_rows, self.places, (self.source.mass, self.target.mass))
         # Without any spread all plans cost the same, and any positive scale serves.
         return costs.spread(a, b) or costs.extent() or 1.0
 

@@ -1,22 +1,17 @@
 """A solved transport problem: its maps in both directions, its plan and its proof."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.cells import distinct_rows
-from skmanifoldot._geometry.interpolation import Interpolator
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._general.costs import CostMatrix
 from skmanifoldot.transport._general.entropic import Softmax
 from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._new_rows import Map
 
 # Entries of the largest coupling that is written out on request: about a gigabyte.
 _LARGEST_COUPLING = 10**8
-
-Map = Callable[[Floats, int], Floats]
 
 
 class CouplingTooLargeError(ValueError, AttributeError):
@@ -36,7 +31,10 @@ class Solution:
     target_potential: Floats
     cost: float
     duality_gap: float
-    reg: float
+    reg: float = 0.0
+    # Of an unbalanced plan: the charge on the marginals, and the share of each point's mass that moved.
+    reg_mass: float | None = None
+    moved: tuple[Floats, Floats] | None = None
 
     def coupling(self) -> csr_array | Floats:
         """Return the plan between the caller's rows. Equal rows share their point's mass by weight."""
@@ -44,10 +42,15 @@ class Solution:
         if isinstance(self.plan, Softmax):
             _check_entries(left.shape[0] * right.shape[0])
             shares = self.plan.collect(lambda block: block @ right.T, right.shape[0], n_threads=1)
-            return (left * self.source.mass) @ shares
+            return (left * (self.source.mass * (1 if self.moved is None else self.moved[0]))) @ shares
         rows, columns = self.plan.nonzero()
         _check_entries(np.bincount(left.indices)[rows] @ np.bincount(right.indices)[columns])
         return left @ self.plan @ right.T
+
+    def moved_shares(self) -> tuple[Floats, Floats]:
+        """Return the share of the mass of each of the caller's rows that moved; 0 for a row of weight 0."""
+        sent, received = self.moved or (np.ones(len(self.source)), np.ones(len(self.target)))
+        return np.append(sent, 0)[self.source.place], np.append(received, 0)[self.target.place]
 
     def potentials(self) -> tuple[Floats, Floats]:
         """Return the potentials of the caller's rows. A row of weight 0 gets one low enough for any cost."""
@@ -62,41 +65,3 @@ def _check_entries(n_entries: int) -> None:
             f"coupling_ would have {n_entries:,} entries, over the limit of {_LARGEST_COUPLING:,}. transform "
             "does not need it. For a small plan use reg=0, and give repeated rows once, with weights."
         )
-
-
-@dataclass(frozen=True)
-class EntropicMap:
-    """The mean of `values` under the softmax that a new row would have had as a source."""
-
-    softmax: Softmax
-    centre: Floats  # What was taken off the sources before their costs were computed.
-    values: Floats
-
-    def __call__(self, rows: Floats, n_threads: int) -> Floats:
-        costs = CostMatrix(self.softmax.costs.between, rows - self.centre, self.softmax.costs.target)
-        # About one of the values, the mean keeps its digits at any offset.
-        offsets = self.values - self.values[0]
-        softmax = replace(self.softmax, costs=costs)
-        return self.values[0] + softmax.collect(lambda shares: shares @ offsets, rows.shape[1], n_threads)
-
-
-def barycentric_map(plan: csr_array, source: Measure, targets: Floats, n_neighbors: int) -> Interpolator:
-    """Return the map that takes each source point to the mean of the targets that `plan` sends it to."""
-    sent = plan.sum(axis=1)
-    shares = csr_array(
-        (plan.data / np.repeat(sent, np.diff(plan.indptr)), plan.indices, plan.indptr), plan.shape
-    )
-    return interpolated_map(source, shares @ targets, sent, n_neighbors)
-
-
-def interpolated_map(source: Measure, images: Floats, sent: Floats, n_neighbors: int) -> Interpolator:
-    """Return a continuous map through the `images` of the points, which have `sent` this much mass."""
-    nodes = source.points
-    if not sent.all():
-        # A mass below the rounding of the others is lost from the plan.
-        nodes, images, sent = nodes[sent > 0], images[sent > 0], sent[sent > 0]
-    if source.labels is not None:
-        # A map cannot tell equal rows apart by their labels.
-        nodes, total, node = distinct_rows(nodes, sent)
-        images = csr_array((sent / total[node], (node, np.arange(len(node))))) @ images
-    return Interpolator(nodes, images, n_neighbors)

@@ -9,12 +9,14 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._multiscale.pricing import BoxTree
+from skmanifoldot.transport._multiscale.pricing import BoxTree, ProductSearch
 
 Indices = NDArray[np.int32]
 
 # Points to a cell. Two would double the work on coarse levels; eight guides the next level poorly.
 BRANCHING = 4
+# From this many columns on, matrix products over all pairs are faster than what boxes leave of them.
+WIDE = 24
 
 
 def balanced_order(points: Floats, cell_size: int) -> Integers:
@@ -46,8 +48,8 @@ class Cloud:
         return len(self.mass)
 
     @cached_property
-    def boxes(self) -> BoxTree:
-        return BoxTree(self.points)
+    def search(self) -> BoxTree | ProductSearch:
+        return (BoxTree if self.points.shape[1] < WIDE else ProductSearch)(self.points)
 
     def coarsened(self) -> "Cloud":
         """Merge each `BRANCHING` consecutive points into their centre of mass."""

@@ -13,7 +13,8 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._multiscale.descent import TOLERANCE
 from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Cloud, balanced_order, split_rows
-from skmanifoldot.transport._multiscale.simplex import Arcs, Simplex, WarmStart
+from skmanifoldot.transport._multiscale.simplex import Arcs, Simplex, WarmStart, without_crumbs
+from skmanifoldot.transport._multiscale.ties import TIE
 
 # Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
 # From four columns on, a cell says less about its points, and more arcs pay.
@@ -32,8 +33,8 @@ N_TURNED_AXES = 12
 HARMLESS_POTENTIAL = 1e4
 # The share of the digits lost beyond that which must come back, for a second solve to pay.
 WORTH_SAVING = 0.25
-# Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
-CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
+# A row that ties with more points than this lies on no lattice, but sees part of the other sample edge on.
+MOST_TIES = 512
 
 
 @dataclass
@@ -59,11 +60,11 @@ class Level:
         if target is not self.target:
             plan = split_rows(plan.T.tocsr(), target.mass).T.tocsr()
             v = _extend(coarse_v, self.target.points, origins, target.points)
-            v = self.source.boxes.cheapest(coarse_u, images, target.points, v, 1, self.n_threads)[1]
+            v = self.source.search.cheapest(coarse_u, images, target.points, v, 1, self.n_threads)[1]
         if source is not self.source:
             plan = split_rows(plan, source.mass)
             u = _extend(coarse_u, self.source.points, images, source.points)
-            u = self.target.boxes.cheapest(coarse_v, origins, source.points, u, 1, self.n_threads)[1]
+            u = self.target.search.cheapest(coarse_v, origins, source.points, u, 1, self.n_threads)[1]
         return Level(source, target, plan, u, v, self.n_threads)
 
     def solve(self, slack: float, report: Callable[[str], object]) -> None:
@@ -123,6 +124,24 @@ class Level:
         arcs = self.plan.tocoo()
         return float(arcs.data @ (self._arc_costs(arcs) - self.u[arcs.row] - self.v[arcs.col]))
 
+    def tight_pairs(self) -> csr_array:
+        """Mark the pairs that an equally cheap plan may use, for a level that is solved."""
+        X, costs = self.source.points, self._arc_costs(self.plan.tocoo())
+        # Where most points stay in place, the spacing tells what a move costs.
+        spacing = squared_distances(X, np.roll(X, 1, axis=0))
+        ceilings = self.u + TIE * max(np.median(costs), np.median(spacing))
+        origins, tight = self._partners()[1], self.plan.astype(bool)
+        rows, k = np.arange(len(X)), N_REPAIRS
+        while len(rows) and k <= MOST_TIES and k * len(rows) <= MOST_TIES * (len(X) // 8 + MOST_TIES):
+            found = self.target.search.cheapest(self.v, origins, X[rows], ceilings[rows], k, self.n_threads)[
+                0
+            ]
+            counts = np.zeros(len(X) + 1, np.int32)
+            counts[rows + 1] = np.diff(found.indptr)
+            tight += csr_array((found.data, found.indices, counts.cumsum(dtype=np.int32)), shape=tight.shape)
+            rows, k = rows[counts[rows + 1] == k], 8 * k
+        return tight
+
     def _candidates(self) -> csr_array:
         k = FEW_CANDIDATES if self.source.points.shape[1] < 4 else MANY_CANDIDATES
         return self.plan.astype(bool) + self._search(k, improving=False)[0]
@@ -132,11 +151,11 @@ class Level:
         X, Y = self.source.points, self.target.points
         images, origins = self._partners()
         ceilings = _ceilings(self.u, X, images) if improving else np.full(len(X), np.inf)
-        arcs, feasible = self.target.boxes.cheapest(self.v, origins, X, ceilings, k, self.n_threads)
+        arcs, feasible = self.target.search.cheapest(self.v, origins, X, ceilings, k, self.n_threads)
         # Where no row had more than it could take, the columns have nothing to add.
         if not improving or np.diff(arcs.indptr).max() == k:
             ceilings = _ceilings(self.v, Y, origins) if improving else np.full(len(Y), np.inf)
-            arcs += self.source.boxes.cheapest(self.u, images, Y, ceilings, k, self.n_threads)[0].T
+            arcs += self.source.search.cheapest(self.u, images, Y, ceilings, k, self.n_threads)[0].T
         return arcs, feasible
 
     def _sweep(self, start: WarmStart, subdomains: list[Integers], candidates: csr_array) -> csr_array:
@@ -157,11 +176,8 @@ class Level:
         return self._assemble((rows, columns, flows))
 
     def _assemble(self, arcs: Arcs) -> csr_array:
-        rows, columns, flows = arcs
-        lighter = np.minimum(self.source.mass[rows], self.target.mass[columns])
-        keep = flows > np.minimum(CRUMB_MASS, CRUMB_SHARE * lighter)
-        ends = rows[keep].astype(np.int32), columns[keep].astype(np.int32)
-        return csr_array((flows[keep], ends), shape=self.plan.shape)
+        rows, columns, flows = without_crumbs(arcs, self.source.mass, self.target.mass)
+        return csr_array((flows, (rows.astype(np.int32), columns.astype(np.int32))), shape=self.plan.shape)
 
     def _arc_costs(self, arcs: coo_array) -> Floats:
         return squared_distances(self.source.points[arcs.row], self.target.points[arcs.col])

@@ -13,6 +13,8 @@ CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866
 WILD_DOUBLINGS = 5
 # Sums of squares of larger values overflow.
 LARGEST_COORDINATE = 1e145
+# The quantiles are read from about this many values, and from at least this many rows.
+QUANTILE_VALUES, QUANTILE_ROWS = 2**17, 128
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,12 @@ def _measure(points: Floats, mass: Floats) -> tuple[Floats, Floats, Floats]:
 
     Only a constant column has no spread.
     """
-    centre = np.quantile(points, CENTRE_QUANTILE, axis=0, weights=mass, method="inverted_cdf")
+    few = slice(None, None, max(len(points) // max(QUANTILE_VALUES // points.shape[1], QUANTILE_ROWS), 1))
+    centre = np.quantile(points[few], CENTRE_QUANTILE, axis=0, weights=mass[few], method="inverted_cdf")
     offsets = np.abs(points - centre)
-    spread = [
-        np.quantile(column[column > 0], SPREAD_QUANTILE, method="lower") if column.any() else 0.0
-        for column in offsets.T
-    ]
-    return (
-        centre,
-        np.array(spread),
-        (offsets * np.sqrt(mass)[:, None]).max(axis=0, initial=np.finfo(float).tiny),
-    )
+    ascending = np.sort(offsets[few], axis=0)
+    n_zeros = (ascending == 0).sum(axis=0)
+    ranks = n_zeros + (SPREAD_QUANTILE * (len(ascending) - 1 - n_zeros)).astype(np.intp)
+    spread = np.take_along_axis(ascending, ranks.clip(0, len(ascending) - 1)[None], axis=0)[0]
+    reach = (offsets * np.sqrt(mass)[:, None]).max(axis=0, initial=np.finfo(float).tiny)
+    return centre, np.where(spread > 0, spread, offsets.max(axis=0)), reach

@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 from skmanifoldot._compiled import compiled
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._ground import complete_squares, rough_centre, squared_norms
 
 # Points in a leaf and boxes in a box: wide enough for vector instructions and few mispredicted branches.
 LEAF_SIZE, FAN_OUT = 32, 8
@@ -28,6 +29,8 @@ SAFETY = 2.0**-50
 TASK_SIZE = 512
 # Boxes waiting in a search: `FAN_OUT` for each level of the deepest tree that 32-bit indices allow.
 STACK_SIZE = 128
+# Pairs in one matrix product: 16 MB, which is enough rows for its full speed and stays in the last cache.
+PRODUCT_PAIRS = 2**21
 
 
 class BoxTree:
@@ -68,10 +71,69 @@ class BoxTree:
             blocks(len(queries), TASK_SIZE),
             n_threads,
         )
-        kept = np.flatnonzero(found >= 0)
-        starts = np.searchsorted(kept, found.shape[1] * np.arange(len(queries) + 1)).astype(np.int32)
-        marks = np.ones(len(kept), bool), found.ravel()[kept], starts
-        return csr_array(marks, shape=(len(queries), len(potential))), levels
+        return _marks(found, len(potential)), levels
+
+
+class ProductSearch:
+    """The search of a `BoxTree` by matrix products over all pairs, for points in many columns."""
+
+    def __init__(self, points: Floats) -> None:
+        self.points, self.centre = points, rough_centre(points)
+        self.steps = points - self.centre
+        self.norms = squared_norms(self.steps)
+
+    def cheapest(
+        self, potential: Floats, partners: Floats, queries: Floats, ceilings: Floats, k: int, n_threads: int
+    ) -> tuple[csr_array, Floats]:
+        """Do as `BoxTree.cheapest`. The products run on the threads of the BLAS library."""
+        results = []
+        for task in blocks(len(queries), max(PRODUCT_PAIRS // len(potential), self.points.shape[1] // 2)):
+            steps = queries[task] - self.centre
+            table = steps @ self.steps.T
+            complete_squares(table, queries[task], self.points, squared_norms(steps), self.norms)
+            results.append(cheapest_in_table(table, potential, ceilings[task], k))
+        found, levels = map(np.concatenate, zip(*results, strict=True))
+        return _marks(found, len(potential)), levels
+
+
+def _marks(found: NDArray[np.int32], n_points: int) -> csr_array:
+    kept = np.flatnonzero(found >= 0)
+    starts = np.searchsorted(kept, found.shape[1] * np.arange(len(found) + 1)).astype(np.int32)
+    return csr_array((np.ones(len(kept), bool), found.ravel()[kept], starts), shape=(len(found), n_points))
+
+
+@compiled()
+def cheapest_in_table(
+    costs: Floats, potential: Floats, ceilings: Floats, k: int
+) -> tuple[NDArray[np.int32], Floats]:
+    """Return each row's `k` columns of least `costs - potential` under its ceiling, padded with -1.
+
+    Also return the least such value, or the ceiling if there is none.
+    """
+    k = min(k, len(potential))
+    found, levels = np.full((len(costs), k), -1, np.int32), np.empty(len(costs))
+    values, columns = np.empty(2 * k + LEAF_SIZE), np.empty(2 * k + LEAF_SIZE, np.intp)
+    n_runs = (len(potential) + LEAF_SIZE - 1) // LEAF_SIZE
+    for row in range(len(costs)):
+        ceiling, count = ceilings[row], 0
+        for turn in range(n_runs):
+            # In spatial order each run of columns could improve on the last, so a prime stride mixes them.
+            first = np.uintp(turn * 1_000_003 % n_runs * LEAF_SIZE)
+            last, hits = min(first + np.uintp(LEAF_SIZE), np.uintp(len(potential))), 0
+            for column in range(first, last):
+                hits += costs[row, column] - potential[column] < ceiling
+            for column in range(first, last if hits else first):
+                value = costs[row, column] - potential[column]
+                values[np.uintp(count)], columns[np.uintp(count)] = value, column
+                count += value < ceiling
+            if count >= 2 * k:
+                ceiling, count = _keep_least(values, columns, count, k), k
+        if count > k:
+            ceiling, count = _keep_least(values, columns, count, k), k
+        for entry in range(count):
+            found[row, entry], ceiling = columns[entry], min(ceiling, values[entry])
+        levels[row] = ceiling
+    return found, levels
 
 
 @compiled()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,15 +20,62 @@ Arcs = tuple[Integers, Integers, Floats]
 GROUP_SIZE = 32
 # Times the square root of the tree's size, these balance walking within runs, over runs, and refreshing.
 RUN_LENGTH, SPARE_RUNS = 0.4, 30
+# Lighter points are given this mass, so that their flows do not underflow.
+LEAST_MASS = 1e-280
+# Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
+CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
+
+
+def whole_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Rescale to a common total near 1. Equal weights become whole multiples of a power of two.
+
+    Their flows then carry no rounding, and equal samples are matched exactly one to one.
+    """
+    a, b = a / a.max(), b / b.max()
+    scale = 2.0 ** -np.round(np.log2(a.sum() * b.sum()))
+    return np.maximum(a * (b.sum() * scale), LEAST_MASS), np.maximum(b * (a.sum() * scale), LEAST_MASS)
+
+
+def without_crumbs(arcs: Arcs, a: Floats, b: Floats) -> Arcs:
+    """Keep the arcs that carry more than rounding, between points of whole masses `a` and `b`."""
+    rows, columns, flows = arcs
+    kept = flows > np.minimum(CRUMB_MASS, CRUMB_SHARE * np.minimum(a[rows], b[columns]))
+    return rows[kept], columns[kept], flows[kept]
+
+
+class Rows(NamedTuple):
+    """The arrays of a `csr_array`, without its checks, which take longer than a small solve."""
+
+    indptr: Indices
+    indices: Indices
+    data: Floats = np.empty(0)
+
+    @classmethod
+    def of(cls, arcs: Arcs, n_rows: int) -> "Rows":
+        """Sort arcs by row, and then by column."""
+        rows, columns, flows = arcs
+        order = np.lexsort((columns, rows))
+        starts = np.searchsorted(rows[order], np.arange(n_rows + 1))
+        return cls(starts.astype(np.int32), columns[order].astype(np.int32), flows[order])
+
+    @classmethod
+    def marking(cls, found: Indices) -> "Rows":
+        """Compress a table that lists some columns for each row, padded with -1."""
+        kept = np.flatnonzero(found >= 0)
+        starts = np.searchsorted(kept, found.shape[1] * np.arange(len(found) + 1))
+        return cls(starts.astype(np.int32), found.ravel()[kept])
 
 
 @dataclass(frozen=True)
 class WarmStart:
-    """A feasible plan from `X` to `Y`, which may have cycles, and what is known of its rows."""
+    """A feasible plan from `X` to `Y`, which may have cycles, and what is known of its rows.
+
+    The cost is the squared distance, unless `Y` is empty: then `X` is the table of costs.
+    """
 
     X: Floats
     Y: Floats
-    plan: csr_array
+    plan: csr_array | Rows
     # Potentials, which need not be feasible.
     u: Floats
     # The column that each row last hung from by an empty arc, or -1.
@@ -60,7 +108,7 @@ class Simplex:
         for arc in np.flatnonzero(flows):
             pivot(*self.basis, ends[2 * arc], ends[2 * arc + 1], costs[arc], flows[arc])
 
-    def optimise(self, candidates: csr_array) -> bool:
+    def optimise(self, candidates: csr_array | Rows) -> bool:
         """Pivot until no candidate arc lowers the cost, and tell whether any did."""
         arcs = _restrict(
             self.start.X, self.start.Y, candidates.indptr, candidates.indices, self.rows, self.number
@@ -98,8 +146,10 @@ class Simplex:
         self.number[self.columns] = 0
 
 
-@compiled()
+@compiled(fastmath={"reassoc"})
 def _cost(X: Floats, Y: Floats, row: int, column: int | np.intp) -> float:
+    if not len(Y):
+        return X[row, column]
     cost = 0.0
     for axis in range(X.shape[1]):
         offset = X[row, axis] - Y[column, axis]

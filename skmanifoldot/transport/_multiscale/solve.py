@@ -8,23 +8,29 @@ from skmanifoldot._typing import Floats
 from skmanifoldot.transport._multiscale.hierarchy import Cloud
 from skmanifoldot.transport._multiscale.level import Level, squared_distances
 from skmanifoldot.transport._multiscale.overlay import overlay
+from skmanifoldot.transport._multiscale.simplex import Rows, whole_masses
+from skmanifoldot.transport._multiscale.ties import break_ties
 from skmanifoldot.transport._plan import Plan
 
 # A coarse level only guides the next, and may stop short by this many arcs for each source.
 COARSE_SLACK = 0.02
-# Lighter points are given this mass, so that their flows do not underflow.
-LEAST_MASS = 1e-280
-# Up to this many pairs of few columns, a dense solve takes as little time: some 20 ms.
-BREAK_EVEN_PAIRS = 250_000
-# Here columns have doubled the time for each point. The dense solver hardly notices them.
-COSTLY_COLUMNS = 25
+# While boxes prune well, the dense solver is faster up to this many pairs times the columns squared ...
+PAIRS_IN_FEW_COLUMNS = 100_000
+# ... and up to this many otherwise. That doubles at so many columns, as it computes each cost only once.
+PAIRS_IN_MANY_COLUMNS, COSTLY_COLUMNS = 5_000_000, 40
+# Its table stays under 540 MB.
+MOST_DENSE_PAIRS = 2**26
 
 
 def multiscale_wins(n: int, m: int, n_features: int) -> bool:
-    """Tell whether `solve_multiscale` is faster than a dense network simplex on `n` by `m` points."""
+    """Tell whether `solve_multiscale` is the better choice than the dense solver on `n` by `m` points."""
     # However small one sample is, the dense solver is still quadratic in the other.
-    pairs = n * m + max(n, m) ** 2 / 100
-    return pairs >= BREAK_EVEN_PAIRS * (1 + n_features / COSTLY_COLUMNS) ** 1.5
+    pairs = n * m + max(n, m) ** 2 / 20
+    few, many = (
+        PAIRS_IN_FEW_COLUMNS * n_features**2,
+        PAIRS_IN_MANY_COLUMNS * (1 + n_features / COSTLY_COLUMNS),
+    )
+    return pairs >= min(few, many, MOST_DENSE_PAIRS)
 
 
 def solve_multiscale(
@@ -33,32 +39,29 @@ def solve_multiscale(
     """Find the optimal plan from `X` to `Y`, whose weights `a` and `b` are positive and sum to 1."""
     if len(X) < len(Y):
         # Subdomains are sets of rows, so the larger sample makes the better source.
-        back = solve_multiscale(Y, b, X, a, n_threads=n_threads, verbose=verbose)
-        return Plan(
-            back.coupling.T.tocsr(), back.target_potential, back.source_potential, back.cost, back.duality_gap
-        )
-    a, b = _whole_masses(a, b)
+        return solve_multiscale(Y, b, X, a, n_threads=n_threads, verbose=verbose).reversed()
+    a, b = whole_masses(a, b)
     source, target, unit = overlay(X, a, Y, b)
     level = _solve_levels(source.cloud, target.cloud, n_threads, verbose)
-    arcs = level.plan.tocoo() / a.sum()
-    rows, columns = source.order[arcs.row], target.order[arcs.col]
+    # Ties are broken in the caller's order, as that of the cells depends on rounding.
+    plan, tight = level.plan.tocoo(), level.tight_pairs().tocoo()
+    pairs = csr_array((tight.data, (source.order[tight.row], target.order[tight.col])), shape=tight.shape)
+    rows, columns, flows = break_ties(
+        (source.order[plan.row], target.order[plan.col], plan.data),
+        Rows(pairs.indptr.astype(np.int32), pairs.indices.astype(np.int32)),
+        a,
+        b,
+    )
+    level.plan = csr_array(
+        (flows, (source.order.argsort()[rows], target.order.argsort()[columns])), plan.shape
+    )
     return Plan(
-        csr_array((arcs.data, (rows, columns)), shape=arcs.shape),
+        csr_array((flows / a.sum(), (rows, columns)), shape=plan.shape),
         source.restore(X, level.u, target.centre, unit),
         target.restore(Y, level.v, source.centre, unit),
-        float(arcs.data @ squared_distances(X[rows], Y[columns])),
+        float(flows @ squared_distances(X[rows], Y[columns]) / a.sum()),
         max(level.gap(), 0.0) * unit**2 / float(a.sum()),
     )
-
-
-def _whole_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """Rescale to a common total near 1. Equal weights become whole multiples of a power of two.
-
-    Their flows then carry no rounding, and equal samples are matched exactly one to one.
-    """
-    a, b = a / a.max(), b / b.max()
-    scale = 2.0 ** -np.round(np.log2(a.sum() * b.sum()))
-    return np.maximum(a * (b.sum() * scale), LEAST_MASS), np.maximum(b * (a.sum() * scale), LEAST_MASS)
 
 
 def _solve_levels(source: Cloud, target: Cloud, n_threads: int, verbose: bool) -> Level:

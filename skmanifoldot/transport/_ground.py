@@ -1,0 +1,164 @@
+"""The ground metric of a transport: tables of distances, and coordinates in which they are Euclid's."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.bulk import without_wild_rows
+from skmanifoldot._geometry.metrics import BATCH_DEPENDENT, Metric, whitening
+from skmanifoldot._typing import Floats
+from skmanifoldot.transport._measure import Measure
+
+# From this many columns on, matrix products are faster than differences.
+PRODUCT_COLUMNS = 8
+# A squared distance below this share of the two squared norms has lost two digits to cancellation.
+_CANCELLED = 1 / 64
+# Rows that give a rough centre and radius: enough to outvote wild ones, and too few to cost any time.
+_FEW_ROWS = 31
+# These are half the squared distance between rows on the unit sphere.
+_ANGULAR = ("cosine", "correlation")
+# The power of the squared Euclidean distance in the chart that each of these metrics is.
+_EXPONENTS = {"euclidean": 0.5, "sqeuclidean": 1.0} | dict.fromkeys(BATCH_DEPENDENT, 0.5)
+_EXPONENTS |= dict.fromkeys(_ANGULAR, 1.0)
+# These depend only on the difference of two rows.
+_NORMS = ("cityblock", "chebyshev", "minkowski")
+
+
+@dataclass(frozen=True)
+class GroundMetric:
+    """A resolved metric, and the power `p` that makes it a cost. That is also the order of "minkowski"."""
+
+    metric: Metric
+    p: float
+    # For a metric that standardises the rows: a centre, the factors or the matrix, and their inverse.
+    scaling: tuple[Floats, Floats, Floats] | None = None
+
+    @classmethod
+    def of(cls, metric: Metric, p: float, source: Measure, target: Measure) -> "GroundMetric":
+        """Fix what SciPy would estimate anew from each batch, from the bulk of both samples."""
+        if metric == "minkowski":
+            metric = {1.0: "cityblock", 2.0: "euclidean"}.get(p, metric)
+        if metric not in BATCH_DEPENDENT:
+            return cls(metric, p)
+        mass = np.concatenate([without_wild_rows(side.points, side.mass) for side in (source, target)])
+        return cls(metric, p, whitening(metric, np.r_[source.points, target.points], mass))
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether neighbours are the Euclidean ones in the chart."""
+        return self.metric == "geodesic" or (isinstance(self.metric, str) and self.metric in _EXPONENTS)
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the cost is the squared Euclidean distance in the chart."""
+        return self.is_euclidean and _EXPONENTS.get(str(self.metric), 0) * self.p == 1
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether straight lines in the chart are short ways, so that a linear map there makes sense."""
+        return self.metric != "geodesic" and (self.is_euclidean or self.metric in _NORMS)
+
+    def chart(self, rows: Floats) -> Floats:
+        """Return the coordinates that `distances` and `costs` take."""
+        if self.scaling is not None:
+            return _times(rows - self.scaling[0], self.scaling[1])
+        if self.metric in _ANGULAR:
+            rows, radii = self._polar(rows)
+            return rows / np.where(radii > 0, radii, 1)[:, None]
+        return rows
+
+    def unchart(self, like: Floats) -> "partial[Floats]":
+        """Return the linear map from steps in the chart to steps among rows such as these."""
+        if self.scaling is not None:
+            return partial(_times, factor=self.scaling[2])
+        return partial(_times, factor=np.median(self._polar(like)[1]) if self.metric in _ANGULAR else 1.0)
+
+    def distances(self, X: Floats, Y: Floats) -> Floats:
+        """Return the table of distances under a metric that is not Euclidean."""
+        # SciPy takes a function that has the name of one of its metrics for that metric.
+        metric = partial(self.metric) if callable(self.metric) else self.metric
+        return self._checked(cdist(X, Y, metric, **({"p": self.p} if metric == "minkowski" else {})), self.p)
+
+    def costs(self, X: Floats, Y: Floats) -> Floats:
+        """Return the table of costs."""
+        if self.is_euclidean:
+            power = _EXPONENTS[str(self.metric)] * self.p
+            table = self._checked(squared_distances(X, Y), power)
+        else:
+            table, power = self.distances(X, Y), self.p
+        if power != 1:
+            table **= power
+        return table
+
+    def _polar(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Return the rows as an angular metric sees them, and their sizes in units of the chart."""
+        if self.metric == "correlation":
+            rows = rows - rows.mean(axis=1, keepdims=True)
+        # Squares of the rows themselves could overflow or vanish.
+        largest = np.abs(rows).max(axis=1, initial=np.finfo(float).tiny)
+        return rows, np.sqrt(2 * squared_norms(rows / largest[:, None])) * largest
+
+    def _checked(self, table: Floats, power: float) -> Floats:
+        if not (table.min() >= 0 and table.max() < 1e300 ** min(1 / power, 1)):
+            raise ValueError(
+                f"metric={self.metric!r} with p={self.p:g} gives costs that are negative, undefined or so "
+                "large that they overflow. Rescale the data, drop such rows, or choose another metric or p."
+            )
+        return table
+
+
+def squared_distances(X: Floats, Y: Floats) -> Floats:
+    """Return the table of squared distances, each to about 14 digits however the rows are placed.
+
+    In many columns they come from a matrix product of the centred rows. Those that cancel there are
+    taken again from differences.
+    """
+    if X.shape[1] < PRODUCT_COLUMNS:
+        return cdist(X, Y, "sqeuclidean")
+    centre = rough_centre(Y)
+    with np.errstate(over="ignore", invalid="ignore"):
+        x_steps, y_steps = X - centre, Y - centre
+        table = x_steps @ y_steps.T
+    complete_squares(table, X, Y, squared_norms(x_steps), squared_norms(y_steps))
+    return table
+
+
+def squared_norms(rows: Floats) -> Floats:
+    """Return each row's squared length."""
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def rough_centre(points: Floats) -> Floats:
+    """Return the median of a few of the points."""
+    few = np.sort(points[:: len(points) // _FEW_ROWS + 1], axis=0)
+    return few[len(few) // 2]
+
+
+def rough_radius(points: Floats, centre: Floats) -> float:
+    """Return a distance from the centre that holds most of a few of the points."""
+    squares = np.sort(squared_norms(points[:: len(points) // _FEW_ROWS + 1] - centre))
+    return float(np.sqrt(squares[3 * (len(squares) - 1) // 4] or squares[-1]))
+
+
+def _times(rows: Floats, factor: Floats | float) -> Floats:
+    return rows @ factor if np.ndim(factor) == 2 else rows * factor
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def complete_squares(table: Floats, X: Floats, Y: Floats, x_norms: Floats, y_norms: Floats) -> None:
+    """Turn the products of the rows about a centre, with their squared norms, into squared distances."""
+    for row in range(len(table)):
+        squares, n_cancelled = table[row], 0
+        for column in range(len(squares)):
+            norms = x_norms[row] + y_norms[column]
+            squares[column] = norms - 2 * squares[column]
+            n_cancelled += not squares[column] >= _CANCELLED * norms
+        for column in range(len(squares) if n_cancelled else 0):
+            if not squares[column] >= _CANCELLED * (x_norms[row] + y_norms[column]):
+                total = 0.0
+                for axis in range(X.shape[1]):
+                    total += (X[row, axis] - Y[column, axis]) ** 2
+                squares[column] = total

@@ -1,0 +1,122 @@
+"""The maps of a plan: through its barycentres on the training rows, and continuous between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.interpolation import Interpolator, deviation
+from skmanifoldot._typing import Floats
+from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map, outlyingness
+from skmanifoldot.transport._general.costs import CostMatrix
+from skmanifoldot.transport._general.entropic import Softmax
+from skmanifoldot.transport._ground import GroundMetric
+from skmanifoldot.transport._measure import Measure
+
+# Neighbours that a new row is interpolated from. Fewer keep to one sheet of a folded manifold.
+_NEIGHBOURS, _MANIFOLD_NEIGHBOURS = 24, 8
+# New rows keep this share of the spread. The rest would cost much noise, as it takes a lone neighbour.
+_KEPT_SPREAD = 0.95
+
+Map = Callable[[Floats, int], Floats]
+
+
+@dataclass(frozen=True)
+class InterpolatedMap:
+    """A linear map plus interpolated residuals, clipped to the bounding box of the target.
+
+    The linear part carries what a mean of neighbours loses in many dimensions. Nothing is worked out
+    before it is needed, since many callers want only the plan or the images of the training rows.
+    """
+
+    source: Measure
+    target: Measure
+    ground: GroundMetric
+    # An exact plan, by source or by target; or each source point's barycentre and the mass that it sends.
+    plan: csr_array | tuple[Floats, Floats]
+    is_reversed: bool = False
+
+    def __call__(self, rows: Floats, n_threads: int) -> Floats:
+        interpolate, low, high = self._fitted
+        return interpolate(rows, n_threads).clip(low, high)
+
+    @cached_property
+    def _fitted(self) -> tuple[Interpolator, Floats, Floats]:
+        nodes, images, sent = self._barycentres()
+        ground, Y = self.ground, self.target.points
+        interpolate = Interpolator(
+            nodes,
+            images,
+            _MANIFOLD_NEIGHBOURS if ground.metric == "geodesic" else _NEIGHBOURS,
+            chart=ground.chart,
+            distances=None if ground.is_euclidean else ground.distances,
+            fit_trend=(lambda places: _linear_part(places, images, sent, ground)) if ground.is_flat else None,
+            spread=_KEPT_SPREAD * self._contraction(images, sent),
+            mass=sent,
+            outlyingness=lambda values: outlyingness(values, sent),
+        )
+        return interpolate, Y.min(axis=0), Y.max(axis=0)
+
+    def _barycentres(self) -> tuple[Floats, Floats, Floats]:
+        """Return distinct points of the source, their images, and the mass that they send."""
+        if isinstance(self.plan, tuple):
+            images, sent = self.plan
+        else:
+            plan = self.plan.T.tocsr() if self.is_reversed else self.plan
+            sent = plan.sum(axis=1)
+            shares = plan.data / np.repeat(sent, np.diff(plan.indptr))
+            images = csr_array((shares, plan.indices, plan.indptr), plan.shape) @ self.target.points
+        nodes = self.source.points
+        if not sent.all():
+            # A mass below the rounding of the others is lost from the plan.
+            nodes, images, sent = nodes[sent > 0], images[sent > 0], sent[sent > 0]
+        if self.source.labels is not None:
+            # A map cannot tell equal rows apart by their labels.
+            nodes, total, node = distinct_rows(nodes, sent)
+            images, sent = csr_array((sent / total[node], (node, np.arange(len(node))))) @ images, total
+        return nodes, images, sent
+
+    def _contraction(self, images: Floats, sent: Floats) -> float:
+        """Return the target's spread over that of the images. An entropic plan is meant to contract."""
+        if isinstance(self.plan, tuple):
+            return 1.0
+        Y, b = self.target.points, self.target.mass
+        whole, kept = (deviation(Z, w * (outlyingness(Z, w) <= 1)) for Z, w in ((Y, b), (images, sent)))
+        return max(whole / kept, 1.0) if kept else 1.0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_fitted"}
+
+
+def _linear_part(
+    places: Floats, images: Floats, mass: Floats, ground: GroundMetric
+) -> Callable[[Floats], Floats]:
+    """Return the Gaussian map from the nodes' `places` in the chart to their images, up to a shift."""
+    image_places = ground.chart(images)
+    kept = (outlyingness(places, mass) <= 1) & (outlyingness(image_places, mass) <= 1)
+    mass = mass * kept / (mass @ kept)
+    source, target = (Moments.of(Z, mass, 1 / float(mass @ mass)) for Z in (places, image_places))
+    gaussian = fit_gaussian_map(source, target, paired=True)
+    unchart = ground.unchart(images)
+    return lambda rows: unchart(gaussian.linear(rows - gaussian.source_mean))
+
+
+@dataclass(frozen=True)
+class EntropicMap:
+    """The mean of `values` under the softmax that a new row would have had as a source."""
+
+    softmax: Softmax
+    ground: GroundMetric
+    centre: Floats  # What was taken off the sources' coordinates before their costs were computed.
+    values: Floats
+
+    def __call__(self, rows: Floats, n_threads: int) -> Floats:
+        fitted = self.softmax.costs
+        costs = CostMatrix(fitted.between, self.ground.chart(rows) - self.centre, fitted.target)
+        # About one of the values, the mean keeps its digits at any offset.
+        offsets = self.values - self.values[0]
+        softmax = replace(self.softmax, costs=costs)
+        return self.values[0] + softmax.collect(lambda shares: shares @ offsets, rows.shape[1], n_threads)
