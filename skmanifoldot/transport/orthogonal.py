@@ -106,9 +106,8 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         self.shift_ = self._map.target_centre - self.scale_ * self._map.source_centre @ self.rotation_
         if self.ambiguous_:
             warnings.warn(
-                "Several different maps fit these samples equally well, as a symmetric shape allows, so "
-                f"rows may not land on their true images. Pass the images of {X.shape[1] + 1} or more "
-                "well-spread rows, as fit(X, anchors=A) with NaN in the other rows of A.",
+                "Several different maps fit these samples equally well, as a symmetric shape or a short "
+                f"trajectory allows, so rows may not land on their true images. {_remedy(*points.shape)}",
                 stacklevel=2,
             )
         return self
@@ -162,3 +161,16 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
             )
         known = ~missing[:, 0] & (weights > 0)
         return X[known], anchors[known]
+
+
+def _remedy(n_anchors: int, n_columns: int) -> str:
+    if n_anchors > n_columns:
+        return (
+            f"The {n_anchors} anchors do not settle it: they lie too close together or too near one plane "
+            "for how well they agree with each other. Check them for mistakes, or add some far from the others."
+        )
+    given = f"The anchors are too few ({n_anchors}). " if n_anchors else ""
+    return (
+        f"{given}Pass the images of {n_columns + 1} or more well-spread rows, as fit(X, anchors=A) with NaN "
+        "in the other rows of A."
+    )

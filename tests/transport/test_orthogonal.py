@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.linalg import orthogonal_procrustes
 from scipy.stats import ortho_group
 
 from skmanifoldot import OrthogonalTransport
@@ -139,3 +140,44 @@ def test_moments_turn_with_the_sample_at_the_stated_slopes():
     assert_allclose(fit.residuals(fit.turned(turn)), 0, atol=1e-9)
     nudged = turn @ [[1, 0, 1e-7], [0, 1, 0], [-1e-7, 0, 1]]
     assert_allclose(fit.residuals(fit.turned(nudged)) / 1e-7, fit.slopes(fit.turned(turn))[:, 1], atol=1e-3)
+
+
+def walks(seed, n=3000):
+    """Two random walks in a box, which have met only a part of it."""
+    steps = 0.02 * np.random.default_rng(seed).normal(size=(2, n, 2))
+    return np.abs((steps.cumsum(axis=1) + 0.5) % 2 - 1) * [1.6, 1]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_short_walks_are_no_evidence_against_a_symmetry(seed):
+    X, Y = walks(seed)
+    with pytest.warns(UserWarning, match="trajectory"):
+        assert OrthogonalTransport(Y).fit(X).ambiguous_
+
+
+def test_the_shapes_of_short_walks_do_not_spoil_rough_anchors():
+    errors = []
+    for seed in range(4):
+        (X, Y), rng = walks(seed), np.random.default_rng(seed)
+        anchors = np.full(X.shape, np.nan)
+        points, images = X[::300], X[::300] + 0.03 * rng.normal(size=(10, 2))
+        anchors[::300] = images
+        turn = orthogonal_procrustes(points - points.mean(axis=0), images - images.mean(axis=0))[0]
+        alone = (X - points.mean(axis=0)) @ turn + images.mean(axis=0)
+        moved = OrthogonalTransport(Y).fit_transform(X, anchors=anchors)
+        errors.append([np.linalg.norm(moved - X), np.linalg.norm(alone - X)])
+    ours, procrustes = np.mean(errors, axis=0)
+    assert ours < 1.1 * procrustes
+
+
+def test_sorted_rows_are_not_taken_for_a_walk():
+    X, Y = (lopsided(np.random.default_rng(seed), 2000, 2) for seed in range(2))
+    expected = OrthogonalTransport(Y).fit(X).rotation_
+    assert_allclose(OrthogonalTransport(Y[Y[:, 0].argsort()]).fit(X[X[:, 1].argsort()]).rotation_, expected)
+
+
+def test_the_warning_does_not_ask_for_anchors_that_it_has():
+    X, Y = np.random.default_rng(0).uniform(-1, 1, (2, 1000, 2))
+    X[:30, 1] = 0
+    with pytest.warns(UserWarning, match="The 30 anchors do not settle"):
+        OrthogonalTransport(Y).fit(X, anchors=anchors_of(X, 30))

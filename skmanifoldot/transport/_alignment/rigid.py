@@ -1,14 +1,15 @@
 """The shift, orthogonal map and scale that lay one sample on another, with or without anchors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import fft
 from scipy.linalg import orthogonal_procrustes, polar
 
 from skmanifoldot._geometry.bulk import without_wild_rows
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._alignment.rotation import ANCHOR_MARGIN, find_rotation
-from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._measure import Measure, effective_rows
 
 # The search covers this many principal axes. Its time grows like their number to the eighth power.
 _MOST_DIMENSIONS = 12
@@ -20,6 +21,12 @@ _REDUNDANT = 1e-12
 _ASSUMED_ERROR, _LEAST_ERROR = 0.05, 1e-6
 # Anchors show their own error once they have this many more numbers than the map.
 _SPARE_NUMBERS = 3
+# Shapes that miss each other by more than this many times their noise are no independent samples of one law.
+_OVERDISPERSED = 2.0
+# Along a trajectory, the low moments, which decide the map, are up to this much noisier than the average one.
+_SLOW_MOMENTS = 10.0
+# The autocorrelation is read from this many principal axes, and from about this many rows.
+_TIMED_AXES, _TIMED_ROWS = 3, 2**15
 
 
 @dataclass(frozen=True)
@@ -44,28 +51,61 @@ class Shape:
     radius: float
     axes: Floats
     rank: int
+    correlation_time: float  # In rows, in the order that they came in.
 
     @classmethod
     def of(cls, rows: Floats, weights: Floats) -> "Shape":
         """Standardise a weighted sample. Whole weights count as repeated rows."""
         measure = Measure.of(rows, weights)
         mass = without_wild_rows(measure.points, measure.mass)
+        # Each row's place among the points that are kept. A run of equal rows is one step.
+        places = (np.cumsum(mass > 0) - 1)[measure.place[np.append(mass, 0)[measure.place] > 0]]
+        places = places[np.diff(places, prepend=-1) != 0]
         points, mass = measure.points[mass > 0], mass[mass > 0] / mass.sum()
-        n_rows = weights.sum() if (weights % 1 == 0).all() else 1 / (mass @ mass)
+        n_rows = effective_rows(weights)
         centre = points[0] + mass @ (points - points[0])
         points -= centre
         variances, axes = np.linalg.eigh((points.T * mass) @ points)
         radius, axes = float(np.sqrt(variances.sum())) or 1.0, axes[:, ::-1]
         rank = int((variances > _REDUNDANT * variances.sum()).sum())
-        return cls(points @ (axes / radius), mass, n_rows, centre, radius, axes, rank)
+        points = points @ (axes / radius)
+        time = _correlation_time(points[places, : np.clip(rank, 1, _TIMED_AXES)])
+        return cls(points, mass, n_rows, centre, radius, axes, rank, time)
 
     def standardise(self, rows: Floats) -> Floats:
         """Return other rows in the coordinates of `points`."""
         return (rows - self.centre) @ self.axes / self.radius
 
 
+def _correlation_time(series: Floats) -> float:
+    """Return the longest integrated autocorrelation time of the columns, summed up to the first zero."""
+    stride = len(series) // _TIMED_ROWS + 1
+    series = series[::stride] - series.mean(axis=0)
+    size = fft.next_fast_len(2 * len(series), real=True)
+    covariances = fft.irfft(np.abs(fft.rfft(series, size, axis=0)) ** 2, size, axis=0)[: len(series)]
+    sums = (covariances * np.cumprod(covariances > 0, axis=0))[1:].sum(axis=0)
+    return 1 + 2 * stride * float((sums / np.maximum(covariances[0], np.finfo(float).tiny)).max())
+
+
 def fit_rigid_map(source: Shape, target: Shape, points: Floats, images: Floats, scale: bool) -> RigidMap:
     """Return the map that fits the shapes and takes the anchor `points` to their `images`.
+
+    Rows count as independent if the shapes agree as well as that implies, in whatever order they come.
+    Otherwise they are worth fewer: by their correlation time, and by all that it could be beside anchors.
+    """
+    rigid_map, overdispersion = _fit(source, target, points, images, scale)
+    times = [np.inf if len(points) else shape.correlation_time for shape in (source, target)]
+    if min(overdispersion, max(times)) <= _OVERDISPERSED:
+        return rigid_map
+    source, target = (
+        replace(shape, n_rows=shape.n_rows / min(time, _SLOW_MOMENTS * overdispersion))
+        for shape, time in zip((source, target), times, strict=True)
+    )
+    return _fit(source, target, points, images, scale)[0]
+
+
+def _fit(source: Shape, target: Shape, points: Floats, images: Floats, scale: bool) -> tuple[RigidMap, float]:
+    """Return the map, and the overdispersion of the shapes under it.
 
     Shapes and anchors each count by their precision, so exact anchors decide, and rough ones only choose.
     """
@@ -74,7 +114,7 @@ def fit_rigid_map(source: Shape, target: Shape, points: Floats, images: Floats, 
     # The variance of the means, and about that of the radii, through sampling.
     sampling = (1 / source.n_rows + 1 / target.n_rows) / max(target.rank, 1)
     if not n_anchors:
-        rotation, ambiguous = _rotation(source, target, points, images)
+        rotation, ambiguous, overdispersion = _rotation(source, target, points, images)
         stretch, miss = 1.0, np.zeros(n_columns)
     else:
         middle, image_middle = points.mean(axis=0), images.mean(axis=0)
@@ -82,7 +122,7 @@ def fit_rigid_map(source: Shape, target: Shape, points: Floats, images: Floats, 
         error = _anchor_error(points, images)
         # Only the anchors' mean is measured from the samples' centres, and shares their noise.
         mean_error = np.sqrt(sampling + error**2 / n_anchors)
-        rotation, ambiguous = _rotation(
+        rotation, ambiguous, overdispersion = _rotation(
             source,
             target,
             np.r_[points / error, [middle / mean_error]],
@@ -97,9 +137,8 @@ def fit_rigid_map(source: Shape, target: Shape, points: Floats, images: Floats, 
         # A miss beyond all noise shows that the samples cover different ground.
         miss *= 1 - error**2 / n_anchors / max(mean_error**2, miss @ miss / n_columns)
     target_centre = target.centre + target.radius * target.axes @ miss
-    return RigidMap(
-        source.centre, target_centre, source.axes @ rotation @ target.axes.T, float(factor), ambiguous
-    )
+    rotation = source.axes @ rotation @ target.axes.T
+    return RigidMap(source.centre, target_centre, rotation, float(factor), ambiguous), overdispersion
 
 
 def _anchor_error(points: Floats, images: Floats) -> float:
@@ -113,8 +152,8 @@ def _anchor_error(points: Floats, images: Floats) -> float:
     return max(float(error), _LEAST_ERROR if spare >= _SPARE_NUMBERS else _ASSUMED_ERROR)
 
 
-def _rotation(source: Shape, target: Shape, points: Floats, images: Floats) -> tuple[Floats, bool]:
-    """Return the orthogonal map between the principal axes, and whether it is ambiguous."""
+def _rotation(source: Shape, target: Shape, points: Floats, images: Floats) -> tuple[Floats, bool, float]:
+    """Return the map between the principal axes, whether it is ambiguous, and the overdispersion."""
     rank = max(source.rank, target.rank, 1)
     searched = min(rank, _MOST_DIMENSIONS)
     pull = points.T @ images
@@ -124,18 +163,17 @@ def _rotation(source: Shape, target: Shape, points: Floats, images: Floats) -> t
         rotation[rank:, rank:] = polar(source.axes[:, rank:].T @ target.axes[:, rank:])[0]
     if searched < rank and np.linalg.svdvals(pull[:rank, :rank]).min() > ANCHOR_MARGIN:
         rotation[:rank, :rank] = polar(pull[:rank, :rank])[0]
-        return rotation, False
+        return rotation, False, 1.0
 
     # However many the anchors, a few rows have the same sums of squares.
     anchors = np.hsplit(np.linalg.qr(np.c_[points[:, :searched], images[:, :searched]], mode="r"), 2)
     X, Y = source.points[:, :searched], target.points[:, :searched]
-    rotation[:searched, :searched], ambiguous = find_rotation(
+    rotation[:searched, :searched], ambiguous, overdispersion = find_rotation(
         (X, source.mass, source.n_rows), (Y, target.mass, target.n_rows), *anchors
     )
     # Minor axes are only paired in order, with their longer tails the same way.
     minor = np.arange(searched, rank)
     tails = (source.mass @ source.points[:, minor] ** 3) * (target.mass @ target.points[:, minor] ** 3)
     rotation[minor, minor] = np.where(tails < 0, -1, 1)
-    return rotation, ambiguous or bool(
-        source.mass @ (source.points[:, minor] ** 2).sum(axis=1) > _MINOR_SHARE
-    )
+    unsearched = source.mass @ (source.points[:, minor] ** 2).sum(axis=1)
+    return rotation, ambiguous or bool(unsearched > _MINOR_SHARE), overdispersion

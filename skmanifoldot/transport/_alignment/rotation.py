@@ -1,7 +1,7 @@
 """The search of the orthogonal group for the map that fits two samples best, and for its rivals."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -115,9 +115,12 @@ class _Search:
                 yield start
 
 
-def find_rotation(source: Sample, target: Sample, points: Floats, images: Floats) -> tuple[Floats, bool]:
+def find_rotation(
+    source: Sample, target: Sample, points: Floats, images: Floats
+) -> tuple[Floats, bool, float]:
     """Return the orthogonal `R` that turns the source most like the target, and whether it has a rival.
 
+    Also return the overdispersion: the misfit of the shapes, over what sampling alone would give.
     The samples are centred, of radius 1 and on their principal axes. `points @ R - images` are the errors
     at the anchors, in standard errors.
     """
@@ -129,11 +132,7 @@ def find_rotation(source: Sample, target: Sample, points: Floats, images: Floats
 
     search = _Search(fit, variances, points, images)
     best = search.best_of(starts, swaps)
-    if len(points) and best.shape_misfit > 2 * fit.freedom:
-        # The shapes differ by more than sampling, so they must not outvote the anchors.
-        fit = replace(fit, whitening=fit.whitening * np.sqrt(fit.freedom / best.shape_misfit))
-        search = _Search(fit, variances, points, images)
-        best = search.best_of(starts, swaps)
+    overdispersion = best.shape_misfit / fit.freedom
 
     same_answer = np.clip(_SAME_ANSWER[0] * np.sqrt(1 / n + 1 / m), *_SAME_ANSWER[1:])
     rivals = [
@@ -149,7 +148,7 @@ def find_rotation(source: Sample, target: Sample, points: Floats, images: Floats
             fit = MomentFit.between(source, target, lower)
             limit = _plausible(fit.misfit(best.rotation), fit.freedom)
             rivals = [rival for rival in rivals if fit.misfit(rival) <= limit]
-    return best.rotation, bool(rivals)
+    return best.rotation, bool(rivals), overdispersion
 
 
 def _plausible(best: float, freedom: float) -> float:
