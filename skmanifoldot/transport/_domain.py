@@ -14,6 +14,8 @@ _LANDMARKS, _PROBES = 256, 32
 _STRANGE = 2.0
 # A batch is the source's when its means and deviations are this many times closer to the source's.
 _CLOSER = 4.0
+# A centre or a bound this close to a round value, in deviations, was put there by a scaler.
+_SCALED = 1e-5
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Domains:
     reach: float
     source_summary: Floats
     target_summary: Floats
+    is_source_scaled: bool  # The source shows the mark of a scaler, and the target does not.
 
     @classmethod
     def of(cls, source: Floats, target: Floats) -> "Domains":
@@ -35,7 +38,9 @@ class Domains:
         gaps = cdist(landmarks, landmarks)
         np.fill_diagonal(gaps, np.inf)
         reach = float(np.quantile(gaps.min(axis=1), 0.95, method="higher"))
-        return cls(units, landmarks, reach, _summary(source) / units, _summary(target) / units)
+        summaries = _summary(source) / units, _summary(target) / units
+        is_scaled = _is_scaled(source) and not _is_scaled(target)
+        return cls(units, landmarks, reach, *summaries, is_scaled)
 
     def is_foreign(self, batch: Floats) -> bool:
         """Say whether the batch lies away from the target, or is the image of the source."""
@@ -47,6 +52,20 @@ class Domains:
         noise = np.sqrt(len(self.units)) * max(0.1, 1 / np.sqrt(len(batch)))
         to_source = max(float(np.linalg.norm(summary - self.source_summary)), noise)
         return bool(np.linalg.norm(summary - self.target_summary) > _CLOSER * to_source)
+
+    def suggests_earlier_steps(self, batch: Floats) -> bool:
+        """Say whether a foreign batch is more likely a changed target than source rows or a few outliers."""
+        if self.is_source_scaled or len(batch) < _PROBES:
+            return self.is_source_scaled
+        miss = np.linalg.norm(_summary(batch) / self.units - self.source_summary)
+        return bool(miss > _CLOSER * np.linalg.norm(self.source_summary[1]) / np.sqrt(len(batch)))
+
+
+def _is_scaled(rows: Floats) -> bool:
+    """Tell whether every column has the mean 0, the median 0 or the largest size 1."""
+    tolerance, live = _SCALED * rows.std(axis=0), np.ptp(rows, axis=0) > 0
+    marks = rows.mean(axis=0), np.median(rows, axis=0), np.abs(rows).max(axis=0) - 1
+    return bool(live.any()) and any((np.abs(mark) <= tolerance)[live].all() for mark in marks)
 
 
 def _spread_out(rows: Floats, count: int) -> Floats:

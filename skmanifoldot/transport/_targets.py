@@ -21,11 +21,9 @@ def read_target(
 ) -> Floats:
     """Return the target's rows, in the estimator's columns. A distribution gives `n_points` or more."""
     shape = max(n_points, _FEWEST_DRAWS), estimator.n_features_in_
-    # Of SciPy's distributions, only those of one variable have a support.
-    is_joint = hasattr(type(target), "rvs") and not hasattr(target, "support")
-    marginals = None if is_joint else read_distributions(target, shape[1], "target")
-    if marginals is None and not is_joint:
+    if is_sample(target, shape[1]):
         return check_matching_sample(estimator, target, "target")
+    marginals = None if _is_joint(target) else read_distributions(target, shape[1], "target")
     if weights is not None:
         raise ValueError("target_weight needs a sample as target. Leave it out for a distribution.")
 
@@ -34,6 +32,16 @@ def read_target(
         return check_matching_sample(estimator, _draw_jointly(target, shape[0], rng), "target")
     levels = _even_levels(*shape, rng).T
     return np.column_stack([law.quantiles(level) for law, level in zip(marginals, levels, strict=True)])
+
+
+def is_sample(target: Any, n_columns: int) -> bool:
+    """Tell a sample from a distribution."""
+    return not _is_joint(target) and read_distributions(target, n_columns, "target") is None
+
+
+def _is_joint(target: Any) -> bool:
+    # Of SciPy's distributions, only those of one variable have a support.
+    return hasattr(type(target), "rvs") and not hasattr(target, "support")
 
 
 def _draw_jointly(distribution: Any, n_points: int, rng: np.random.Generator) -> Floats:

@@ -1,23 +1,30 @@
 """Learning from labelled rows of one domain, to predict on another."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.utils import Tags, get_tags
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from skmanifoldot._typing import Floats, Mask
-from skmanifoldot._validation import check_length, check_rows, check_weights
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._validation import check_length, check_number, check_rows, check_weights
+from skmanifoldot.transport._class_shares import estimate_class_shares
 from skmanifoldot.transport._columns import check_matching_sample
 from skmanifoldot.transport._domain import Domains
+from skmanifoldot.transport._targets import is_sample
+from skmanifoldot.transport.orthogonal import OrthogonalTransport
+
+# A class that the target lacks keeps this much of its weight, so that the estimator still knows it.
+_LEAST_FACTOR = 1e-6
 
 
 def _estimator_has(method: str) -> Callable[["DomainAdapter"], bool]:
@@ -32,11 +39,15 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     transport : transformer
-        Moves source rows to the target: a :class:`WassersteinTransport`, :class:`OrthogonalTransport` or
-        :class:`CumulativeTransport1D`. Its own `target` does not pass through the earlier steps of a
+        Moves source rows to the target, such as a :class:`GaussianTransport` or a
+        :class:`WassersteinTransport`. Its own `target` does not pass through the earlier steps of a
         pipeline; there, give the target to `fit` as `target_rows`.
     estimator : estimator
         The classifier or regressor.
+    class_shares : {"auto", "source"} or mapping, default="auto"
+        For a classifier, the shares of the classes in the target, to which the source is weighted. "auto"
+        estimates them from a sample of the target, "source" keeps the source's, and a mapping from each
+        label to its share gives them.
 
     Attributes
     ----------
@@ -46,6 +57,8 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         The estimator, fitted on the transported source rows.
     classes_ : ndarray of shape (n_classes,)
         The labels, for a classifier.
+    class_shares_ : ndarray of shape (n_classes,)
+        The shares that were used, in the order of `classes_`, for a classifier of one output.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -65,9 +78,10 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"sample_weight": True, "target_rows": True, "anchors": True}
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
-    def __init__(self, transport: Any, estimator: Any) -> None:
+    def __init__(self, transport: Any, estimator: Any, *, class_shares: Any = "auto") -> None:
         self.transport = transport
         self.estimator = estimator
+        self.class_shares = class_shares
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, target_rows: Any = None, anchors: Any = None
@@ -95,25 +109,39 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         rows = check_rows(self, X, reset=True)
         weights = check_weights(sample_weight, len(rows))
         is_target = _read_mask(target_rows, len(rows))
-        source, target = ~is_target & (weights > 0), is_target & (weights > 0)
+        transport, estimator = clone(self.transport), clone(self.estimator)
+        declines = _declines_weights(transport, "fit"), _declines_weights(estimator, "fit")
+        transport_weights, estimator_weights = (np.ones(len(rows)) if no else weights for no in declines)
+        source = ~is_target & (transport_weights + estimator_weights > 0)
+        target = is_target & (transport_weights > 0)
         if not source.any() or (target_rows is not None and not target.any()):
             raise ValueError(
                 "target_rows must mark some rows of positive weight as target, and leave some as source."
             )
         y = _source_values(y, source)
 
-        transport = clone(self.transport)
         if target_rows is not None:
-            _aim(transport, rows[target], weights[target])
-        metadata = self._weights_for(transport, weights[source])
-        if anchors is not None:
-            metadata["anchors"] = self._read_anchors(anchors, len(rows))[source]
-        moved = np.asarray(transport.fit_transform(self._like(X, rows[source]), y, **metadata))
+            _aim(transport, rows[target], transport_weights[target])
+        metadata = {} if anchors is None else {"anchors": self._read_anchors(anchors, len(rows))[source]}
+        rows, transport_weights, estimator_weights = (
+            values[source] for values in (rows, transport_weights, estimator_weights)
+        )
+        like = self._like(X, rows)
 
-        estimator = clone(self.estimator)
-        estimator.fit(self._like(X, moved), y, **self._weights_for(estimator, weights[source]))
+        labels, factors = self._class_factors(transport, like, y, transport_weights, metadata)
+        metadata |= _weights_for(transport, transport_weights, factors)
+        moved = np.asarray(transport.fit_transform(like, y, **metadata))
+
+        # An estimator that cannot weight the classes gets fewer rows of those that the target has fewer of.
+        is_weighted = _takes_weights(estimator) and not declines[1]
+        kept = np.ones(len(rows), dtype=bool) if is_weighted else _thinned(labels, factors)
+        factors = factors if is_weighted else np.ones(len(rows))
+        metadata = _weights_for(estimator, estimator_weights[kept], factors[kept])
+        estimator.fit(self._like(X, moved[kept]), y[kept], **metadata)
+
         self.transport_, self.estimator_ = transport, estimator
-        self._domains = Domains.of(rows[source], getattr(transport, "target_", moved))
+        self._domains = Domains.of(rows, getattr(transport, "target_", moved))
+        self._has_own_target = target_rows is None and self._has_sample(transport)
         return self
 
     @property
@@ -142,7 +170,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the estimator's score on labelled rows of the target domain."""
-        return self._ask("score", X, y=y, **_given(sample_weight))
+        return self._ask("score", X, y=y, **self._given(sample_weight))
 
     def score_source(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the estimator's score on held-out rows of the source, which are transported first.
@@ -152,12 +180,19 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         """
         check_is_fitted(self)
         moved = self.transport_.transform(self._like(X, check_rows(self, X, reset=False)))
-        return self.estimator_.score(self._like(X, np.asarray(moved)), y, **_given(sample_weight))
+        return self.estimator_.score(self._like(X, np.asarray(moved)), y, **self._given(sample_weight))
 
     def _ask(self, method: str, X: Any, **arguments: Any) -> Any:
         check_is_fitted(self)
         rows = check_rows(self, X, reset=False)
         if self._domains.is_foreign(rows):
+            if self._has_own_target and self._domains.suggests_earlier_steps(rows):
+                raise ValueError(
+                    "These rows do not look like the transport's target, so predictions would be wrong. A "
+                    "target in the constructor does not pass through earlier steps of a pipeline, such as a "
+                    "scaler. Stack it under X, and mark it with fit(X, y, target_rows=mask). If these are "
+                    "source rows, use score_source, or transport_.transform first."
+                )
             warnings.warn(
                 "These rows do not look like the target, but DomainAdapter predicts on rows as they are. "
                 "If they are source rows, use score_source, or transport_.transform first. If earlier "
@@ -180,22 +215,62 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         check_length(anchors, n_rows, "anchors")
         return check_matching_sample(self, anchors, "anchors", ensure_all_finite="allow-nan")
 
-    @staticmethod
-    def _weights_for(step: Any, weights: Floats) -> dict[str, Floats]:
-        if (weights == 1).all():
-            return {}
-        if has_fit_parameter(step, "sample_weight") or (
-            get_config()["enable_metadata_routing"]
-            and get_routing_for_object(step).consumes("fit", ["sample_weight"])
+    def _class_factors(
+        self, transport: Any, X: Any, y: Any, weights: Floats, metadata: dict[str, Floats]
+    ) -> tuple[Integers, Floats]:
+        """Set `class_shares_`. Return each source row's class, and the factor that gives it that share."""
+        is_given = isinstance(self.class_shares, Mapping)
+        if not is_given and not (
+            isinstance(self.class_shares, str) and self.class_shares in ("auto", "source")
         ):
-            return {"sample_weight": weights}
-        if np.ptp(weights):
-            warnings.warn(
-                f"{type(step).__name__} takes no sample_weight, so it counts all source rows alike. "
-                "To reach the steps of a pipeline, enable metadata routing and request the weights there.",
-                stacklevel=3,
+            raise ValueError(
+                "class_shares must be 'auto', 'source' or a mapping from each label to its share; "
+                f"got {self.class_shares!r}."
             )
-        return {}
+        self.__dict__.pop("class_shares_", None)
+        if not (is_classifier(self) and type_of_target(y, input_name="y") in ("binary", "multiclass")):
+            if is_given:
+                raise ValueError("class_shares needs a classifier, and one label for each row. Leave it out.")
+            return np.zeros(len(y), np.intp), np.ones(len(y))
+        classes, labels = np.unique(y.ravel(), return_inverse=True)
+        self.class_shares_ = own = np.bincount(labels, weights) / weights.sum()
+        if is_given:
+            self.class_shares_ = _read_shares(self.class_shares, classes.tolist())
+        elif self.class_shares == "auto" and own.all() and self._has_sample(transport):
+            self.class_shares_ = self._estimate_shares(transport, X, y, labels, weights, metadata)
+        factors = np.divide(self.class_shares_, own, out=np.ones(len(own)), where=own > 0)
+        return labels, factors.clip(_LEAST_FACTOR)[labels]
+
+    def _estimate_shares(
+        self, transport: Any, X: Any, y: Any, labels: Integers, weights: Floats, metadata: dict[str, Floats]
+    ) -> Floats:
+        target = check_matching_sample(
+            self, transport.target, "target", broadcast=True, ensure_all_finite="allow-nan"
+        )
+        target_weights = check_weights(
+            getattr(transport, "target_weight", None), len(target), "target_weight"
+        )
+        target_weights = target_weights * ~np.isnan(target).any(axis=1)
+        if not target_weights.any():
+            return self.class_shares_
+        if isinstance(transport, OrthogonalTransport) or getattr(transport, "increasing", True) is not True:
+            # The estimate allows for a gain and an offset in each column, but not for a turn or a mirror.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                first = clone(transport).fit(X, y, sample_weight=weights, **metadata)
+            X = (
+                first.transform(X)
+                if isinstance(first, OrthogonalTransport)
+                else np.asarray(X) * (2 * first.increasing_ - 1)
+            )
+        return estimate_class_shares(np.asarray(X), labels, weights, target, target_weights)
+
+    def _has_sample(self, transport: Any) -> bool:
+        return hasattr(transport, "target") and is_sample(transport.target, self.n_features_in_)
+
+    def _given(self, sample_weight: Any) -> dict[str, Any]:
+        check_is_fitted(self)
+        is_passed = sample_weight is not None and not _declines_weights(self.estimator_, "score")
+        return {"sample_weight": sample_weight} if is_passed else {}
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))
@@ -204,8 +279,51 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
-def _given(sample_weight: Any) -> dict[str, Any]:
-    return {} if sample_weight is None else {"sample_weight": sample_weight}
+def _declines_weights(step: Any, method: str) -> bool:
+    """Tell whether metadata routing is on, and the step has asked not to get `sample_weight`."""
+    if not get_config()["enable_metadata_routing"]:
+        return False
+    requests = getattr(getattr(get_routing_for_object(step), method, None), "requests", {})
+    return requests.get("sample_weight") not in (None, True, "sample_weight")
+
+
+def _takes_weights(step: Any) -> bool:
+    return has_fit_parameter(step, "sample_weight") or bool(
+        get_config()["enable_metadata_routing"]
+        and get_routing_for_object(step).consumes("fit", ["sample_weight"])
+    )
+
+
+def _weights_for(step: Any, weights: Floats, factors: Floats) -> dict[str, Floats]:
+    """Return the metadata that gives a step the caller's `weights`, times the `factors` of the classes."""
+    if _takes_weights(step):
+        return {} if (weights * factors == 1).all() else {"sample_weight": weights * factors}
+    if np.ptp(weights) or np.ptp(factors):
+        warnings.warn(
+            f"{type(step).__name__} takes no sample_weight, so it counts all source rows alike. "
+            "To reach the steps of a pipeline, enable metadata routing and request the weights there.",
+            stacklevel=3,
+        )
+    return {}
+
+
+def _thinned(labels: Integers, factors: Floats) -> Mask:
+    """Mark evenly spaced rows of each class, as many as its factor asks for, and at least one."""
+    order = np.argsort(labels, kind="stable")
+    rank = np.empty(len(labels))
+    rank[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.ceil((rank + 1) * factors) > np.ceil(rank * factors)
+
+
+def _read_shares(shares: Mapping[Any, Any], classes: list[Any]) -> Floats:
+    if set(shares) != set(classes):
+        raise ValueError(
+            f"class_shares has the labels {list(shares)}, but needs a share for each of {classes}."
+        )
+    for label in classes:
+        check_number(shares[label], f"class_shares[{label!r}]", at_least=0)
+    values = check_weights([shares[label] for label in classes], len(classes), "class_shares")
+    return values / values.sum()
 
 
 def _read_mask(target_rows: Any, n_rows: int) -> Mask:
@@ -223,10 +341,14 @@ def _read_mask(target_rows: Any, n_rows: int) -> Mask:
 def _source_values(y: Any, source: Mask) -> Any:
     if y is None:
         raise ValueError("DomainAdapter requires y to be passed, but the target y is None.")
-    y = np.asarray(y)
+    hidden, y = np.ma.getmask(y) if np.ma.isMaskedArray(y) else False, np.asarray(y)
     check_length(y, len(source), "y")
+    if np.broadcast_to(hidden, y.shape)[source].any():
+        raise ValueError("y is masked on some source rows. Drop those rows, or give them the weight 0.")
     # Blanks on the target rows may have turned numbers into objects.
-    return np.array(y[source].tolist()) if y.dtype == object and not source.all() else y[source]
+    y = np.array(y[source].tolist()) if y.dtype == object and not source.all() else y[source]
+    assert_all_finite(y, input_name="y")
+    return y
 
 
 def _aim(transport: Any, target: Floats, weights: Floats) -> None:

@@ -10,9 +10,15 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
 
-from skmanifoldot import CumulativeTransport1D, DomainAdapter, OrthogonalTransport, WassersteinTransport
+from skmanifoldot import (
+    CumulativeTransport1D,
+    DomainAdapter,
+    GaussianTransport,
+    OrthogonalTransport,
+    WassersteinTransport,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -127,3 +133,85 @@ def test_source_rows_get_a_warning_and_parts_of_the_target_do_not(target):
 def test_bad_metadata_is_refused(metadata, cause):
     with pytest.raises(ValueError, match=cause):
         DomainAdapter(WassersteinTransport(), LinearRegression()).fit(BOTH, BOTH[:, 0], **metadata)
+
+
+def unlike_make_up(shares, n=300):
+    """Overlapping classes in four columns, which a second instrument sees in other shares and units."""
+    rng, centres = np.random.default_rng(1), np.array([[0, 0, 0, 0], [5, 0, 1, 0], [1, 6, 0, 2]])
+    here, there = np.arange(n) % 3, np.repeat([0, 1, 2], (n * np.array(shares)).astype(int))
+    X, Y = (rng.normal(size=(len(labels), 4)) + centres[labels] for labels in (here, there))
+    return X, np.array(list("abc"))[here], Y * [0.5, 1, 2, 1] + 9, np.array(list("abc"))[there]
+
+
+@pytest.mark.parametrize("transport", [WassersteinTransport, GaussianTransport, CumulativeTransport1D])
+@pytest.mark.parametrize("estimator", [KNeighborsClassifier(), LogisticRegression(max_iter=1000)], ids=repr)
+@pytest.mark.parametrize("shares", [[0.7, 0.2, 0.1], [0.4, 0.6, 0]], ids=str)
+def test_other_class_shares_are_found_and_allowed_for(transport, estimator, shares):
+    X, y, Y, truth = unlike_make_up(shares)
+    model = DomainAdapter(transport(Y), estimator).fit(X, y)
+    assert_allclose(model.class_shares_, shares, atol=0.05)
+    assert model.classes_.tolist() == list("abc")
+    assert model.score(Y, truth) > 0.94
+    assert model.set_params(class_shares="source").fit(X, y).score(Y, truth) < 0.9
+    assert_allclose(model.class_shares_, 1 / 3)
+
+
+def test_equal_class_shares_are_left_alone():
+    X, y, Y, _ = unlike_make_up([1 / 3] * 3)
+    model = DomainAdapter(WassersteinTransport(Y + 0.02 * Y**2), KNeighborsClassifier()).fit(X, y)
+    assert_allclose(model.class_shares_, 1 / 3, atol=0.01)
+
+
+def test_class_shares_are_found_through_a_falling_response():
+    X, y, Y, _ = unlike_make_up([0.7, 0.2, 0.1])
+    model = DomainAdapter(CumulativeTransport1D(-Y, increasing=False), KNeighborsClassifier()).fit(X, y)
+    assert_allclose(model.class_shares_, [0.7, 0.2, 0.1], atol=0.05)
+
+
+def test_given_class_shares_weight_the_source():
+    X, y, Y, _ = unlike_make_up([0.7, 0.2, 0.1])
+    model = DomainAdapter(WassersteinTransport(Y), LogisticRegression(max_iter=1000))
+    model.set_params(class_shares={"c": 1, "a": 7, "b": 2}).fit(X, y)
+    sent = model.transport_.coupling_.sum(axis=1)
+    assert_allclose([sent[y == label].sum() for label in "abc"], [0.7, 0.2, 0.1])
+    assert_allclose(model.class_shares_, [0.7, 0.2, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "shares", "cause"),
+    [
+        (KNeighborsClassifier(), "target", "class_shares must"),
+        (KNeighborsClassifier(), {0: 1, 1: 1}, r"each of \[0, 1, 2\]"),
+        (KNeighborsClassifier(), {0: 1, 1: 1, 2: -1}, r"class_shares\[2\] must"),
+        (LinearRegression(), {0: 1, 1: 1, 2: 1}, "needs a classifier"),
+    ],
+)
+def test_bad_class_shares_are_refused(estimator, shares, cause):
+    with pytest.raises(ValueError, match=cause):
+        DomainAdapter(WassersteinTransport(TARGET), estimator, class_shares=shares).fit(SOURCE, LABELS)
+
+
+def test_a_step_that_declines_weights_gets_none():
+    counts, y = np.arange(150) % 4, SOURCE[:, 0] ** 2
+    with config_context(enable_metadata_routing=True):
+        inner = LinearRegression().set_fit_request(sample_weight=False).set_score_request(sample_weight=False)
+        model = DomainAdapter(GaussianTransport(TARGET), inner).fit(SOURCE, y, sample_weight=counts)
+        moved = GaussianTransport(TARGET).fit_transform(SOURCE, sample_weight=counts)
+        assert_allclose(model.estimator_.coef_, LinearRegression().fit(moved, y).coef_)
+        assert model.score(TARGET, y, sample_weight=counts) == model.score(TARGET, y)
+
+        model.transport.set_fit_request(sample_weight=False)
+        expected = model.fit(SOURCE, y).predict(TARGET)
+        assert_allclose(model.fit(SOURCE, y, sample_weight=counts).predict(TARGET), expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "n_rows"),
+    [(StandardScaler(), 1), (MinMaxScaler(), 1), (RobustScaler(), 5), (FunctionTransformer(np.arcsinh), 150)],
+    ids=repr,
+)
+def test_a_target_that_missed_an_earlier_step_is_refused(step, n_rows):
+    pipeline = make_pipeline(step, DomainAdapter(WassersteinTransport(TARGET), KNeighborsClassifier()))
+    pipeline.fit(SOURCE, LABELS)
+    with pytest.raises(ValueError, match="target_rows"):
+        pipeline.predict(TARGET[:n_rows])

@@ -16,6 +16,8 @@ def read_labels(y: Any, n_rows: int) -> Integers:
     """Return a number for each row's class."""
     if y is None:
         raise ValueError("class_reg requires y to be passed, but the target y is None. Call fit(X, y).")
+    if np.ma.isMaskedArray(y):
+        y = y.tolist()
     y = np.asarray(y, dtype=None if hasattr(y, "shape") else object)
     check_length(y, n_rows, "y")
     if y.size != n_rows:

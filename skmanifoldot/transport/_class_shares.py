@@ -1,0 +1,108 @@
+"""The shares of the source's classes in an unlabelled target, as those that make transport cheapest.
+
+A change of shares moves the mean and the spread, but so does a change of instrument. So each column of the
+source is first given the target's mean and deviation, under the shares being tried, and only the shape
+of the samples counts.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._gaussian import Moments, outlyingness
+from skmanifoldot.transport._general.dense import solve_dense
+from skmanifoldot.transport._ground import squared_distances
+from skmanifoldot.transport._measure import Measure
+
+# Points kept of each sample, which fix a share to about 2% in some 10 ms a solve, and of each class at least.
+_POINTS, _POINTS_PER_CLASS = 600, 12
+# Solves in the descent, and the most that it may change the logarithm of a share.
+_MAX_SOLVES, _MAX_LOG_CHANGE = 30, 4.0
+# The share of the cost that a change of shares can save by mimicking a smooth distortion, and that each
+# free share saves by chance, times the number of points.
+_MIMICKED, _BY_CHANCE = 0.02, 0.5
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    """The source's classes, and a target that is centred and of radius 1."""
+
+    points: Floats
+    labels: Integers
+    within: Floats  # Each point's share of its class.
+    target: Floats
+    target_mass: Floats
+
+    def cost(self, shares: Floats) -> tuple[float, Floats]:
+        """Return the transport cost under these shares, and its gradient along the simplex."""
+        mass = shares[self.labels] * self.within
+        steps = Moments.of(self.points, mass, len(mass)).steps
+        squares = steps**2
+        variances = mass @ squares
+        variances[variances == 0] = np.inf
+        moved = steps * np.sqrt(self.target_mass @ self.target**2 / variances)
+        plan = solve_dense(squared_distances(moved, self.target), mass, self.target_mass)
+        # Only the products of partners vary. A point adds to them as its potential says, and shrinks
+        # each column by its part in that column's variance.
+        products = (moved * (plan.coupling @ self.target)).sum(axis=0)
+        slopes = plan.source_potential - (moved**2).sum(axis=1) + squares @ (products / variances)
+        gradient = np.bincount(self.labels, self.within * slopes)
+        return plan.cost, gradient - shares @ gradient
+
+
+def estimate_class_shares(X: Floats, labels: Integers, a: Floats, Y: Floats, b: Floats) -> Floats:
+    """Return the target's share of each class. They leave the source's only as far as the cost falls."""
+    prior = np.bincount(labels, a) / a.sum()
+    classes = [
+        _representatives(X[labels == label], a[labels == label], max(int(_POINTS * share), _POINTS_PER_CLASS))
+        for label, share in enumerate(prior)
+    ]
+    points, within = map(np.concatenate, zip(*classes, strict=True))
+    target = Moments.of(*_representatives(Y, b, _POINTS), len(Y))
+    radius = np.sqrt(target.mass @ (target.steps**2).sum(axis=1))
+    needed = _MIMICKED + _BY_CHANCE * (len(prior) - 1) / min(len(points), len(target.mass))
+    if len(prior) == 1 or radius == 0 or needed >= _BY_CHANCE:
+        return prior
+
+    point_labels = np.repeat(np.arange(len(prior)), [len(mass) for _, mass in classes])
+    mixture = _Mixture(points, point_labels, within, target.steps / radius, target.mass)
+    saved, shares = _cheapest_shares(mixture, prior)
+    return prior + (shares - prior) * (1 - (needed / saved) ** 2) if saved > needed else prior
+
+
+def _cheapest_shares(mixture: _Mixture, prior: Floats) -> tuple[float, Floats]:
+    """Return the share of the cost at the `prior` that the best shares found save, and those shares."""
+    first = mixture.cost(prior)[0]
+    if first < np.finfo(float).eps:
+        return 0.0, prior
+    # In these units of the logits, the cost curves about alike for rare and common classes.
+    units, tried = np.sqrt(prior), [(1.0, np.zeros(len(prior)))]
+
+    def relative_cost(change: Floats) -> tuple[float, Floats]:
+        shares = softmax(np.log(prior) + change / units)
+        cost, gradient = mixture.cost(shares)
+        tried.append((cost / first, change.copy()))
+        return cost / first, shares * gradient / (first * units)
+
+    bounds = np.outer(units, [-_MAX_LOG_CHANGE, _MAX_LOG_CHANGE])
+    # The cost has kinks, where a line search can stall, so every point that it visits is a candidate.
+    options = {"maxfun": _MAX_SOLVES, "ftol": 1e-4, "maxls": 8}
+    minimize(relative_cost, np.zeros(len(prior)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    cost, change = min(tried, key=lambda trial: trial[0])
+    return 1 - cost, softmax(np.log(prior) + change / units)
+
+
+def _representatives(rows: Floats, weights: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return at most `count` weighted points that stand for the rows, outliers aside."""
+    measure = Measure.of(rows, weights)
+    points, mass = measure.points, measure.mass
+    if len(points) > count:
+        # The points are in spatial order, so even steps through their mass make a stratified sample.
+        drawn = np.searchsorted(np.cumsum(mass)[:-1], (np.arange(count) + 0.5) / count)
+        chosen, repeats = np.unique(drawn, return_counts=True)
+        points, mass = points[chosen], repeats / count
+    kept = outlyingness(points, mass) <= 1
+    return points[kept], mass[kept] / mass[kept].sum()

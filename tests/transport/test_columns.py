@@ -1,0 +1,52 @@
+"""Matching the columns of a second frame, which all transports share."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from skmanifoldot import CumulativeTransport1D, GaussianTransport, OrthogonalTransport, WassersteinTransport
+
+WIND, RAIN = np.random.default_rng(0).gamma([[1], [3]], size=(2, 300))
+every_transport = pytest.mark.parametrize(
+    "transport", [CumulativeTransport1D, GaussianTransport, OrthogonalTransport, WassersteinTransport]
+)
+
+
+@every_transport
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_names_match_in_any_letter_case_and_position_only_without_them(transport, frame):
+    here = frame({"wind": WIND, "rain": RAIN})
+    for there in ({"Rain": RAIN + 100, "site": RAIN, " WIND": WIND + 5}, {"u": WIND + 5, "v": RAIN + 100}):
+        model = transport(frame(there)).fit(here)
+        assert_allclose(model.transform(here), np.c_[WIND + 5, RAIN + 100], atol=1e-6)
+        assert_allclose(model.inverse_transform(frame(there)), np.c_[WIND, RAIN], atol=1e-6)
+
+
+@every_transport
+@pytest.mark.parametrize(
+    "there",
+    [
+        pd.DataFrame({"wind": WIND}),
+        pd.Series(WIND, name="Wind"),
+        pd.DataFrame({"wind": WIND, "snow": RAIN}),
+        pd.DataFrame({"wind": WIND, "Rain": RAIN, "RAIN": RAIN}),
+    ],
+)
+def test_a_frame_with_only_some_of_the_names_is_refused(transport, there):
+    with pytest.raises(ValueError, match=r"no single column for \['rain'\]"):
+        transport(there).fit(pd.DataFrame({"wind": WIND, "rain": RAIN}))
+
+
+def test_names_that_differ_only_in_case_are_kept_apart():
+    here = pd.DataFrame({"t": WIND, "T": RAIN})
+    assert_allclose(GaussianTransport(here[["T", "t"]]).fit_transform(here), here)
+    with pytest.raises(ValueError, match="'T'"):
+        GaussianTransport(here[["t"]].assign(u=RAIN)).fit(here)
+
+
+def test_anchors_are_matched_by_name():
+    here = pd.DataFrame({"wind": WIND, "rain": RAIN})
+    anchors = pd.DataFrame({"Rain": RAIN, "Wind": WIND}).iloc[:9].reindex(here.index)
+    assert_allclose(OrthogonalTransport(here).fit_transform(here, anchors=anchors), here, atol=1e-6)
