@@ -12,10 +12,10 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._gaussian import Moments, outlyingness
 from skmanifoldot.transport._general.dense import solve_dense
 from skmanifoldot.transport._ground import squared_distances
 from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._sample_moments import Moments, outlyingness
 
 # Points kept of each sample, which fix a share to about 2% in some 10 ms a solve, and of each class at least.
 _POINTS, _POINTS_PER_CLASS = 600, 12
@@ -39,7 +39,8 @@ class _Mixture:
     def cost(self, shares: Floats) -> tuple[float, Floats]:
         """Return the transport cost under these shares, and its gradient along the simplex."""
         mass = shares[self.labels] * self.within
-        steps = Moments.of(self.points, mass, len(mass)).steps
+        steps = self.points - self.points[0]
+        steps -= mass @ steps
         squares = steps**2
         variances = mass @ squares
         variances[variances == 0] = np.inf

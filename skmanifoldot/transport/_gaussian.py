@@ -12,6 +12,7 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import brentq
 
 from skmanifoldot._typing import Floats
+from skmanifoldot.transport._sample_moments import Moments, covariance
 
 # A sample resolves about this many directions for each row. A ridge evens out the thinner ones.
 _DIRECTIONS_PER_ROW = 0.25
@@ -19,32 +20,6 @@ _DIRECTIONS_PER_ROW = 0.25
 _ROUNDING = 1e-12
 # A sample is flat along a direction where it has less than this share of the other's variance.
 _FLAT = 1e-9
-# The radius of the bulk holds this share of the points.
-_BULK = 0.9
-# Outliers lie beyond that radius times the cube of its ratio to the median radius, kept between these
-# bounds: a heavy tail moves the limit out, and no Gaussian sample reaches it.
-_OUTLIER_FACTORS = 3.0, 20.0
-
-
-@dataclass(frozen=True)
-class Moments:
-    """A sample about its mean."""
-
-    mean: Floats
-    steps: Floats
-    mass: Floats
-    n_rows: float  # How many independent rows it is worth.
-
-    @classmethod
-    def of(cls, points: Floats, mass: Floats, n_rows: float) -> "Moments":
-        """Centre the points of positive mass."""
-        points, mass = points[mass > 0], mass[mass > 0] / mass.sum()
-        # Measured from a point of the sample, a constant column is exactly zero.
-        origin = points[0].copy()
-        points -= origin
-        mean = mass @ points
-        points -= mean
-        return cls(origin + mean, points, mass, n_rows)
 
 
 @dataclass(frozen=True)
@@ -93,16 +68,19 @@ def fit_gaussian_map(
     if X.shape[1] > len(X) + len(Y):
         basis = np.linalg.qr(np.r_[X, Y].T).Q
         X, Y = X @ basis, Y @ basis
+        first, second = covariance(X, source.mass), covariance(Y, target.mass)
+    else:
+        factors = np.outer(root_gains, root_gains)
+        first, second = source.covariance() * factors, target.covariance() / factors
 
     n_rows = None if shrinkage == 0 else 2 / (1 / source.n_rows + 1 / target.n_rows)
-    axes, duals, ridge = _common_axes(_covariance(X, source.mass), _covariance(Y, target.mass), n_rows)
-    X, Y = X @ duals, Y @ duals
-    before, after = source.mass @ X**2 + ridge, target.mass @ Y**2 + ridge
+    axes, duals, ridge = _common_axes(first, second, n_rows)
+    before, after = (ridge + ((side @ duals) * duals).sum(axis=0).clip(0) for side in (first, second))
     # No map can spread a flat source, and trying would blow up any new row that leaves its plane.
     before = np.where(before < _FLAT * after, after, before)
     log_ratios = np.where(after < _FLAT * before, 0, np.log(after / before))
     if shrinkage is None:
-        noise = _covariance_noise(X, Y, source, target, paired)
+        noise = _covariance_noise(X @ duals, Y @ duals, source, target, paired)
         shrinkage = noise / max(float(log_ratios @ log_ratios), noise) if noise > 0 else 0.0
     pull = np.exp(shrinkage * log_ratios / 2)
     before, after = np.sqrt(before * pull), np.sqrt(after / pull)
@@ -114,35 +92,19 @@ def fit_gaussian_map(
     return GaussianMap(source.mean, target.mean, root_gains, basis, core, inverse, float(shrinkage))
 
 
-def outlyingness(points: Floats, mass: Floats) -> Floats:
-    """Return each point's distance from the centre, over that at which a few would set the covariance."""
-    core = np.ones(len(points), dtype=bool)
-    for _ in range(3):
-        steps = points - points[core].mean(axis=0)
-        radii = np.sqrt(np.einsum("ij,ij->i", steps, steps))
-        median, bulk = np.quantile(radii, [0.5, _BULK], method="higher")
-        core = radii <= bulk
-    limit = bulk * np.clip((bulk / (median or 1.0)) ** 3, *_OUTLIER_FACTORS)
-    # Points that carry much of the mass are no outliers, however few.
-    return radii / limit if limit and mass @ (radii <= limit) >= _BULK * mass.sum() else np.zeros(len(points))
-
-
-def _covariance(steps: Floats, mass: Floats) -> Floats:
-    weighted = steps * np.sqrt(mass)[:, None]
-    return weighted.T @ weighted
-
-
 def _gains(source: Moments, target: Moments, paired: bool, shrink: bool) -> Floats:
     """Return each column's ratio of deviations, drawn toward the common one as far as it is noise."""
-    x_squares, y_squares = source.steps**2, target.steps**2
-    before, after = source.mass @ x_squares, target.mass @ y_squares
+    before, after = source.variances(), target.variances()
     live = (before > 0) & (after > 0)
     if not live.any():
         return np.ones(len(live))
     logs = np.log(after[live]) - np.log(before[live])
     common = logs.mean()
     if shrink and len(logs) > 1:
-        x_squares, y_squares = x_squares[:, live] / before[live], y_squares[:, live] / after[live]
+        x_squares, y_squares = (
+            source.steps[:, live] ** 2 / before[live],
+            target.steps[:, live] ** 2 / after[live],
+        )
         if paired:
             noise = source.mass @ (x_squares - y_squares) ** 2 / source.n_rows
         else:

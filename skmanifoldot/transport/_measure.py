@@ -65,7 +65,7 @@ def _distinct(rows: Floats, weights: Floats, n_threads: int) -> tuple[Floats, Fl
 
 def effective_rows(weights: Floats) -> float:
     """Return how many independent rows a sample is worth: Kish's number, but whole weights count rows."""
-    if (weights % 1 == 0).all():
+    if (weights == np.rint(weights)).all():
         return float(weights.sum())
     shares = weights / weights.sum()
     return float(1 / (shares @ shares))

@@ -10,11 +10,12 @@ from scipy.sparse import csr_array
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._geometry.interpolation import Interpolator, deviation
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map, outlyingness
+from skmanifoldot.transport._gaussian import fit_gaussian_map
 from skmanifoldot.transport._general.costs import CostMatrix
 from skmanifoldot.transport._general.entropic import Softmax
 from skmanifoldot.transport._ground import GroundMetric
 from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._sample_moments import Moments, outlyingness
 
 # Neighbours that a new row is interpolated from. Fewer keep to one sheet of a folded manifold.
 _NEIGHBOURS, _MANIFOLD_NEIGHBOURS = 24, 8

@@ -26,6 +26,9 @@ from skmanifoldot.transport.orthogonal import OrthogonalTransport
 # A class that the target lacks keeps this much of its weight, so that the estimator still knows it.
 _LEAST_FACTOR = 1e-6
 
+# Rows, and their weights.
+Sample = tuple[Floats, Floats]
+
 
 def _estimator_has(method: str) -> Callable[["DomainAdapter"], bool]:
     return lambda adapter: hasattr(getattr(adapter, "estimator_", adapter.estimator), method)
@@ -128,7 +131,8 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         )
         like = self._like(X, rows)
 
-        labels, factors = self._class_factors(transport, like, y, transport_weights, metadata)
+        sample = self._target_sample(transport)
+        labels, factors = self._class_factors(transport, sample, like, y, transport_weights, metadata)
         metadata |= _weights_for(transport, transport_weights, factors)
         moved = np.asarray(transport.fit_transform(like, y, **metadata))
 
@@ -140,8 +144,10 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         estimator.fit(self._like(X, moved[kept]), y[kept], **metadata)
 
         self.transport_, self.estimator_ = transport, estimator
-        self._domains = Domains.of(rows, getattr(transport, "target_", moved))
-        self._has_own_target = target_rows is None and self._has_sample(transport)
+        self._domains = Domains.of(
+            rows, getattr(transport, "target_", moved) if sample is None else sample[0]
+        )
+        self._has_own_target = target_rows is None and sample is not None
         return self
 
     @property
@@ -216,7 +222,13 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         return check_matching_sample(self, anchors, "anchors", ensure_all_finite="allow-nan")
 
     def _class_factors(
-        self, transport: Any, X: Any, y: Any, weights: Floats, metadata: dict[str, Floats]
+        self,
+        transport: Any,
+        sample: Sample | None,
+        X: Any,
+        y: Any,
+        weights: Floats,
+        metadata: dict[str, Floats],
     ) -> tuple[Integers, Floats]:
         """Set `class_shares_`. Return each source row's class, and the factor that gives it that share."""
         is_given = isinstance(self.class_shares, Mapping)
@@ -236,36 +248,23 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         self.class_shares_ = own = np.bincount(labels, weights) / weights.sum()
         if is_given:
             self.class_shares_ = _read_shares(self.class_shares, classes.tolist())
-        elif self.class_shares == "auto" and own.all() and self._has_sample(transport):
-            self.class_shares_ = self._estimate_shares(transport, X, y, labels, weights, metadata)
+        elif self.class_shares == "auto" and own.all() and sample is not None:
+            aligned = _aligned(transport, X, y, weights, metadata)
+            self.class_shares_ = estimate_class_shares(aligned, labels, weights, *sample)
         factors = np.divide(self.class_shares_, own, out=np.ones(len(own)), where=own > 0)
         return labels, factors.clip(_LEAST_FACTOR)[labels]
 
-    def _estimate_shares(
-        self, transport: Any, X: Any, y: Any, labels: Integers, weights: Floats, metadata: dict[str, Floats]
-    ) -> Floats:
-        target = check_matching_sample(
-            self, transport.target, "target", broadcast=True, ensure_all_finite="allow-nan"
-        )
-        target_weights = check_weights(
-            getattr(transport, "target_weight", None), len(target), "target_weight"
-        )
-        target_weights = target_weights * ~np.isnan(target).any(axis=1)
-        if not target_weights.any():
-            return self.class_shares_
-        if isinstance(transport, OrthogonalTransport) or getattr(transport, "increasing", True) is not True:
-            # The estimate allows for a gain and an offset in each column, but not for a turn or a mirror.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                first = clone(transport).fit(X, y, sample_weight=weights, **metadata)
-            X = (
-                first.transform(X)
-                if isinstance(first, OrthogonalTransport)
-                else np.asarray(X) * (2 * first.increasing_ - 1)
-            )
-        return estimate_class_shares(np.asarray(X), labels, weights, target, target_weights)
-
-    def _has_sample(self, transport: Any) -> bool:
-        return hasattr(transport, "target") and is_sample(transport.target, self.n_features_in_)
+    def _target_sample(self, transport: Any) -> Sample | None:
+        """Return the complete rows of the transport's target and their weights, if it is a sample."""
+        target = getattr(transport, "target", None)
+        if target is None or not is_sample(target, self.n_features_in_):
+            return None
+        rows = check_matching_sample(self, target, "target", broadcast=True, ensure_all_finite="allow-nan")
+        weights = check_weights(getattr(transport, "target_weight", None), len(rows), "target_weight")
+        complete = (weights > 0) & ~np.isnan(rows).any(axis=1)
+        # One column that serves for all says nothing about how they vary together.
+        is_joint = rows.shape[1] == 1 or rows.strides[1] > 0
+        return (rows[complete], weights[complete]) if is_joint and complete.any() else None
 
     def _given(self, sample_weight: Any) -> dict[str, Any]:
         check_is_fitted(self)
@@ -277,6 +276,17 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
         return tags
+
+
+def _aligned(transport: Any, X: Any, y: Any, weights: Floats, metadata: dict[str, Floats]) -> Floats:
+    """Return the rows after any turn or mirror of the transport, which the estimate of shares cannot undo."""
+    turns = isinstance(transport, OrthogonalTransport)
+    if not turns and getattr(transport, "increasing", True) is True:
+        return np.asarray(X)
+    # The fit that counts gives any warning again.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        first = clone(transport).fit(X, y, sample_weight=weights, **metadata)
+    return np.asarray(first.transform(X)) if turns else np.asarray(X) * np.where(first.increasing_, 1, -1)
 
 
 def _declines_weights(step: Any, method: str) -> bool:

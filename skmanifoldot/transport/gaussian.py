@@ -10,9 +10,13 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
 from skmanifoldot.transport._columns import check_matching_sample
-from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map, outlyingness
-from skmanifoldot.transport._measure import Measure, effective_rows
+from skmanifoldot.transport._gaussian import fit_gaussian_map
+from skmanifoldot.transport._measure import effective_rows
+from skmanifoldot.transport._sample_moments import Moments
 from skmanifoldot.transport._targets import read_target
+
+# Points drawn from a distribution given as the target. At low discrepancy, they fix its moments closely.
+_DRAWS = 4096
 
 
 class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -92,10 +96,10 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         check_number(self.shrinkage, "shrinkage", at_least=0, at_most=1, auto=True)
         X = check_rows(self, X, reset=True)
-        source, n_points = self._moments(X, check_weights(sample_weight, len(X)))
-        self.target_ = read_target(self, self.target, self.target_weight, n_points, random_state=0)
+        source = self._moments(X, check_weights(sample_weight, len(X)))
+        self.target_ = read_target(self, self.target, self.target_weight, _DRAWS, random_state=0)
         target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
-        target = self._moments(self.target_, target_weight)[0]
+        target = self._moments(self.target_, target_weight)
 
         shrinkage = None if isinstance(self.shrinkage, str) else self.shrinkage
         self._map = fit_gaussian_map(source, target, shrinkage)
@@ -143,13 +147,8 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self._map.inverse()(check_matching_sample(self, X, "X"))
 
-    def _moments(self, rows: Floats, weights: Floats) -> tuple[Moments, int]:
-        """Return the moments of a sample, and the number of its distinct rows."""
-        measure = Measure.of(rows, weights)
-        mass = measure.mass
-        if self.shrinkage != 0:
-            mass = mass * (outlyingness(measure.points, mass) <= 1)
-        return Moments.of(measure.points, mass, effective_rows(weights)), len(measure)
+    def _moments(self, rows: Floats, weights: Floats) -> Moments:
+        return Moments.of(rows, weights, effective_rows(weights), drop_outliers=self.shrinkage != 0)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_map")

@@ -167,7 +167,7 @@ def _remedy(n_anchors: int, n_columns: int) -> str:
     if n_anchors > n_columns:
         return (
             f"The {n_anchors} anchors do not settle it: they lie too close together or too near one plane "
-            "for how well they agree with each other. Check them for mistakes, or add some far from the others."
+            "for how well they agree. Check them for mistakes, or add some far from the others."
         )
     given = f"The anchors are too few ({n_anchors}). " if n_anchors else ""
     return (

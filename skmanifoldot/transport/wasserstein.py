@@ -1,5 +1,6 @@
 """Optimal transport of a sample onto a target distribution."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 from scipy.sparse import csr_array
@@ -18,6 +19,9 @@ from skmanifoldot.transport._general.problem import Problem
 from skmanifoldot.transport._ground import GroundMetric
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._targets import read_target
+
+# An unbalanced plan that rests on less than this share of the target has found no overlap.
+_LEAST_OVERLAP = 0.02
 
 
 class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -186,6 +190,12 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         self.source_potential_, self.target_potential_ = solution.potentials()
         self.cost_, self.duality_gap_, self.reg_ = solution.cost, solution.duality_gap, solution.reg
         self.reg_mass_ = solution.reg_mass
+        if solution.overlap < _LEAST_OVERLAP:
+            warnings.warn(
+                f"The unbalanced plan uses only about {solution.overlap:.1%} of the target, so all rows "
+                "move to a small part of it. Raise reg_mass. If the samples lie apart, centre them first.",
+                stacklevel=2,
+            )
         return self
 
     @property

@@ -191,6 +191,14 @@ def test_bad_class_shares_are_refused(estimator, shares, cause):
         DomainAdapter(WassersteinTransport(TARGET), estimator, class_shares=shares).fit(SOURCE, LABELS)
 
 
+def test_the_target_itself_is_never_refused_however_poorly_it_is_matched():
+    X, Y = np.random.default_rng(0).normal(size=(2, 150, 30))
+    X = X[:, :1] + 0.01 * X
+    assert (
+        len(DomainAdapter(CumulativeTransport1D(Y), KNeighborsClassifier()).fit(X, LABELS).predict(Y)) == 150
+    )
+
+
 def test_a_step_that_declines_weights_gets_none():
     counts, y = np.arange(150) % 4, SOURCE[:, 0] ** 2
     with config_context(enable_metadata_routing=True):

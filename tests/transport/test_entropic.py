@@ -159,3 +159,9 @@ def test_an_unbalanced_plan_keeps_clusters_of_unlike_size_apart(class_reg):
     model = WassersteinTransport(Y, reg=0.02, reg_mass=0.1, class_reg=class_reg).fit(X, here)
     assert_array_equal(model.transform(X + 0.1)[:, 0] > 5, here)
     assert model.source_mass_[here].mean() < 0.5 * model.source_mass_[~here].mean()
+
+
+def test_an_unbalanced_plan_between_samples_that_lie_apart_warns():
+    X, Y = np.random.default_rng(0).normal(size=(2, 200, 2))
+    with pytest.warns(UserWarning, match="Raise reg_mass"):
+        assert np.isfinite(WassersteinTransport(Y + 1e3, reg=0.05, reg_mass=1).fit_transform(X)).all()

@@ -1,4 +1,4 @@
-"""The multiscale solver, against POT and against its own certificate checked pair by pair."""
+"""The exact solvers, against POT and against their own certificates checked pair by pair."""
 
 import _thread
 import signal
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
+from skmanifoldot.transport._general.dense import solve_dense
 from skmanifoldot.transport._multiscale import simplex
 from skmanifoldot.transport._multiscale.solve import multiscale_wins, solve_multiscale
 
@@ -84,6 +85,20 @@ def test_agrees_with_pot(kind, seed):
     costs = cdist(X, Y, "sqeuclidean")
     peer = costs.max() * ot.emd2(a, b, costs / costs.max())
     assert_allclose(plan.cost, peer, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("p", [0.5, 1, 2])
+@pytest.mark.parametrize("kind", problems(np.random.default_rng(0)))
+def test_the_dense_solver_proves_its_plan_for_any_table(kind, p):
+    X, Y, *weights = problems(np.random.default_rng(0))[kind]
+    X, weights = X[:1000], weights or (np.ones(len(X[:1000])), np.ones(len(Y)))
+    costs, (a, b) = cdist(X, Y) ** p, (w / w.sum() for w in weights)
+    plan = solve_dense(costs, a, b)
+    u, v = plan.source_potential, plan.target_potential
+    assert_allclose(plan.coupling.sum(axis=1), a, rtol=1e-8)
+    assert_allclose(plan.coupling.sum(axis=0), b, rtol=1e-8)
+    assert (u[:, None] + v - costs <= 1e-13 * (np.abs(u)[:, None] + np.abs(v) + plan.cost)).all()
+    assert_allclose([plan.coupling.multiply(costs).sum(), a @ u + b @ v], plan.cost, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize(

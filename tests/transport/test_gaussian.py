@@ -76,3 +76,12 @@ def test_integer_weights_are_repeated_rows(seed):
 def test_a_bad_shrinkage_is_named(shrinkage):
     with pytest.raises(ValueError, match="shrinkage must"):
         GaussianTransport("normal", shrinkage=shrinkage).fit(np.eye(3))
+
+
+def test_a_large_sample_gives_the_moments_of_all_its_rows_but_the_outliers():
+    rng = np.random.default_rng(0)
+    (X, Y), a = rng.normal(size=(2, 30_000, 3)) @ (rng.random((2, 3, 3)) + np.eye(3)), rng.random(30_000)
+    moved = GaussianTransport(Y + 1e6, shrinkage=0).fit_transform(X, sample_weight=a)
+    assert_allclose(np.cov(moved.T, aweights=a, bias=True), np.cov(Y.T, bias=True), atol=1e-8)
+    clean = GaussianTransport(Y).fit(X)
+    assert_allclose(GaussianTransport(np.r_[Y, [[1e9, 0, 0]]]).fit(X).matrix_, clean.matrix_, atol=1e-3)

@@ -143,6 +143,7 @@ class Problem:
         cost = float(plan.softmax.sweep(moving_cost, n_threads)[0]) + costs.offset(plan.sent, plan.arrived)
         u, v, mass, gap = plan.dual(marginals)
         moved = (mass * plan.sent / source.mass, mass * plan.arrived / target.mass) if charge else None
+        overlap = 1 / float(plan.arrived @ (plan.arrived / target.mass)) if charge else 1.0
         # The fitted model keeps no table of all pairs.
         softmax = replace(plan.softmax, costs=replace(costs, stored=None))
         if self.class_reg or is_geodesic:
@@ -151,7 +152,7 @@ class Problem:
             logits = marginals.log_sent(softmax, plan.least, plan.log_sums) - plan.log_sums
             reverse = CostMatrix(costs.between, costs.target, costs.source)
             maps = self._entropic_maps(softmax, Softmax(reverse, reg, plan.least, logits - logits.max()))
-        return Solution(source, target, *maps, softmax, u, v, cost, gap, reg, charge, moved)
+        return Solution(source, target, *maps, softmax, u, v, cost, gap, reg, charge, moved, overlap)
 
     def _entropic_maps(self, forward: Softmax, backward: Softmax) -> tuple[Map, Map]:
         x_centre, y_centre = (centre_of(Z) if self.ground.is_quadratic else np.zeros(1) for Z in self.places)

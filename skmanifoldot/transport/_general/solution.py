@@ -35,6 +35,7 @@ class Solution:
     # Of an unbalanced plan: the charge on the marginals, and the share of each point's mass that moved.
     reg_mass: float | None = None
     moved: tuple[Floats, Floats] | None = None
+    overlap: float = 1.0  # The share of the target that it uses in effect.
 
     def coupling(self) -> csr_array | Floats:
         """Return the plan between the caller's rows. Equal rows share their point's mass by weight."""
