@@ -294,13 +294,15 @@ def follows_in_any_column(truth):
 
 
 TUNING = {
+    "roll 800": partial(roll, 800, height=25.0),
     "roll 1000": partial(roll, 1000),
     "roll 2000": partial(roll, 2000),
     "roll 3000, noisy": partial(roll, 3000, noise=0.5),
     "roll 10,000, tall": partial(roll, 10_000, height=35.0),
     "roll 4000 in 40 noisy columns": partial(roll, 4000, noise=0.1, n_columns=40),
-    "roll 15,000 with background": partial(roll, 15_000, background=0.03),
+    "roll 15,000 with background": partial(roll, 15_000, background=0.05),
     "roll 60,000 of five turns": partial(roll, 60_000, turns=5, height=50.0),
+    "roll 4000 of three turns": partial(roll, 4000, turns=3, height=30.0),
     "strip 20:1": partial(strip, 8000, 20),
     "strip 4:1, 600": partial(strip, 600, 4),
     "twisted strip": partial(strip, 4000, 9, twists=1),
@@ -312,6 +314,7 @@ TUNING = {
     "box": partial(box, 6000, [3.3, 1.5, 1]),
     "five near-copies": partial(rectangle, 1500, copies=5, jitter=4e-3),
     "45 near-copies": partial(rectangle, 800, copies=45, jitter=1e-6),
+    "ten near-copies": partial(rectangle, 1500, copies=10, jitter=1e-9),
     "rounded": partial(rectangle, 10_000, levels=15),
     "wild rows": partial(rectangle, 1000, extra=[[9, 9], [9, 9.01], [-1e8, 0], [0.5, 1.8]]),
     "rare group": partial(rare_group, 20_000, 40),

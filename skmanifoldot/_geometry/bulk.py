@@ -1,8 +1,8 @@
-"""The centre and size of a sample, which a few wild rows do not move."""
+"""The centre and size of a sample, which a few wild rows do not move, and a fair part of it."""
 
 import numpy as np
 
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers
 
 # The bulk's radius holds this share of the points. A point `_WILD` times as far out is wild.
 _BULK, _WILD = 0.9, 20
@@ -28,3 +28,10 @@ def wildness(points: Floats) -> Floats:
 def without_wild_rows(points: Floats, mass: Floats) -> Floats:
     """Return the masses, with 0 for points so far out that they alone would set the scale."""
     return np.where(wildness(points) <= 1, mass, 0)
+
+
+def subsample(n_rows: int, size: int) -> Integers:
+    """Return up to `size` row numbers, ascending: always the same ones, but in step with no row order."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False, shuffle=False))

@@ -1,133 +1,161 @@
-"""Nearest neighbours among points with a local metric."""
+"""Nearest neighbours: one fitted index for points, for named metrics and for given distances."""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 from scipy.spatial import KDTree
+from sklearn.metrics import pairwise_distances
 
-from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.blas import single_threaded_blas
+from skmanifoldot._geometry.metrics import Metric
 from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.sieve import Sieve
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats, Integers, Singles
+from skmanifoldot._typing import Floats, Integers
 
-# Up to this many columns a k-d tree beats comparing all pairs.
-_TREE_COLUMNS = 8
+# A k-d tree beats comparing all pairs in up to this many columns, unless the rows fill this many dimensions.
+_TREE_COLUMNS, _TREE_DIMENSION = 8, 4.5
 # A local metric reorders neighbours, so this many times as many Euclidean ones are looked at.
 _SHORTLIST = 3
 # Numbers in one block of work: a few megabytes.
 _BLOCK = 2**20
-# A tile of nodes stays in the cache while a job's points pass over it, some columns at a time in registers.
-_NODES_AT_ONCE, _COLUMNS_AT_ONCE, _POINTS_PER_JOB = 256, 8, 256
+# Below this many rows, a tree's threads cost more than they save.
+_THREADED_ROWS = 1000
 
 
 def nearest(points: Points, nodes: Points, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
     """Return the squared distances to each point's `k` nearest nodes, ascending, and those nodes."""
-    euclidean = nodes.is_euclidean and points.is_euclidean
-    wanted = min(len(nodes), k if euclidean else _SHORTLIST * k)
-    search = _search_tree if nodes.positions.shape[1] <= _TREE_COLUMNS else _search_all
-    lengths, found = search(points.positions, nodes.positions, wanted, n_threads)
-    if euclidean:
-        return lengths, found
-
-    def rank(rows: slice) -> tuple[Floats, Integers]:
-        squared = points[rows, None].squared_distances(nodes[found[rows]])
-        best = np.argsort(squared, axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(squared, best, 1), np.take_along_axis(found[rows], best, 1)
-
-    size = max(1, _BLOCK // (wanted * nodes.positions.shape[1]))
-    squared, indices = zip(*thread_map(rank, blocks(len(points), size), n_threads), strict=True)
-    return np.concatenate(squared), np.concatenate(indices)
+    return NeighborIndex(nodes).query(points, k, n_threads)
 
 
-def _search_tree(points: Floats, nodes: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
-    workers = n_threads if len(points) > 4 * _POINTS_PER_JOB else 1
-    distances, found = KDTree(nodes, balanced_tree=False).query(points, range(1, k + 1), workers=workers)
-    return distances**2, found
+@dataclass(frozen=True)
+class NeighborIndex:
+    """Finds the nearest of `nodes`, which are `Points`. Search structures are built on first use."""
+
+    nodes: Any
+    dimension: float = field(default=0, kw_only=True)  # If it is known.
+
+    def __getitem__(self, kept: Any) -> Self:
+        return replace(self, nodes=self.nodes[kept])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Search structures are quicker to rebuild than to ship.
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
+        """Return squared distances, ascending, and nodes. An infinite distance marks a missing one."""
+        nodes = self.nodes
+        if self._is_euclidean and rows.is_euclidean:
+            return self._query_positions(rows.positions, min(k, len(nodes)), n_threads)
+        found = self._query_positions(rows.positions, min(_SHORTLIST * k, len(nodes)), n_threads)[1]
+
+        def rank(block: slice) -> tuple[Floats, Integers]:
+            return _smallest(rows[block, None].squared_distances(nodes[found[block]]), k, found[block])
+
+        return _in_blocks(rank, len(rows), found.shape[1] * nodes.positions.shape[1], n_threads)
+
+    @property
+    def power(self) -> int:
+        """The power of a short step's length with which the distance grows."""
+        return 1
+
+    @cached_property
+    def _is_euclidean(self) -> bool:
+        return bool(self.nodes.is_euclidean)
+
+    @cached_property
+    def _search(self) -> KDTree | Sieve:
+        positions = self.nodes.positions
+        is_narrow = positions.shape[1] <= _TREE_COLUMNS and self.dimension < _TREE_DIMENSION
+        return KDTree(positions, balanced_tree=False) if is_narrow else Sieve(positions)
+
+    def _query_positions(self, positions: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
+        if isinstance(self._search, Sieve):
+            return self._search.query(positions, k, n_threads)
+        workers = n_threads if len(positions) > _THREADED_ROWS else 1
+        distances, found = self._search.query(positions, range(1, k + 1), workers=workers)
+        return distances**2, found
 
 
-def _search_all(points: Floats, nodes: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
-    """Sift all pairs by inner products in single precision, and measure those that pass exactly."""
-    centre = np.median(nodes, axis=0)
-    unit = max(np.abs(nodes - centre).max(), 1e-100)
-    # Less than the squared lengths by more than the rounding error, so that the sieve loses no pair.
-    shrunk = 1 - (nodes.shape[1] + 8) * np.finfo(np.float32).eps
-    spare_columns = (0, -nodes.shape[1] % _COLUMNS_AT_ONCE)
-    rough = np.pad((nodes - centre) / unit, [(0, -len(nodes) % _NODES_AT_ONCE), spare_columns])
-    lengths = (shrunk * (rough**2).sum(axis=1)).astype(np.float32).reshape(-1, _NODES_AT_ONCE)
-    tiles = rough.reshape(*lengths.shape, -1).transpose(0, 2, 1).reshape(len(lengths), -1)
-    tiles, nodes = _aligned(tiles), np.ascontiguousarray(nodes)
-    squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.intp)
+@dataclass(frozen=True)
+class MetricIndex(NeighborIndex):
+    """The nodes are rows, dense or sparse, under a resolved metric."""
 
-    def search(rows: slice) -> None:
-        scaled = np.pad((points[rows] - centre) / unit, [(0, 0), spare_columns])
-        # A point too far out for single precision lets every pair pass.
-        in_range = np.abs(scaled).max(axis=1) < 1e15
-        scaled[~in_range] = 0
-        offsets = np.where(in_range, shrunk * (scaled**2).sum(axis=1) - 1e-30, -np.inf)
-        sieve = np.ascontiguousarray(-2 * scaled, np.float32), offsets, tiles, lengths, unit**-2
-        _keep_nearest(np.ascontiguousarray(points[rows]), nodes, *sieve, squared[rows], found[rows])
+    metric: Metric
 
-    thread_map(search, blocks(len(points), _POINTS_PER_JOB), n_threads)
+    def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
+        if self._chords is not None:
+            squared, found = self._chords.query(self._lift(rows), k, n_threads)
+            return (squared if self.metric == "sqeuclidean" else squared / 2) ** 2, found
+
+        def search(block: slice) -> tuple[Floats, Integers]:
+            distances = pairwise_distances(rows[block], self.nodes, metric=self.metric)
+            if not np.isfinite(distances).all():
+                raise ValueError(
+                    f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."
+                )
+            distances, found = _smallest(distances, k)
+            return distances**2, found
+
+        return _in_blocks(search, rows.shape[0], self.nodes.shape[0], n_threads)
+
+    @property
+    def power(self) -> int:
+        return 2 if self.metric in ("sqeuclidean", "cosine", "correlation") else 1
+
+    @cached_property
+    def _chords(self) -> NeighborIndex | None:
+        """An index of points whose squared distances are proportional to the metric, if there are such."""
+        return NeighborIndex(self._lift(self.nodes)) if self.power == 2 and not issparse(self.nodes) else None
+
+    def _lift(self, rows: Floats) -> Points:
+        if self.metric == "correlation":
+            rows = rows - rows.mean(axis=1, keepdims=True)
+        if self.metric != "sqeuclidean":
+            rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        return Points.euclidean(rows)
+
+
+@dataclass(frozen=True)
+class PrecomputedIndex(NeighborIndex):
+    """The nodes are column numbers, and the rows are distances, dense or sparse."""
+
+    def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
+        def search(block: slice) -> tuple[Floats, Integers]:
+            part = rows[block][:, self.nodes]
+            distances, found = (
+                _smallest(*_padded(csr_array(part), k)) if issparse(part) else _smallest(part, k)
+            )
+            return distances**2, found
+
+        row_cost = max(k, np.diff(rows.indptr).max()) if issparse(rows) else len(self.nodes)
+        return _in_blocks(search, rows.shape[0], row_cost, n_threads)
+
+
+def _in_blocks(search: Any, n_rows: int, row_cost: int, n_threads: int) -> tuple[Floats, Integers]:
+    with single_threaded_blas():
+        parts = thread_map(search, blocks(n_rows, 1 + _BLOCK // row_cost), n_threads)
+    squared, found = map(np.concatenate, zip(*parts, strict=True))
     return squared, found
 
 
-def _aligned(values: Floats) -> Singles:
-    """Copy to single precision at the start of a cache line, so that no vector load spans two."""
-    room = np.empty(values.size + 16, np.float32)
-    aligned = room[-room.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
-    aligned[...] = values
-    return aligned
+def _smallest(values: Floats, k: int, names: Integers | None = None) -> tuple[Floats, Integers]:
+    """Return each row's `k` smallest values, ascending, and their `names` or columns."""
+    places = np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
+    order = np.lexsort((places, np.take_along_axis(values, places, 1)))
+    places = np.take_along_axis(places, order, 1)
+    return np.take_along_axis(values, places, 1), places if names is None else np.take_along_axis(
+        names, places, 1
+    )
 
 
-@compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
-def _keep_nearest(
-    points: Floats,
-    nodes: Floats,
-    factors: Singles,
-    offsets: Floats,
-    tiles: Singles,
-    lengths: Singles,
-    scale: float,
-    squared: Floats,
-    found: Integers,
-) -> None:
-    """Insert every node that is near enough into each point's sorted list."""
-    last, totals = squared.shape[1] - 1, np.empty(_NODES_AT_ONCE, np.float32)
-    words = np.empty(_NODES_AT_ONCE // 8, np.uint64)
-    passed = words.view(np.uint8)
-    for turn in range(len(tiles)):
-        # In spatial order each tile could improve on the last, so a prime stride mixes them up.
-        tile = turn * 1_000_003 % len(tiles)
-        for point in range(len(points)):
-            for node in range(_NODES_AT_ONCE):
-                totals[node] = lengths[tile, node]
-            for first in range(0, factors.shape[1], _COLUMNS_AT_ONCE):
-                here, there = factors[point, first:], tiles[tile, first * _NODES_AT_ONCE :]
-                for node in range(_NODES_AT_ONCE):
-                    total = totals[node]
-                    for column in range(_COLUMNS_AT_ONCE):
-                        total += there[column * _NODES_AT_ONCE + node] * here[column]
-                    totals[node] = total
-            bound = np.float32(squared[point, last] * scale - offsets[point])
-            for node in range(_NODES_AT_ONCE):
-                passed[node] = totals[node] <= bound
-            # Few pass, so they are looked for eight at a time.
-            for word in range(len(words)):
-                if words[word]:
-                    for node in range(8 * word, 8 * word + 8):
-                        if totals[node] <= bound:
-                            _insert(points, point, nodes, tile * _NODES_AT_ONCE + node, squared, found)
-                            bound = np.float32(squared[point, last] * scale - offsets[point])
-
-
-@compiled(inline="always")
-def _insert(points: Floats, point: int, nodes: Floats, node: int, squared: Floats, found: Integers) -> None:
-    """Put a node in its place in a point's sorted list, if it has one and is not padding."""
-    if node >= len(nodes):
-        return
-    total, place = 0.0, squared.shape[1] - 1
-    for column in range(points.shape[1]):
-        total += (nodes[node, column] - points[point, column]) ** 2
-    if total < squared[point, place]:
-        while place and squared[point, place - 1] > total:
-            squared[point, place], found[point, place] = squared[point, place - 1], found[point, place - 1]
-            place -= 1
-        squared[point, place], found[point, place] = total, node
+def _padded(matrix: csr_array, k: int) -> tuple[Floats, int, Integers]:
+    """Return the arguments of `_smallest` for the stored entries, padded with infinities."""
+    lengths = np.diff(matrix.indptr)
+    stored = np.arange(max(k, lengths.max())) < lengths[:, None]
+    distances, columns = np.full(stored.shape, np.inf), np.zeros(stored.shape, np.intp)
+    distances[stored], columns[stored] = matrix.data, matrix.indices
+    return distances, k, columns

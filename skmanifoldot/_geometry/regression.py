@@ -1,8 +1,11 @@
 """Local linear regression on nearest nodes."""
 
-import numpy as np
+from typing import Any
 
-from skmanifoldot._geometry.neighbours import nearest
+import numpy as np
+from scipy.sparse import csr_array
+
+from skmanifoldot._geometry.neighbours import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats
@@ -29,16 +32,22 @@ def local_linear_weights(offsets: Floats, closeness: Floats) -> Floats:
     return shares * (1 + slopes * _FARTHEST / np.maximum(deviations, _FARTHEST))
 
 
-def regress(points: Floats, nodes: Floats, values: Floats, n_threads: int) -> Floats:
-    """Return a continuous, bounded estimate at `points` of the function that has `values` at `nodes`."""
-    k = min(len(nodes), 6 + 3 * nodes.shape[1])
-    squared, found = nearest(Points.euclidean(points), Points.euclidean(nodes), k, n_threads)
+def regress(points: Floats, index: NeighborIndex, values: Any, n_threads: int) -> Any:
+    """Return a continuous, bounded estimate at `points` of the function that has `values` at the nodes.
 
-    def regress_block(rows: slice) -> Floats:
+    Sparse values give a sparse estimate.
+    """
+    nodes = index.nodes.positions
+    k = min(len(nodes), 6 + 3 * nodes.shape[1])
+    squared, found = index.query(Points.euclidean(points), k, n_threads)
+
+    def weigh(rows: slice) -> Floats:
         # Weights vanish at the last neighbour, so that a change of neighbours makes no jump.
         closeness = (1 - squared[rows] / squared[rows, -1:].clip(1e-300)) ** 2 + 1e-12
-        weights = local_linear_weights(nodes[found[rows]] - points[rows, None], closeness)
-        return np.einsum("pk,pkv->pv", weights, values[found[rows]])
+        return local_linear_weights(nodes[found[rows]] - points[rows, None], closeness)
 
-    size = 1 + 2**20 // (k * max(nodes.shape[1], values.shape[1]))
-    return np.concatenate(thread_map(regress_block, blocks(len(points), size), n_threads))
+    weights = np.concatenate(
+        thread_map(weigh, blocks(len(points), 1 + 2**20 // (k * nodes.shape[1])), n_threads)
+    )
+    bounds = k * np.arange(len(points) + 1)
+    return csr_array((weights.ravel(), found.ravel(), bounds), shape=(len(points), len(nodes))) @ values

@@ -1,5 +1,8 @@
 """What the Euclidean and the Mahalanobis diffusion map share: everything but the distance."""
 
+import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,21 +11,41 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._geometry.blas import single_threaded_blas
 from skmanifoldot._geometry.cells import centroids
+from skmanifoldot._geometry.neighbours import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import regress
 from skmanifoldot._lazy import rowwise
+from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_number, check_option, check_rows, check_sample
-from skmanifoldot.manifold._diffusion.extension import Extension, orientation
-from skmanifoldot.manifold._diffusion.harmonics import find_directions, mark_independent
-from skmanifoldot.manifold._diffusion.routes import Route, Sample, automatic_route, given_route
-from skmanifoldot.manifold._diffusion.sample import PointSample
-from skmanifoldot.manifold._diffusion.spectrum import Solver, Spectrum
+from skmanifoldot.manifold._diffusion.affinity import DistinctRows, Graph
+from skmanifoldot.manifold._diffusion.bandwidth import Sample, scan, select, textbook_graph
+from skmanifoldot.manifold._diffusion.cells import CellSample
+from skmanifoldot.manifold._diffusion.coordinates import (
+    Extension,
+    Selection,
+    directions_among,
+    find_directions,
+    in_order,
+    is_clustered,
+    is_loop,
+)
+from skmanifoldot.manifold._diffusion.diagnostics import with_compact_groups
+from skmanifoldot.manifold._diffusion.knn import MAX_NODES, KNNSample, distinct_rows
+from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum
 
-# Accuracy of the eigenvectors. Cells and neighbour graphs differ from the textbook by more than theirs.
-_TOLERANCE = {"exact": 1e-6, "cells": 1e-3, "neighbors": 5e-3}
+# Up to this many distinct rows, making every row a node takes a fraction of a second.
+_EXACT_ROWS = 1500
+# Above this dimension, cells as small as a useful kernel hold one row each. Estimates of it run low, so
+# rows with no more than `_FEW_COLUMNS` get cells anyway.
+_HIGH_DIMENSION, _FEW_COLUMNS = 3.3, 4
+# Accuracy of the eigenvectors: for the textbook operator, and where the kernel itself is approximate.
+_EXACT_TOLERANCE, _TOLERANCE = 1e-6, 1e-2
+# Whatever n_components is, these many modes decide which rows are outliers, so that it changes no coordinate.
+_LEADING_MODES = 6
 # Squared distances between larger values would overflow.
 _LARGEST = 1e100
 
@@ -34,12 +57,15 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     epsilon: float | str
     epsilon_factor: float
     alpha: float
-    diffusion_time: float
-    drop_harmonics: bool
+    diffusion_time: float | str
+    drop_harmonics: bool | str
     solver: str
     n_jobs: int | None
     random_state: Any
     verbose: bool
+    _n_features_out: int
+    _node_rows: Any
+    _inverse: tuple[NeighborIndex, Floats] | None
 
     @rowwise
     def transform(self, X: Any) -> Floats:
@@ -69,7 +95,8 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features)
+        ndarray or sparse array of shape (n_samples, n_features)
+            Sparse if the training rows were.
         """
         check_is_fitted(self)
         X = check_sample(X, "X").clip(-_LARGEST, _LARGEST)
@@ -77,10 +104,13 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             raise ValueError(
                 f"X has {X.shape[1]} columns. Pass the {self._n_features_out} that transform returns."
             )
-        nodes = self._coordinates(self._node_rows)
-        # A long diffusion time shrinks later coordinates, which tell no less about the place for that.
-        spread = nodes.std(axis=0).clip(1e-50)
-        return regress(X / spread, nodes / spread, self._node_rows, thread_count(self.n_jobs))
+        if self._inverse is None:
+            nodes = self._coordinates(self._node_rows)
+            # A long diffusion time shrinks later coordinates, which tell no less about the place for that.
+            spread = nodes.std(axis=0).clip(1e-50)
+            self._inverse = NeighborIndex(Points.euclidean(nodes / spread)), spread
+        index, spread = self._inverse
+        return regress(X / spread, index, self._node_rows, thread_count(self.n_jobs))
 
     @rowwise
     def score_samples(self, X: Any) -> Floats:
@@ -99,40 +129,26 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         queries = self._queries(self._check_rows(X, reset=False))
         return self._extension.log_density(queries, thread_count(self.n_jobs))
 
+    @property
+    def outlier_mask_(self) -> Mask:
+        # Kept as row numbers, so that a model of many rows stays small.
+        check_is_fitted(self)
+        rows, n_rows = self._outliers
+        return np.bincount(rows, minlength=n_rows) > 0
+
+    @single_threaded_blas()
     def _fit_diffusion(self, X: Any, weights: Floats) -> None:
         """Learn the diffusion coordinates of validated rows."""
         self._check_parameters()
+        self._check_memory(X.shape[0])
         sample = self._sample(X, weights)
         self._require_nodes(
             len(sample), f"X has {len(sample)} distinct rows of positive weight (n_samples={X.shape[0]})"
         )
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        route = self._route(sample, X.shape[1], rng)
-        spectrum, independent = self._spectrum(route, rng)
-        columns = (
-            np.argsort(~independent, kind="stable") if self._drops_harmonics else np.arange(len(independent))
-        )
-        columns = columns[: independent.sum() if self.n_components == "auto" else self.n_components]
-
-        if self._has_rows:
-            self._node_rows = centroids(
-                X.take(sample.rows, axis=0), sample.masses.capped, route.graph.starts
-            )[spectrum.kept]
-        signs = orientation(
-            spectrum.vectors[:, columns], spectrum.actual_mass, self._node_rows if self._has_rows else None
-        )
-        self._extension = Extension.of(spectrum, columns, signs, self.diffusion_time, route.dimension)
-
-        self.solver_, self.epsilon_ = route.name, route.graph.epsilon
-        self.ladder_epsilons_ = np.array(sorted(route.ladder))
-        self.ladder_eigenvalues_ = np.reshape(
-            [route.ladder[epsilon] for epsilon in self.ladder_epsilons_], (-1, 2)
-        )
-        self.spectrum_, self.is_harmonic_ = spectrum.eigenvalues, ~independent
-        self.eigenvector_indices_, self.n_independent_ = columns, int(independent[columns].sum())
-        self.eigenvalues_ = spectrum.eigenvalues[columns]
-        self.laplacian_eigenvalues_ = spectrum.laplacian_eigenvalues[columns]
-        self.n_components_ = self._n_features_out = len(columns)
+        graph, rough = self._graph(sample)
+        spectrum = self._spectrum(sample, graph, rough)
+        selection = self._selection(spectrum)
+        self._keep(X, sample, selection)
 
     # The distance enters through these.
 
@@ -148,7 +164,24 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return self._local_metric(self._positions(X))
 
     def _sample(self, X: Any, weights: Floats) -> Sample:
-        return PointSample(self._positions(X), weights, self._local_metric, thread_count(self.n_jobs))
+        """Choose the route: cells for a manifold of few dimensions, and otherwise lists of neighbours."""
+        positions, n_threads = self._positions(X), thread_count(self.n_jobs)
+        if self.epsilon == "auto" and self.solver != "cells" and positions.shape[1] > _FEW_COLUMNS:
+            distinct = self._nodes_among(distinct_rows(positions, weights))
+            nodes = self._local_metric(positions[distinct.rows])
+            sample = KNNSample(distinct, NeighborIndex(nodes), nodes, n_threads)
+            if self._is_high_dimensional(sample):
+                return sample
+        return CellSample(positions, weights, self._local_metric, n_threads)
+
+    def _nodes_among(self, distinct: DistinctRows) -> DistinctRows:
+        """Thin the rows, evenly in their own order, if lists of neighbours would take too long."""
+        if len(distinct) <= MAX_NODES or self.solver == "exact" or self.epsilon != "auto":
+            return distinct
+        return distinct[np.arange(MAX_NODES) * len(distinct) // MAX_NODES]
+
+    def _is_high_dimensional(self, sample: KNNSample) -> bool:
+        return sample.dimension > _HIGH_DIMENSION
 
     def _coordinates(self, X: Any) -> Floats:
         progress = "Extending to rows" if self.verbose else None
@@ -159,8 +192,8 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """Whether X holds the rows themselves, not their distances."""
         return True
 
-    def _check_rows(self, X: Any, *, reset: bool) -> Any:
-        X = check_rows(self, X, reset=reset)
+    def _check_rows(self, X: Any, *, reset: bool, **options: Any) -> Any:
+        X = check_rows(self, X, reset=reset, **options)
         if max(X.max(), -X.min()) > _LARGEST:
             raise ValueError(
                 f"X has values beyond {_LARGEST:g}, whose squared distances overflow. Rescale it."
@@ -174,8 +207,11 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_number(self.epsilon, "epsilon", above=0, auto=True)
         check_number(self.epsilon_factor, "epsilon_factor", above=0)
         check_number(self.alpha, "alpha", at_least=0, at_most=1)
-        check_number(self.diffusion_time, "diffusion_time", at_least=0)
-        check_option(self.drop_harmonics, "drop_harmonics", (True, False))
+        if isinstance(self.diffusion_time, str):
+            check_option(self.diffusion_time, "diffusion_time", ("multiscale",))
+        else:
+            check_number(self.diffusion_time, "diffusion_time", at_least=0)
+        check_option(self.drop_harmonics, "drop_harmonics", ("auto", True, False))
         check_option(self.solver, "solver", ("auto", "exact", "cells"))
 
     @property
@@ -183,8 +219,14 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return None if isinstance(self.n_components, str) else int(self.n_components)
 
     @property
-    def _drops_harmonics(self) -> bool:
-        return self.drop_harmonics or self._wanted is None
+    def _tolerance(self) -> float:
+        return _EXACT_TOLERANCE if self.solver_ == "exact" and self.epsilon != "auto" else _TOLERANCE
+
+    def _check_memory(self, n_rows: int) -> None:
+        # The result, and the eigensolver's dozen blocks on the fewest nodes that can carry them.
+        k = min(self._wanted or 1, n_rows)
+        n_bytes = 8 * k * 12 * min(n_rows, 4 * k)
+        check_memory(n_bytes, f"n_components={self.n_components}", "Lower n_components.")
 
     def _require_nodes(self, n_nodes: int, cause: str) -> None:
         if n_nodes <= (self._wanted or 1):
@@ -193,32 +235,91 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 "Pass more distinct rows, or lower n_components."
             )
 
-    def _route(self, sample: Sample, n_columns: int, rng: np.random.Generator) -> Route:
+    def _graph(self, sample: Sample) -> tuple[Graph, Spectrum | None]:
+        """Return the graph to solve, and a rough solution to start from if the scan has left one."""
+        self.ladder_epsilons_, self.ladder_eigenvalues_ = np.empty(0), np.empty((0, 2))
+        exact = self.solver == "exact" or (self.solver == "auto" and len(sample) <= _EXACT_ROWS)
+        if isinstance(sample, KNNSample):
+            exact, self.solver_ = True, "subsample" if sample.distinct.is_subsample else "exact"
+        else:
+            self.solver_ = "exact" if exact else "cells"
         n_vectors = self._wanted or 1
         if not isinstance(self.epsilon, str):
-            return given_route(sample, float(self.epsilon * self.epsilon_factor), self.solver, n_vectors)
-        # The ladder judges the geometry alone, so it divides the density out whatever alpha is.
-        solve = Solver(alpha=1.0, robust=True, rng=rng)
-        return automatic_route(
-            sample, n_columns, self.epsilon_factor, self.solver, n_vectors, solve, self.verbose
-        )
+            return textbook_graph(sample, float(self.epsilon * self.epsilon_factor), exact, n_vectors), None
+        if isinstance(sample, KNNSample) and self._is_high_dimensional(sample):
+            self.solver_ = "neighbors"
+            return sample.neighbor_graph(self.epsilon_factor), None
 
-    def _spectrum(self, route: Route, rng: np.random.Generator) -> tuple[Spectrum, Mask]:
-        """Solve for enough eigenvectors, and mark the independent ones."""
-        solve, tolerance = Solver(self.alpha, self.epsilon == "auto", rng), _TOLERANCE[route.name]
-        # One more than wanted shows whether the last ones separate clusters.
-        spectrum = solve(
-            route.graph, self._wanted + (self._wanted > 1) if self._wanted else 6, tolerance, route.near
-        )
-        if spectrum is None:
-            raise ValueError(
-                f"epsilon={route.graph.epsilon:.3g} cuts the data into dust: the kernel links too few rows. "
-                "Raise epsilon_factor."
+        candidates = scan(sample, self.verbose)
+        self.ladder_epsilons_ = np.array([candidate.epsilon for candidate in candidates])
+        self.ladder_eigenvalues_ = np.array([candidate.eigenvalues for candidate in candidates])
+        rough = select(candidates).candidate.spectrum
+        graph = rough.operator.graph
+        if self.epsilon_factor != 1 or len(graph.starts) < min(
+            len(sample), np.inf if exact else 4 * n_vectors
+        ):
+            graph = sample.graph(
+                self.epsilon_factor * graph.epsilon, adaptive=True, exact=exact, n_vectors=n_vectors
             )
-        n_nodes = int(spectrum.kept.sum())
-        self._require_nodes(n_nodes, f"Only {n_nodes} distinct rows are not strays")
-        if self._drops_harmonics:
+        return graph, rough
+
+    def _spectrum(self, sample: Sample, graph: Graph, rough: Spectrum | None) -> Spectrum:
+        """Leave the outliers out, and solve for the leading eigenvectors."""
+        readmit = partial(with_compact_groups, sample, graph)
+        kept = rough.operator.kept if rough and rough.operator.graph is graph else graph.large_components
+        kept = readmit(kept)
+        self._require_nodes(kept.sum(), f"Only {kept.sum()} distinct rows are not outliers")
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        operator = DiffusionOperator(graph, kept, self.alpha, self.epsilon == "auto", seed)
+        spectrum = rough
+        if rough:
+            spectrum = operator.solve(_LEADING_MODES, self._tolerance, rough)
+            spectrum = spectrum.without_localized_modes(self._tolerance, readmit)
+            operator = spectrum.operator
+        # Each contrast may have to wait for one of the other vectors.
+        n_modes = max(self._wanted or _LEADING_MODES, 2)
+        if spectrum is None or n_modes > _LEADING_MODES:
+            spectrum = operator.solve(n_modes, self._tolerance, spectrum)
+        return spectrum
+
+    def _selection(self, spectrum: Spectrum) -> Selection:
+        """Put the eigenvectors in the order in which they become coordinates."""
+        wanted, drops = self._wanted or np.inf, self.drop_harmonics
+        has_harmonics = self.solver_ != "neighbors" and not is_clustered(spectrum)
+        if self._wanted is None or (has_harmonics if drops == "auto" else drops):
             # A given bandwidth promises the textbook's vectors, and many dimensions have no plain waves.
-            unmixed = solve.robust and route.name != "neighbors"
-            return find_directions(spectrum, solve, tolerance, self._wanted, unmixed)
-        return spectrum, mark_independent(spectrum)[0]
+            blend = self.epsilon == "auto" and has_harmonics
+            return find_directions(spectrum, wanted, self._tolerance, blend)
+        selection = in_order(spectrum, ranked=drops == "auto")
+        if has_harmonics:
+            examined = directions_among(spectrum, wanted, blend=False)[0]
+            selection = replace(selection, is_harmonic=examined.is_harmonic)
+        return selection
+
+    def _keep(self, X: Any, sample: Sample, selection: Selection) -> None:
+        """Set the fitted attributes, and keep what new rows need."""
+        spectrum, columns = selection.spectrum, selection.columns[: self._wanted or selection.n_directions]
+        graph, kept, distinct = spectrum.operator.graph, spectrum.operator.kept, sample.distinct
+        self._node_rows, self._inverse = None, None
+        if self._has_rows and len(graph.starts) == len(distinct):
+            self._node_rows = X[distinct.rows[kept]]
+        elif self._has_rows:
+            self._node_rows = centroids(X.take(distinct.rows, axis=0), distinct.capped_mass, graph.starts)[
+                kept
+            ]
+        self._extension = Extension.of(spectrum, columns, self._node_rows, self.diffusion_time)
+
+        self.epsilon_ = graph.epsilon
+        is_outlier = np.append(np.repeat(~kept, graph.counts), False)[distinct.labels]
+        self._outliers = np.flatnonzero(is_outlier), len(is_outlier)
+        self.spectrum_, self.is_harmonic_ = 1 - spectrum.rates, selection.is_harmonic
+        self.eigenvector_indices_, self.n_independent_ = columns, int((~self.is_harmonic_[columns]).sum())
+        self.eigenvalues_ = self.spectrum_[columns]
+        self.laplacian_eigenvalues_ = spectrum.laplacian_eigenvalues[columns]
+        self.n_components_ = self._n_features_out = len(columns)
+        if self._wanted == 1 and is_loop(spectrum):
+            warnings.warn(
+                "The rows lie on a loop, and one diffusion coordinate is the same on both sides of it. Use "
+                "ArcLength for the position along it, Phase for the cycle of a series, or n_components=2.",
+                stacklevel=5,
+            )

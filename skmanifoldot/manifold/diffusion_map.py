@@ -3,23 +3,28 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
-from sklearn.neighbors import VALID_METRICS
+from scipy.sparse import csr_array, issparse, safely_cast_index_arrays
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_non_negative
 
+from skmanifoldot._geometry.metrics import (
+    BATCH_DEPENDENT,
+    SCIPY_METRICS,
+    check_metric_defined,
+    resolve_metric,
+)
+from skmanifoldot._geometry.neighbours import MetricIndex, PrecomputedIndex
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
-from skmanifoldot._validation import check_option, check_rows, check_weights
+from skmanifoldot._validation import check_rows, check_weights
 from skmanifoldot.manifold._base import BaseDiffusionMap
-from skmanifoldot.manifold._diffusion.graph import Masses
-from skmanifoldot.manifold._diffusion.listed import ListedSample
-from skmanifoldot.manifold._diffusion.lookups import MetricLookup, PrecomputedLookup
-from skmanifoldot.manifold._diffusion.routes import Sample, listed_starts
+from skmanifoldot.manifold._diffusion.affinity import DistinctRows
+from skmanifoldot.manifold._diffusion.bandwidth import Sample
+from skmanifoldot.manifold._diffusion.knn import KNNSample, distinct_rows
 
-# These need parameters, or make distances of missing values.
-_METRICS = sorted(set(VALID_METRICS["brute"]) - {"mahalanobis", "seuclidean", "nan_euclidean"})
-_EUCLIDEAN = ("euclidean", "l2", "minkowski")
+_METRICS = {*SCIPY_METRICS, "haversine", "precomputed"} - {*BATCH_DEPENDENT, "minkowski"}
+# scikit-learn computes these without making the rows dense.
+_SPARSE_METRICS = ("euclidean", "cosine", "cityblock", "precomputed")
 
 
 class DiffusionMap(BaseDiffusionMap):
@@ -33,25 +38,29 @@ class DiffusionMap(BaseDiffusionMap):
     n_components : int or "auto", default=2
         Number of coordinates. "auto" keeps every eigenvector that is not a harmonic.
     epsilon : float or "auto", default="auto"
-        Bandwidth, in squared units of the distance. A number gives the textbook kernel. "auto" takes the
-        first range over which the eigenvalues stop depending on it, widens the kernel where rows are
-        sparse, and uses a neighbour graph beyond about five intrinsic dimensions.
+        Bandwidth, in squared units of the distance. A number gives the textbook kernel. "auto" takes one
+        at which the eigenvalues stop depending on it and the kernel joins no separate sheets, and widens it
+        where rows are sparse. Beyond about three intrinsic dimensions it uses a neighbour graph.
     epsilon_factor : float, default=1.0
         Multiplies the bandwidth. It has no unit, so it is the one to search over.
     alpha : float in [0, 1], default=1.0
         How much of the sampling density to divide out. With 1 the coordinates depend on the manifold's
         shape alone.
-    diffusion_time : float, default=1.0
-        Power of the eigenvalues that scales the coordinates.
-    drop_harmonics : bool, default=True
+    diffusion_time : float or "multiscale", default=1.0
+        Power of the eigenvalues that scales the coordinates. "multiscale" sums over all times, which gives
+        ``eigenvalue / (1 - eigenvalue)``, kept finite on separate clusters. The distance from a root row is
+        then a pseudotime.
+    drop_harmonics : bool or "auto", default="auto"
         Move eigenvectors that are functions of earlier ones to the back, where they only fill up
-        `n_components`.
+        `n_components`. "auto" does so on a manifold of few dimensions, and keeps the order of the
+        eigenvalues on clustered or high-dimensional data.
     metric : str or callable, default="euclidean"
-        A metric of :class:`~sklearn.neighbors.NearestNeighbors`, or "precomputed" for distances to the
-        training rows. In a sparse matrix, pairs that are not stored are out of reach.
+        A metric of :func:`scipy.spatial.distance.cdist` that needs no parameters, "haversine", a function
+        of two rows, or "precomputed" for distances to the training rows, of which a sparse matrix stores
+        those in reach. Sparse rows take "euclidean", "cosine" and "manhattan".
     solver : {"auto", "exact", "cells"}, default="auto"
         "exact" makes every distinct row a node. "cells" merges rows that the kernel cannot tell apart,
-        and needs the Euclidean metric. "auto" takes cells beyond 1500 distinct rows.
+        and needs dense rows and the Euclidean metric. "auto" takes cells beyond 1500 distinct rows.
     n_jobs : int, default=None
         Number of threads. None uses every core that the process may use.
     random_state : int, RandomState or None, default=0
@@ -63,8 +72,12 @@ class DiffusionMap(BaseDiffusionMap):
     ----------
     epsilon_ : float
         The bandwidth used, `epsilon_factor` included. For a neighbour graph, the median over the nodes.
-    solver_ : {"exact", "cells", "neighbors"}
-        The route taken.
+    solver_ : {"exact", "cells", "subsample", "neighbors"}
+        The route taken. The nodes of the Gaussian kernel are all distinct rows, cells of them, or 20,000 of
+        them. "neighbors" is a neighbour graph.
+    outlier_mask_ : ndarray of bool, shape (n_samples,)
+        The training rows that were left out of the eigenproblem as outliers. They get the coordinates of the
+        nearest rows in it. Where 20,000 rows stand for more, only those are examined.
     n_components_ : int
         Number of coordinates.
     eigenvalues_ : ndarray of shape (n_components,)
@@ -78,15 +91,23 @@ class DiffusionMap(BaseDiffusionMap):
     spectrum_ : ndarray of shape (n_solved,)
         Every non-trivial eigenvalue that was solved for, descending.
     is_harmonic_ : ndarray of shape (n_solved,)
-        Which of their eigenvectors are functions of earlier ones.
-    ladder_epsilons_ : ndarray of shape (n_rungs,)
-        The bandwidths that "auto" tried, ascending. Empty for a number or a neighbour graph.
-    ladder_eigenvalues_ : ndarray of shape (n_rungs, 2)
+        Which of their eigenvectors were examined, and found to be functions of earlier ones.
+    ladder_epsilons_ : ndarray of shape (n_candidates,)
+        The bandwidths that "auto" solved for, ascending. Empty for a number or a neighbour graph.
+    ladder_eigenvalues_ : ndarray of shape (n_candidates, 2)
         The first two Laplacian eigenvalues at each.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any.
+
+    References
+    ----------
+    Dsilva, Talmon, Coifman and Kevrekidis, "Parsimonious representation of nonlinear dynamical systems
+    through manifold learning: a chemotaxis case study", Applied and Computational Harmonic Analysis 44
+    (2018).
+
+    Haghverdi et al., Nature Methods (2016), doi:10.1038/nmeth.3971, for diffusion pseudotime.
 
     Examples
     --------
@@ -111,8 +132,8 @@ class DiffusionMap(BaseDiffusionMap):
         epsilon: float | str = "auto",
         epsilon_factor: float = 1.0,
         alpha: float = 1.0,
-        diffusion_time: float = 1.0,
-        drop_harmonics: bool = True,
+        diffusion_time: float | str = 1.0,
+        drop_harmonics: bool | str = "auto",
         metric: Any = "euclidean",
         solver: str = "auto",
         n_jobs: int | None = None,
@@ -136,7 +157,7 @@ class DiffusionMap(BaseDiffusionMap):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             Rows, or their square matrix of distances if `metric` is "precomputed".
         y : ignored
             Accepted for pipelines.
@@ -147,28 +168,51 @@ class DiffusionMap(BaseDiffusionMap):
         -------
         self
         """
-        if not callable(self.metric):
-            check_option(self.metric, "metric", _METRICS)
-        if self.solver == "cells" and self.metric not in _EUCLIDEAN:
-            raise ValueError(
-                f"solver='cells' needs metric='euclidean', not {self.metric!r}. Use solver='auto'."
-            )
+        self._metric = resolve_metric(self.metric, _METRICS)
         X = self._check_rows(X, reset=True)
+        if self.solver == "cells" and not self._has_points:
+            raise ValueError(
+                f"solver='cells' needs metric='euclidean' and dense rows, not {self.metric!r} and "
+                f"{type(X).__name__}. Use solver='auto'."
+            )
         self._fit_diffusion(X, check_weights(sample_weight, X.shape[0]))
         return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = not self._has_rows
+        tags.input_tags.pairwise = tags.input_tags.positive_only = not self._has_rows
+        tags.input_tags.sparse = self.metric in (*_SPARSE_METRICS, "manhattan", "l1", "l2", "minkowski")
         return tags
 
     @property
     def _has_rows(self) -> bool:
-        return bool(self.metric != "precomputed")
+        return not (isinstance(self.metric, str) and self.metric.lower() == "precomputed")
 
-    def _check_rows(self, X: Any, *, reset: bool) -> Any:
-        if self._has_rows:
-            return super()._check_rows(X, reset=reset)
+    @property
+    def _has_points(self) -> bool:
+        return self._metric == "euclidean" and not self._is_sparse
+
+    def _check_rows(self, X: Any, *, reset: bool, **options: Any) -> Any:
+        if not self._has_rows:
+            return self._check_distances(X, reset=reset)
+        X = super()._check_rows(X, reset=reset, accept_sparse="csr")
+        if reset:
+            self._is_sparse = issparse(X)
+        if reset and self._is_sparse and self._metric not in _SPARSE_METRICS:
+            raise ValueError(
+                f"metric={self.metric!r} is not defined for sparse rows. Use 'euclidean', 'cosine' or "
+                "'manhattan', or pass X.toarray()."
+            )
+        check_metric_defined(self._metric, X)
+        if self._is_sparse:
+            # Equal rows must be stored alike.
+            X = csr_array(X, copy=True)
+            X.sum_duplicates()
+            X.indices, X.indptr = safely_cast_index_arrays(X, np.int32, "scikit-learn's distances")
+        # New rows take the form of the training rows.
+        return X.toarray() if issparse(X) and not self._is_sparse else X
+
+    def _check_distances(self, X: Any, *, reset: bool) -> Any:
         X = check_rows(self, X, reset=reset, accept_sparse="csr")
         check_non_negative(X, "DiffusionMap(metric='precomputed'), which takes distances")
         if reset and X.shape[0] != X.shape[1]:
@@ -179,27 +223,25 @@ class DiffusionMap(BaseDiffusionMap):
             raise ValueError(
                 "metric='precomputed' needs distances, with zeros on the diagonal, not similarities."
             )
-        return X
+        return csr_array(X) if issparse(X) else X
 
     def _queries(self, X: Any) -> Any:
-        return super()._queries(X) if self.metric in _EUCLIDEAN else X
+        return super()._queries(X) if self._has_points else X
 
     def _sample(self, X: Any, weights: Floats) -> Sample:
-        if self.metric in _EUCLIDEAN:
-            return super()._sample(X, weights)
         n_threads = thread_count(self.n_jobs)
+        if self._has_points:
+            return super()._sample(X, weights)
         if self._has_rows:
-            distinct = super()._sample(X, weights)
-            starts = listed_starts(len(distinct), self.solver if self.epsilon == "auto" else "exact")
-            nodes = X[distinct.rows[starts]]
-            return ListedSample(
-                MetricLookup(nodes, self.metric), nodes, distinct.rows, starts, distinct.masses, n_threads
-            )
-        if not issparse(X):
-            # Equal rows hand their weight to the first of them.
-            firsts = np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1)
-            weights = np.bincount(firsts, weights, len(X)).astype(np.float64)
-        rows = np.flatnonzero(weights)
-        queries = X if len(rows) == len(weights) else X[rows]
-        masses = Masses.of(weights[rows])
-        return ListedSample(PrecomputedLookup(rows), queries, rows, np.arange(len(rows)), masses, n_threads)
+            distinct = self._nodes_among(distinct_rows(X, weights))
+            nodes = X[distinct.rows]
+            return KNNSample(distinct, MetricIndex(nodes, self._metric), nodes, n_threads)
+        firsts = (
+            np.arange(len(weights))
+            if issparse(X)
+            else np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1)
+        )
+        order = np.flatnonzero(weights)[np.argsort(firsts[weights > 0], kind="stable")]
+        distinct = DistinctRows.from_order(order, np.diff(firsts[order], prepend=-1) > 0, weights)
+        queries = X if np.array_equal(distinct.rows, np.arange(len(weights))) else X[distinct.rows]
+        return KNNSample(distinct, PrecomputedIndex(distinct.rows), queries, n_threads)

@@ -82,7 +82,7 @@ class SpectrumDisplay:
         values, harmonic = np.asarray(self.eigenvalues), np.asarray(self.is_harmonic, dtype=bool)
         places = np.arange(len(values))
         ax.plot(places, values, color="0.85", zorder=1)
-        (self.independent_,) = ax.plot(places[~harmonic], values[~harmonic], "o", label="independent")
+        (self.independent_,) = ax.plot(places[~harmonic], values[~harmonic], "o", label="not harmonic")
         (self.harmonics_,) = ax.plot(places[harmonic], values[harmonic], "X", color=MUTED, label="harmonic")
         (self.kept_,) = ax.plot(
             self.kept, values[self.kept], "o", ms=13, mfc="none", color=ACCENT, label="coordinate"
@@ -97,16 +97,16 @@ class SpectrumDisplay:
 
 
 class BandwidthDisplay:
-    """The ladder of bandwidths that `epsilon="auto"` climbed, with the one in use.
+    """The bandwidths that `epsilon="auto"` solved for, with the one in use.
 
     The Laplacian eigenvalues level off where the kernel spans the spacing of the rows but not the folds of
     the manifold.
 
     Parameters
     ----------
-    epsilons : ndarray of shape (n_rungs,)
+    epsilons : ndarray of shape (n_candidates,)
         The bandwidths, ascending.
-    eigenvalues : ndarray of shape (n_rungs, n_curves)
+    eigenvalues : ndarray of shape (n_candidates, n_curves)
         The first Laplacian eigenvalues at each.
     epsilon : float
         The bandwidth in use.
@@ -138,7 +138,7 @@ class BandwidthDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw the ladder of a fitted diffusion map.
+        """Draw the bandwidths of a fitted diffusion map.
 
         Parameters
         ----------
@@ -154,8 +154,8 @@ class BandwidthDisplay:
         model = last_step_with(estimator, "ladder_epsilons_", "DiffusionMap")
         if not len(model.ladder_epsilons_):
             raise ValueError(
-                f"This {type(model).__name__} climbed no ladder (epsilon={model.epsilon!r}, solver_="
-                f"{model.solver_!r}). Fit it with epsilon='auto' and solver='cells' or 'exact'."
+                f"This {type(model).__name__} has no ladder to draw (epsilon={model.epsilon!r}, solver_="
+                f"{model.solver_!r}). Fit it with epsilon='auto' and solver='cells'."
             )
         return cls(model.ladder_epsilons_, model.ladder_eigenvalues_, model.epsilon_).plot(ax)
 
@@ -172,7 +172,7 @@ class BandwidthDisplay:
         self
         """
         ax = axes_or_new(ax)
-        # A rung that cuts the data apart has an eigenvalue of zero, which a logarithmic axis cannot show.
+        # A kernel that cuts the data apart has an eigenvalue of zero, which a logarithmic axis cannot show.
         curves = np.ma.masked_less_equal(np.ma.masked_invalid(self.eigenvalues), 0).T
         self.lines_ = [
             ax.plot(self.epsilons, curve, "o-", ms=4, label=f"eigenvalue {number}")[0]

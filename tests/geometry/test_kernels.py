@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from skmanifoldot._geometry.cells import build_metric_tree
 from skmanifoldot._geometry.exponential import exp
 from skmanifoldot._geometry.gaussian import GaussianKernel
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbours import NeighborIndex, nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import regress
 
@@ -97,5 +97,6 @@ def test_nearest_neighbours_under_a_metric():
 def test_regression_follows_a_linear_function_and_stays_bounded():
     rng = np.random.default_rng(0)
     nodes, points, slope = rng.random((500, 2)), rng.uniform(0.1, 0.9, (100, 2)), np.array([[2.0], [-3.0]])
-    assert_allclose(regress(points, nodes, nodes @ slope, 1), points @ slope, atol=5e-3)
-    assert abs(regress(np.array([[1e6, 0.0]]), nodes, nodes @ slope, 1)) < 4
+    index = NeighborIndex(Points.euclidean(nodes))
+    assert_allclose(regress(points, index, nodes @ slope, 1), points @ slope, atol=5e-3)
+    assert abs(regress(np.array([[1e6, 0.0]]), index, nodes @ slope, 1)) < 4

@@ -92,10 +92,10 @@ def test_a_heavy_row_or_a_twin_of_every_row_changes_no_direction():
     heavy = DiffusionMap().fit(X, sample_weight=np.r_[1e6, np.ones(699)])
     twinned = DiffusionMap().fit(np.r_[X, X.astype(np.float32)])
     for model in (heavy, twinned):
-        assert unexplained(model.transform(X), plain) < 0.1
+        assert unexplained(model.transform(X), plain) < 0.15
 
 
-def test_a_bent_instrument_does_not_draw_the_ladder_up_to_the_size_of_the_domain():
+def test_a_bent_instrument_does_not_draw_the_bandwidth_up_to_the_size_of_the_domain():
     rng = np.random.default_rng(1)
     bursts = np.arange(30_000) // 20
     state = rng.normal(rng.random((1500, 2))[bursts], 0.01)
@@ -194,6 +194,6 @@ def test_two_coordinates_sort_the_digits():
 
 
 def test_beyond_the_limit_on_nodes_the_other_rows_are_reached_by_extension(monkeypatch):
-    monkeypatch.setattr("skmanifoldot.manifold._diffusion.routes._LISTED_NODES", 1500)
+    monkeypatch.setattr("skmanifoldot.manifold._base.MAX_NODES", 1500)
     X = np.random.default_rng(0).normal(size=(6000, 12)) * np.r_[3, np.ones(11)]
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95

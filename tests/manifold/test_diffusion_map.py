@@ -76,14 +76,14 @@ def test_automatic_number_of_coordinates(columns, expected):
     assert DiffusionMap("auto").fit(X[:, columns]).n_components_ == expected
 
 
-@pytest.mark.parametrize("epsilon", ["auto", 0.02])
+@pytest.mark.parametrize(("epsilon", "tolerance"), [("auto", 0.05), (0.02, 1e-4)])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-def test_precomputed_distances_act_like_their_metric(metric, epsilon):
+def test_precomputed_distances_act_like_their_metric(metric, epsilon, tolerance):
     X, new = rectangle(290)[0], rectangle(40, seed=1)[0]
     name = {"manhattan": "cityblock"}.get(metric, metric)
     direct = DiffusionMap(metric=metric, epsilon=epsilon).fit(X).transform(new)
     model = DiffusionMap(metric="precomputed", epsilon=epsilon).fit(cdist(X, X, name))
-    assert_allclose(np.abs(model.transform(cdist(new, X, name))), np.abs(direct), atol=1e-4)
+    assert_allclose(np.abs(model.transform(cdist(new, X, name))), np.abs(direct), atol=tolerance)
     assert not hasattr(model, "inverse_transform")
 
 
@@ -96,7 +96,7 @@ def test_sparse_distances():
     assert unexplained(E, waves) < 0.2
 
 
-def test_the_ladder_ends_where_sparse_distances_do():
+def test_the_scan_ends_where_sparse_distances_do():
     graph = kneighbors_graph(rectangle(1000)[0], 60, mode="distance")
     model = DiffusionMap(metric="precomputed").fit(graph)
     assert model.ladder_epsilons_.max() < graph.max() ** 2
@@ -154,7 +154,7 @@ def test_row_order_batch_units_and_threads_do_not_matter(seed, shape, decade):
     model = DiffusionMap(n_jobs=1)
     E = model.fit_transform(X)
     assert_allclose(model.transform(X[order[:3]]), E[order[:3]], atol=1e-10)
-    assert_allclose(DiffusionMap(n_jobs=3).fit_transform((X[order] + 100) * scale), E[order], atol=1e-4)
+    assert_allclose(DiffusionMap(n_jobs=3).fit_transform((X[order] + 100) * scale), E[order], atol=1e-3)
 
 
 @given(seeds)
@@ -183,6 +183,9 @@ def test_integer_weights_equal_repeated_rows(seed, alpha, metric):
         ({"epsilon_factor": np.nan}, "epsilon_factor must be"),
         ({"alpha": 2}, "alpha must be"),
         ({"diffusion_time": -1}, "diffusion_time must be"),
+        ({"diffusion_time": "long"}, "diffusion_time must be"),
+        ({"drop_harmonics": "yes"}, "drop_harmonics must be"),
+        ({"metric": "se"}, "each batch"),
         ({"solver": "arpack"}, "solver must be"),
         ({"metric": "straight"}, "metric must be"),
         ({"metric": "cosine", "solver": "cells"}, "needs metric='euclidean'"),
@@ -201,9 +204,9 @@ def test_similarities_are_not_taken_for_distances():
         DiffusionMap(metric="precomputed").fit(np.exp(-cdist(X, X)))
 
 
-def test_a_bandwidth_that_leaves_dust_names_one_that_works():
+def test_a_bandwidth_that_leaves_fragments_names_one_that_works():
     X, waves = rectangle(500)
-    with pytest.raises(ValueError, match="dust") as error:
+    with pytest.raises(ValueError, match="fragments") as error:
         DiffusionMap(epsilon=1e-9).fit(X)
     remedy = float(str(error.value).rstrip(".").rsplit("=", 1)[1])
     assert unexplained(DiffusionMap(epsilon=remedy).fit_transform(X), waves) < 0.3

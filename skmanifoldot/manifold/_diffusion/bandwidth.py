@@ -1,201 +1,203 @@
-"""The automatic bandwidth: climb a ladder of epsilon to the first plateau of the Laplacian's eigenvalues.
+"""The bandwidth: a scan measures one candidate at a time, and `select` picks from the records.
 
-Below the plateau the kernel covers too few rows, and the eigenvalues depend on the luck of the sample.
-Above it the kernel bridges gaps between sheets of the manifold. A second, false plateau lies beyond.
+Where the kernel covers too few rows, the Laplacian's eigenvalues depend on the luck of the sample. They
+level off on a plateau, which ends where the kernel takes shortcuts between sheets, or blurs the manifold.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._diffusion.graph import Graph
-from skmanifoldot.manifold._diffusion.listed import ListedSample
-from skmanifoldot.manifold._diffusion.rung import Rung, slopes, watched_eigenvalues
-from skmanifoldot.manifold._diffusion.sample import PointSample
-from skmanifoldot.manifold._diffusion.shortcuts import Geodesics
-from skmanifoldot.manifold._diffusion.spectrum import Solver
+from skmanifoldot.manifold._diffusion.affinity import FULL_REACH, REACH, Graph, with_entries
+from skmanifoldot.manifold._diffusion.cells import CellSample
+from skmanifoldot.manifold._diffusion.diagnostics import CURVE_DIMENSION
+from skmanifoldot.manifold._diffusion.knn import KNNSample
+from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum
 
-# Each rung is this many times the last. The usable range of a rolled sheet can be as narrow as that.
-_STEP = np.sqrt(2)
-# So many rungs span widths of nineteen orders of magnitude, which is more than a float can hold.
-_TOP = 256
-# Accuracy of a rung's eigenvectors; its eigenvalues are good to the square of this.
-_TOLERANCE = 0.03
-# The climb starts where the bulk has this many cells, plus one for this many rows.
-_CELLS, _ROWS_PER_CELL = 1500, 400
-# Past a rung with less doubt than this, no other is worth the time.
-_SETTLED = 0.03
-# Rungs climbed past the best of a plateau before giving up on a better one.
-_PATIENCE = 5
-# Slopes of the eigenvalues that can mean a gap. Below rung 0 they rise anyway, so it takes a steeper one.
-_RISING, _REOPENING = 0.25, 1.1
-# With less than this share of the eigenvectors' energy on widened nodes, the geometry is the true one.
-_BARELY_WIDENED = 0.05
-# With more than this share there, no plateau is near, and the climb takes two rungs at a time.
-_STILL_WIDENED = 0.15
-# Heavy tails keep the rate low even when a typical kernel covers this share of the sample.
-_BULK_BLURRED = 0.3
-# The lowest rungs tried, at which a kernel covers about three rows of a sheet or six of a curve.
-_LOWEST, _LOWEST_ON_CURVE = -2, -5
+# Accuracy of a candidate's eigenvectors; its eigenvalues are good to the square of this.
+_TOLERANCE = 0.08
+# Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
+_SHORTCUT_SHARE = 0.05
+# A score below the first is on a plateau. Below the second, no other candidate is worth the time.
+_PLATEAU, _SETTLED = 0.3, 0.15
+# An eigenvalue rises with this power of epsilon across gaps in the sampling, and falls as tails blur.
+_STEEP = 0.25
+# A plateau comes within this many candidates of the end of the rise. Heavy tails may have none.
+_PATIENCE = 4
+# A kernel blurs once it covers this share of the rows, or takes as much from the slowest mode in one step.
+_BLUR = 0.03
+
+Sample = CellSample | KNNSample
 
 
-@dataclass
-class Ladder:
-    """The search for one sample. `tried` maps each epsilon solved to its two eigenvalues."""
+@dataclass(frozen=True)
+class BandwidthCandidate:
+    """What one bandwidth showed."""
 
-    sample: PointSample | ListedSample
-    solve: Solver
-    verbose: bool = False
-    tried: dict[float, Floats] = field(default_factory=dict)
+    epsilon: float
+    shortcut_energy: float
+    eigenvalues: Floats  # The first two of the Laplacian, beyond those of the components.
+    n_components: int
+    dimension: float
+    coverage: float  # The share of the distinct rows under a typical kernel.
+    noise: float  # One over the number of independent rows under a kernel.
+    widened_energy: float  # The share of an eigenvector's energy that lies where the kernel is widened.
+    spectrum: Spectrum = field(repr=False)
 
-    def choose(self) -> Rung | None:
-        """Return the rung to use, or `None` if every kernel leaves the sample as dust."""
-        start = self._first_affordable()
-        graph = self._graph(start)
-        if start > 0 and (finer := self._below_hidden_gap(start, graph)) < start:
-            return self._climb(finer, self._graph(finer))
-        if start == 0 and (lower := self._below_first_rung(graph)):
-            return lower
-        return self._climb(start, graph)
+    @property
+    def rate(self) -> float:
+        return float(self.eigenvalues[0] * self.epsilon / 4)
 
-    def _climb(self, start: int, graph: Graph) -> Rung | None:
-        """Return the best rung of the first plateau or, without one, the best that there is."""
-        best = fallback = last = thread = None
-        # Once the sample has shown itself as dust or strands, gaps have to be bridged to find the manifold.
-        in_pieces, waited = False, 0
-        rungs = self._rungs(start, graph)
-        for rung in tqdm(rungs, desc="Choosing epsilon", unit=" rungs") if self.verbose else rungs:
-            if rung is None or rung.is_tangled:
-                if best:
-                    break
-                in_pieces, last = True, rung or last
-                continue
-            if last and (best or not in_pieces) and rung.bridges_gap(last, _RISING):
-                break
-            if not in_pieces and rung.is_plain_thread:
-                # A kernel wider than a tight bend cuts the corner, with no jump in the eigenvalues.
-                thread = thread or rung
-                if rung.reorders(thread):
-                    break
-            if rung.is_on_plateau and (not best or rung.doubt < best.doubt):
-                best, waited = rung, 0
-            # While widening bends the geometry, a higher rung may yet straighten it.
-            waited += rung is not best and rung.widened < _BARELY_WIDENED
-            if not fallback or _is_better_fallback(rung, fallback):
-                fallback = rung
-            if best and (best.doubt < _SETTLED or waited >= _PATIENCE):
-                break
-            if rung.is_too_wide and not (in_pieces and rung.spectrum.n_clusters > 1):
-                break
-            last = rung
-        return best or fallback or last
+    @property
+    def has_shortcuts(self) -> bool:
+        return self.shortcut_energy > _SHORTCUT_SHARE
 
-    def _rungs(self, index: int, graph: Graph) -> Iterator[Rung | None]:
-        """Yield rungs upward from the one whose graph is given; `None` stands for dust."""
-        last = None
-        while index < _TOP:
-            rung = self._rung(index, graph, last)
-            yield rung
-            last = rung or last
-            index += 2 if rung and index > 1 and rung.widened > _STILL_WIDENED else 1
-            if isinstance(self.sample, ListedSample) and self.sample.is_cut_short(self._epsilon(index)):
-                return
-            graph = self._graph(index)
+    @property
+    def is_too_wide(self) -> bool:
+        return self.has_shortcuts or self.coverage > _BLUR
 
-    def _below_first_rung(self, graph: Graph) -> Rung | None:
-        """Return a narrower kernel if the sample is so small that rung 0 already bridges a gap."""
-        first = self._rung(0, graph, None)
-        if first is None:
-            return None
-        return self._narrow_on_curve(first) if self.sample.spacing.is_curve else self._narrow_on_sheet(first)
+    def slopes(self, other: "BandwidthCandidate") -> Floats:
+        """Return the powers of epsilon with which the eigenvalues grow."""
+        return np.log(self.eigenvalues / other.eigenvalues) / (np.log(self.epsilon / other.epsilon) or 1)
 
-    def _narrow_on_sheet(self, first: Rung) -> Rung | None:
-        """Go down while the eigenvalues fall as they do when a gap opens."""
-        upper = first
-        for lower in self._rungs_below(first, _LOWEST):
-            if not upper.bridges_gap(lower, _REOPENING):
-                break
-            upper = lower
-        # A gap in the sampling of a thin sheet opens in the same way, but leaves the order along it.
-        return upper if upper.reorders(first) else None
+    def plateau_score(self, neighbor: "BandwidthCandidate") -> float:
+        """Return how far this is from showing the manifold's own spectrum.
 
-    def _narrow_on_curve(self, first: Rung) -> Rung | None:
-        """Return a rung that shows a plain curve, if rung 0 shows another order along it or a knot."""
-        if first.is_plain_loop:
-            # Any loop opens under a narrow enough kernel, at the largest gap in its sampling.
-            return None
-        rungs = [first, *self._rungs_below(first, _LOWEST_ON_CURVE)]
-        if loops := [rung for rung in rungs if rung.is_plain_loop]:
-            return loops[0]
-        threads = [rung for rung in rungs if rung.is_plain_thread]
-        if not threads or not first.reorders(threads[-1]):
-            return None
-        agreeing = [rung for rung in rungs if not rung.reorders(threads[-1])]
-        return agreeing[len(agreeing) // 2]
-
-    def _rungs_below(self, upper: Rung, lowest: int) -> Iterator[Rung]:
-        """Yield rungs downward, until the graph falls into more pieces."""
-        for index in range(upper.index - 1, lowest - 1, -1):
-            lower = self._rung(index, self._graph(index), upper)
-            if not lower or lower.spectrum.n_clusters > upper.spectrum.n_clusters:
-                return
-            yield lower
-            upper = lower
-
-    def _below_hidden_gap(self, index: int, graph: Graph) -> int:
-        """Return a rung under any gap that the graph of rung `index` bridges; that rung if there is none."""
-        # Beyond three dimensions the finest affordable cells are barely finer than the ladder's own.
-        if not isinstance(self.sample, PointSample) or self.sample.dimension > 3.2:
-            return index
-        geodesics = Geodesics(self.sample)
-        if not geodesics.are_cut_by(graph):
-            return index
-        while index > 0 and len(graph.starts) < len(geodesics.starts):
-            index = max(0, index - 2)
-            graph = self._graph(index)
-            if not geodesics.are_cut_by(graph):
-                break
-        return max(0, index - 1)
-
-    def _first_affordable(self) -> int:
-        sample = self.sample
-        if not isinstance(sample, PointSample):
-            return 0
-        cells = _CELLS + len(sample) // _ROWS_PER_CELL
-        index = bisect_left(range(_TOP - 1), True, key=lambda i: sample.bulk_cells(self._epsilon(i)) <= cells)
-        # So close to the bottom, starting there costs no more than looking for hidden gaps.
-        return 0 if index <= 3 and sample.dimension < 2.5 else index
-
-    def _epsilon(self, index: int) -> float:
-        return float(self.sample.spacing.epsilon * _STEP**index)
-
-    def _graph(self, index: int) -> Graph:
-        return self.sample.graph(self._epsilon(index), widening=widening_at(index))
-
-    def _rung(self, index: int, graph: Graph, last: Rung | None) -> Rung | None:
-        spectrum = self.solve(graph, 2, _TOLERANCE, last.spectrum if last else None)
-        if spectrum is None:
-            return None
-        self.tried[graph.epsilon] = watched_eigenvalues(spectrum)
-        slope = np.inf
-        if last and last.spectrum.n_clusters == spectrum.n_clusters:
-            slope = float(np.abs(slopes(last.spectrum, spectrum)).max())
-            # Over a double step, a fall as the widening ends can hide a rise that follows it.
-            slope += last.widened * (index - last.index > 1)
-        has_local_metric = isinstance(self.sample, PointSample) and not self.sample.is_euclidean
-        return Rung(index, spectrum, self.sample.spacing, slope, has_local_metric)
+        Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
+        plateau between them. Each counts beside the slope, as does a kernel wide enough to blur.
+        """
+        return float(
+            np.abs(self.slopes(neighbor)).max() + 2 * (self.noise + self.coverage) + self.widened_energy
+        )
 
 
-def _is_better_fallback(rung: Rung, lower: Rung) -> bool:
-    """Without a plateau, go up while that undoes the widening of tails, and then while the doubt falls."""
-    shows_bulk = not rung.is_too_wide and rung.spectrum.graph.share_covered < _BULK_BLURRED
-    return shows_bulk and (lower.widened > _STILL_WIDENED or rung.doubt < lower.doubt)
+class Choice(NamedTuple):
+    candidate: BandwidthCandidate
+    plateau_score: float
+    is_final: bool  # Whether no wider candidate could change it.
 
 
-def widening_at(index: int) -> float:
-    """Return the share of its full widening that a rung has: the rungs below 0 narrow the whole kernel."""
-    return min(1.0, _STEP**index)
+def select(candidates: list[BandwidthCandidate]) -> Choice:
+    """Choose among candidates that ascend, if possible below the first that takes shortcuts."""
+    overall = _steadiest(candidates)
+    # If even the narrowest consists of shortcuts, the shortest paths followed a trajectory or met a gap.
+    if candidates[0].shortcut_energy > 0.5 or not any(c.has_shortcuts for c in candidates):
+        return overall
+    clean = _steadiest(candidates[: [c.has_shortcuts for c in candidates].index(True) or 1])
+    # Bridging sheets raises the dimension. Bridging the bands of an attractor, on one surface, does not.
+    highest = np.ceil(clean.candidate.dimension - 0.2) + 0.05
+    if clean.plateau_score < _PLATEAU or max(c.dimension for c in candidates) > highest:
+        return clean._replace(is_final=True)
+    return overall if overall.plateau_score < _PLATEAU else clean._replace(is_final=overall.is_final)
+
+
+def _steadiest(candidates: list[BandwidthCandidate]) -> Choice:
+    """Choose the best of a plateau or, without one, the best before the eigenvalues begin to fall."""
+    neighbors = [candidates[min(1, len(candidates) - 1)], *candidates[:-1]]
+    scores = list(map(BandwidthCandidate.plateau_score, candidates, neighbors))
+    # Where two components merge, the first eigenvalue starts from zero.
+    slopes = [a.slopes(b)[0] if a.n_components == b.n_components else np.inf for a, b in pairwise(candidates)]
+    n_trusted = len(scores) if min(scores) < _PLATEAU else 1 + np.argmax(np.r_[slopes, -1] < -_STEEP)
+    best = int(np.argmin(scores[:n_trusted]))
+    is_found = len(scores) > 1 and (scores[best] < _SETTLED or scores[best] < min(_PLATEAU, scores[-1] / 2))
+    is_stalled = len(slopes) >= _PATIENCE and max(slopes[-_PATIENCE:]) < _STEEP
+    is_stalled &= candidates[-1].dimension > CURVE_DIMENSION
+    return Choice(candidates[best], scores[best], is_found or is_stalled or candidates[-1].rate > _BLUR)
+
+
+def scan(sample: Sample, verbose: bool) -> list[BandwidthCandidate]:
+    """Measure bandwidths a factor of 2 apart, as far as they could change the selection."""
+    candidates: list[BandwidthCandidate] = []
+    steps = _steps(sample, candidates)
+    for epsilon in tqdm(steps, desc="Choosing epsilon", unit=" bandwidths") if verbose else steps:
+        graph = sample.graph(epsilon, adaptive=True)
+        if graph.is_fragmented:
+            continue
+        shortcut_energy = sample.fine.shortcut_energy(graph)
+        if shortcut_energy > _SHORTCUT_SHARE and _ends_on_plateau(candidates, epsilon):
+            break
+        near = min(candidates, key=lambda c: abs(np.log(c.epsilon / epsilon)), default=None)
+        candidates.append(_measure(sample, graph, shortcut_energy, near.spectrum if near else None))
+        candidates.sort(key=lambda c: c.epsilon)
+    if not candidates:
+        raise ValueError("The distances leave the graph in fragments. Link each row to more neighbours.")
+    return candidates
+
+
+def _ends_on_plateau(candidates: list[BandwidthCandidate], epsilon: float) -> bool:
+    """Tell whether shortcuts at this bandwidth end the scan, whatever its eigenvalues."""
+    is_next = bool(candidates) and candidates[-1].epsilon < epsilon and not candidates[-1].has_shortcuts
+    return is_next and select(candidates).plateau_score < _PLATEAU
+
+
+def _steps(sample: Sample, candidates: list[BandwidthCandidate]) -> Iterator[float]:
+    """Yield the bandwidths to measure, given the growing list of candidates."""
+    spacing = sample.fine.spacing
+    # At the start a kernel covers some 15 rows, or as many as it takes to make the cells few.
+    start = spacing * 2 ** (
+        1.5
+        + bisect_left(range(400), True, key=lambda i: sample.is_affordable(spacing * 2 ** (1.5 + i / 2))) / 2
+    )
+    while sample.is_truncated(start) and start > spacing:
+        start /= 2
+    # At the floor it covers about five rows of a sheet, or eight of a curve.
+    floor = spacing * (0.3 if sample.fine.is_curve else 0.6)
+
+    low = high = start
+    yield start
+    while candidates and candidates[0].epsilon == low > 2 * floor and candidates[0].is_too_wide:
+        yield (low := low / 2)
+    while not ((candidates and select(candidates).is_final) or sample.is_truncated(2 * high) or high > 1e250):
+        yield (high := 2 * high)
+
+
+def _measure(
+    sample: Sample, graph: Graph, shortcut_energy: float, near: Spectrum | None
+) -> BandwidthCandidate:
+    # The scan judges the geometry alone, so it divides the density out whatever alpha is.
+    operator = DiffusionOperator(graph, graph.large_components, alpha=1.0, capped=True)
+    spectrum = operator.solve(2, _TOLERANCE, near).without_localized_modes(_TOLERANCE)
+    operator, modes = spectrum.operator, slice(spectrum.operator.n_contrasts, None)
+    energies = spectrum.local_energies[:, modes] * operator.stationary[:, None]
+    widened = (1 - graph.epsilon / graph.kernel.bandwidths[operator.kept]) @ energies
+    coverage = np.exp(graph.capped_mass @ np.log(graph.affinity @ graph.counts))
+    return BandwidthCandidate(
+        graph.epsilon,
+        shortcut_energy,
+        np.resize(np.r_[spectrum.laplacian_eigenvalues[modes], 1 / graph.epsilon], 2).clip(1e-300),
+        operator.n_contrasts + 1,
+        graph.dimension,
+        coverage / len(sample),
+        sample.fine.dispersion / coverage,
+        float((widened / energies.sum(axis=0).clip(1e-300)).max(initial=0)),
+        spectrum,
+    )
+
+
+def textbook_graph(sample: Sample, epsilon: float, exact: bool, n_vectors: int) -> Graph:
+    """Return the graph of a given bandwidth or, if that is fragmented, name one that is not."""
+
+    def graph_at(epsilon: float) -> Graph | None:
+        graph = sample.graph(epsilon, exact=exact, reach=FULL_REACH if exact else REACH, n_vectors=n_vectors)
+        # Pairs beyond three kernel widths link a graph in name only.
+        near = with_entries(graph.affinity, graph.affinity.data * (graph.exponents < REACH)).copy()
+        near.eliminate_zeros()
+        return None if replace(graph, affinity=near).is_fragmented else graph
+
+    if graph := graph_at(epsilon):
+        return graph
+    problem = (
+        f"epsilon={epsilon:.3g} (with epsilon_factor) leaves the graph in fragments: it links too few rows."
+    )
+    enough = max(epsilon, sample.fine.spacing)
+    for _ in range(64):
+        # Try round numbers, so that the one printed is the one that was tried.
+        if graph_at(enough := float(f"{2 * enough:.2g}")):
+            raise ValueError(f"{problem} Use epsilon='auto', or a value such as epsilon={enough:g}.")
+    raise ValueError(f"{problem} No epsilon helps: pass distances that link each row to more neighbours.")

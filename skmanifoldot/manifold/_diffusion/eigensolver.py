@@ -5,6 +5,7 @@ with a multilevel preconditioner, so the number of steps does not grow with the 
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_solve_banded, cholesky_banded, eigh, qr
@@ -15,7 +16,7 @@ from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
 
 # Up to this many nodes a dense solve is faster.
-_DENSE_NODES = 250
+_DENSE_NODES = 200
 # Vectors iterated beyond those wanted. They speed up the last ones, and show copies at the cut.
 _GUARDS = 2
 # Eigenvalues below this are rounding error.
@@ -28,52 +29,60 @@ _STRONG = 0.15
 _MAX_STEPS = 2000
 
 
-def smallest_eigenpairs(
-    S: csr_array, null: csr_array, k: int, tolerance: float, rng: np.random.Generator, guess: Floats | None
-) -> tuple[Floats, Floats]:
-    """Return the `k` smallest eigenpairs of ``I - S`` beyond the orthonormal columns of `null`.
+class Eigensolver:
+    """Finds the smallest eigenpairs of ``I - S`` beyond the orthonormal columns of `null`."""
 
-    `tolerance` bounds each vector's relative error in energy norm; eigenvalues are good to its square.
-    """
-    n, width = null.shape[0], k + _GUARDS + k // 4
-    if not k:
-        return np.empty(0), np.empty((n, 0))
-    if n - null.shape[1] <= max(_DENSE_NODES, 5 * width):
-        return eigh(np.eye(n) - S.toarray() + 3 * (null @ null.T).toarray(), subset_by_index=[0, k - 1])
-    precondition, null_rows = _multilevel(S, null.sum(axis=1), _FACTOR_COST * S.nnz), null.T.tocsr()
+    def __init__(self, S: csr_array, null: Floats, seed: int) -> None:
+        self.S, self.null, self.seed = S, null, seed
 
-    def deflate(vectors: Floats) -> Floats:
-        return vectors - null @ (null_rows @ vectors)
+    def __call__(self, k: int, tolerance: float, guess: Floats | None) -> tuple[Floats, Floats]:
+        """Return `k` pairs. `tolerance` bounds each vector's relative error in the energy norm."""
+        S, null, width = self.S, self.null, k + _GUARDS + k // 4
+        if not k:
+            return np.empty(0), null[:, :0]
+        if len(null) - null.shape[1] <= max(_DENSE_NODES, 5 * width):
+            return eigh(np.eye(len(null)) - S.toarray() + 3 * null @ null.T, subset_by_index=[0, k - 1])
+        noise = np.random.default_rng(self.seed).standard_normal((len(null), width))
+        start = self._precondition(noise - null @ (null.T @ noise))
+        if guess is not None:
+            # Some noise stays in, so that an eigenvector which the guess lacks is still found.
+            guess, guessed = guess[:, :width], start[:, : guess.shape[1]]
+            guessed += 1e3 * guess * np.linalg.norm(guessed, axis=0) / (np.linalg.norm(guess, axis=0) + _TINY)
+        # The rows of the basis are the null space, this step's vectors, the last step's, and corrections.
+        first, fresh = null.shape[1], qr(np.c_[null, start], mode="economic", check_finite=False)[0]
+        basis, image = np.empty((2, first + 3 * width, len(null)))
+        basis[:first], fresh, known = null.T, fresh[:, first:], first
+        for _ in range(_MAX_STEPS):
+            end = known + fresh.shape[1]
+            basis[known:end], image[known:end] = fresh.T, (fresh - S @ fresh).T
+            values, mixtures = np.linalg.eigh(basis[first:end] @ image[first:end].T)
+            values, mixtures = values[:width], mixtures[:, :width]
+            kept = np.linalg.qr(np.c_[mixtures, np.eye(len(mixtures), width)])[0].T
+            known = first + len(kept)
+            basis[first:known], image[first:known] = kept @ basis[first:end], kept @ image[first:end]
+            vectors = basis[first : first + width].T
+            residuals = np.subtract(image[first : first + width].T, vectors * values, order="C")
+            residuals -= null @ (null.T @ residuals)
+            corrections = self._precondition(residuals)
+            # Near 1 it is the kernel's eigenvalue, 1 - value, that needs the digits.
+            allowed = (
+                tolerance**2 * np.minimum(values, (1 - values) ** 2) + _TINY**2 / values.clip(_TINY) ** 0.5
+            )
+            unsettled = np.einsum("ij,ij->j", residuals, corrections) > allowed
+            if not unsettled[:k].any():
+                return values[:k], vectors[:, :k].copy()
+            fresh = corrections[:, unsettled]
+            # The second pass undoes the rounding error of the first.
+            for _ in range(2):
+                fresh = _orthonormal(fresh - basis[:known].T @ (basis[:known] @ fresh))
+        raise RuntimeError(
+            f"The eigenvectors did not converge in {_MAX_STEPS} steps. Raise epsilon or epsilon_factor, "
+            "which spreads the eigenvalues apart."
+        )
 
-    start = precondition(deflate(rng.standard_normal((n, width))))
-    if guess is not None:
-        # Some noise stays in, so that an eigenvector which the guess lacks is still found.
-        guessed = start[:, : guess.shape[1]]
-        guessed += 1e3 * guess * np.linalg.norm(guessed, axis=0) / (np.linalg.norm(guess, axis=0) + _TINY)
-    basis = qr(deflate(qr(deflate(start), mode="economic")[0]), mode="economic")[0]
-    image = basis - S @ basis
-    for _ in range(_MAX_STEPS):
-        values, mixtures = np.linalg.eigh(basis.T @ image)
-        values, mixtures = values[:width], mixtures[:, :width]
-        vectors = basis @ mixtures
-        residuals = deflate(image @ mixtures - vectors * values)
-        corrections = precondition(residuals)
-        # Near 1 it is the kernel's eigenvalue, 1 - value, that needs the digits.
-        allowed = tolerance**2 * np.minimum(values, (1 - values) ** 2) + _TINY**2 / values.clip(_TINY) ** 0.5
-        unsettled = np.einsum("ij,ij->j", residuals, corrections) > allowed
-        if not unsettled[:k].any():
-            return values[:k], vectors[:, :k]
-        # Keep the span of this step's vectors and the last step's, which lead the basis.
-        kept = np.linalg.qr(np.hstack([mixtures, np.eye(len(mixtures), width)]))[0]
-        basis, image, fresh = basis @ kept, image @ kept, corrections[:, unsettled]
-        # The second pass undoes the rounding error of the first.
-        for _ in range(2):
-            fresh = _orthonormal(deflate(fresh - basis @ (basis.T @ fresh)))
-        basis, image = np.hstack([basis, fresh]), np.hstack([image, fresh - S @ fresh])
-    raise RuntimeError(
-        f"The eigenvectors did not converge in {_MAX_STEPS} steps. Raise epsilon or epsilon_factor, "
-        "which spreads the eigenvalues apart."
-    )
+    @cached_property
+    def _precondition(self) -> Callable[[Floats], Floats]:
+        return _multilevel(self.S, self.null.sum(axis=1), _FACTOR_COST * self.S.nnz)
 
 
 def _orthonormal(vectors: Floats) -> Floats:
@@ -90,9 +99,8 @@ def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats],
     labels = np.empty(len(null), np.intp)
     n_coarse = _aggregate(S.indptr, S.indices, S.data, labels)
     coarse_null = np.sqrt(np.bincount(labels, null**2))
-    spread = csr_array(
-        (null / coarse_null[labels], labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse)
-    )
+    shares = null / coarse_null[labels]
+    spread = csr_array((shares, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
     collect = spread.T.tocsr()
     coarse = collect @ S @ spread
     solve = _banded_inverse(coarse, budget) or _multilevel(coarse, coarse_null, budget)

@@ -1,143 +1,175 @@
 """The diffusion operator of appendix B on a weighted graph, and its leading eigenvectors."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._diffusion.eigensolver import smallest_eigenpairs
-from skmanifoldot.manifold._diffusion.graph import Graph, submatrix, with_entries
+from skmanifoldot.manifold._diffusion.affinity import SPARSER, Graph, submatrix, with_entries
+from skmanifoldot.manifold._diffusion.eigensolver import Eigensolver
 
-# Stop setting aside the rows that carry an eigenvector alone once they add up to this share.
-_EROSION_SHARE = 0.08
-# A thin background can carry an eigenvector with up to this share of the sample.
-_BACKGROUND_SHARE = 0.1
+# Nodes that carry a localized mode are left out until they add up to this share of the sample.
+_LOCALIZED_SHARE = 0.08
 
 
 @dataclass(frozen=True)
-class Spectrum:
-    """Non-trivial eigenpairs of the Markov matrix, largest first, on the nodes that are not strays.
+class DiffusionOperator:
+    """The Markov matrix on the `kept` nodes of a graph.
 
-    With `c` clusters the first ``c - 1`` have the eigenvalue 1, and are constant on each cluster.
+    With `capped`, the density is judged without the excess of heavy rows; otherwise it is the textbook's.
     """
 
     graph: Graph
     kept: Mask
-    n_clusters: int
-    weights: Floats  # Of the kept nodes, after the density is divided out.
-    rates: Floats  # 1 - eigenvalue.
-    vectors: Floats  # Of unit variance.
+    alpha: float
+    capped: bool
+    seed: int = 0
+
+    @cached_property
+    def affinity(self) -> csr_array:
+        return submatrix(self.graph.affinity, self.kept)
+
+    @cached_property
+    def components(self) -> Integers:
+        return self.graph.components(self.kept)[self.kept] - 1
 
     @property
+    def n_contrasts(self) -> int:
+        """The number of non-trivial eigenvectors that are constant on each component."""
+        return int(self.components.max())
+
+    @cached_property
     def mass(self) -> Floats:
         return self.graph.mass[self.kept] / self.graph.mass[self.kept].sum()
 
-    @property
-    def actual_mass(self) -> Floats:
-        return self.graph.actual_mass[self.kept] / self.graph.actual_mass[self.kept].sum()
+    @cached_property
+    def weights(self) -> Floats:
+        """The nodes' masses, after the density is divided out."""
+        shape = self.graph.capped_mass[self.kept] if self.capped else self.mass
+        density = self.affinity @ shape
+        if self.graph.exponents is None:
+            # In a neighbour graph a node's degree tells how often others list it, which is no density.
+            density /= self.affinity.sum(axis=1)
+        return self.mass * (self.mass / shape * density) ** -self.alpha * self.holding_times**-0.25
+
+    @cached_property
+    def holding_times(self) -> Floats:
+        """How long the walk rests at each node, so that on a curve a widened kernel does not speed it up.
+
+        With the fourth root in `weights`, this keeps the Laplacian whatever the bandwidths. In more
+        dimensions the speed is welcome: it keeps thin tails from holding the slowest modes.
+        """
+        stretch = (self.graph.kernel.bandwidths[self.kept] / (SPARSER * self.graph.epsilon)).clip(1)
+        return stretch if self.graph.is_curve else np.ones(len(stretch))
+
+    @cached_property
+    def degrees(self) -> Floats:
+        return self.weights * (self.affinity @ self.weights)
 
     @property
-    def eigenvalues(self) -> Floats:
-        return 1 - self.rates
+    def stationary(self) -> Floats:
+        """The measure under which the eigenvectors are orthonormal."""
+        volumes = self.degrees * self.holding_times
+        return volumes / volumes.sum()
+
+    def solve(self, k: int, tolerance: float, near: "Spectrum | None" = None) -> "Spectrum":
+        """Return the contrasts and up to `k` more eigenpairs, starting from those `near` them."""
+        root, k = np.sqrt(self.stationary)[:, None], min(k, len(self.mass) - self.n_contrasts - 1)
+        guess = None if near is None else near.at(self.graph)[self.kept, near.operator.n_contrasts :] * root
+        rates, vectors = self._eigensolver(k, tolerance, guess)
+        return Spectrum(
+            self, np.r_[np.zeros(self.n_contrasts), rates], np.c_[self._contrasts(), vectors] / root
+        )
+
+    @cached_property
+    def _eigensolver(self) -> Eigensolver:
+        K, times = self.affinity, self.holding_times
+        factor = self.weights / np.sqrt(self.degrees * times)
+        S = with_entries(K, K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr)))
+        if self.graph.is_curve:
+            S.setdiag(S.diagonal() + 1 - 1 / times)
+        shares = self.stationary / np.bincount(self.components, self.stationary)[self.components]
+        return Eigensolver(
+            S, np.sqrt(shares)[:, None] * np.eye(self.n_contrasts + 1)[self.components], self.seed
+        )
+
+    def _contrasts(self) -> Floats:
+        """Return a basis whose first vector tells all components apart, and whose others single one out."""
+        volumes = np.bincount(self.components, self.stationary)
+        levels = np.argsort(np.argsort(np.unique(self.components, return_index=True)[1]))
+        singled_out = np.eye(len(volumes))[:, np.argsort(-self.component_rows, kind="stable")[1:-1]]
+        basis = np.c_[np.ones(len(volumes)), levels, singled_out] * np.sqrt(volumes)[:, None]
+        shares = np.sqrt(self.stationary / volumes[self.components])
+        return np.linalg.qr(basis)[0][self.components, 1:] * shares[:, None]
 
     @property
-    def laplacian_eigenvalues(self) -> Floats:
-        return -4 * np.log1p(-self.rates.clip(0, 1 - 1e-15)) / self.graph.epsilon
-
-    @property
-    def participation(self) -> Floats:
-        """The share of the sample that takes part in each vector: the inverse of its fourth moment."""
-        shares = []
-        for mass in (self.mass, self.actual_mass):
-            squares = _centred(self.vectors, mass) ** 2
-            shares.append((mass @ squares) ** 2 / (mass @ squares**2))
-        return np.maximum(*shares)
-
-    def at(self, graph: Graph) -> tuple[Floats, Mask]:
-        """Return the vectors on another graph of the sample, and which of its nodes are not strays."""
-        middles = (graph.starts + np.append(graph.starts[1:], len(graph.rows))) // 2
-        nodes = np.searchsorted(self.graph.starts, middles, side="right") - 1
-        return self.vectors[np.cumsum(self.kept)[nodes] - 1], self.kept[nodes]
+    def component_rows(self) -> Floats:
+        return np.bincount(self.components, self.graph.counts[self.kept]).astype(float)
 
 
 @dataclass(frozen=True)
-class Solver:
-    """Finds spectra. Unless `robust`, they are the textbook's, whatever few rows may carry them."""
+class Spectrum:
+    """Non-trivial eigenpairs of the Markov matrix, largest first. The contrasts lead."""
 
-    alpha: float
-    robust: bool
-    rng: np.random.Generator
+    operator: DiffusionOperator
+    rates: Floats  # 1 - eigenvalue.
+    vectors: Floats
 
-    def __call__(self, graph: Graph, k: int, tolerance: float, near: Spectrum | None) -> Spectrum | None:
-        """Return up to `k` eigenpairs beyond those of the clusters, or `None` if the graph is dust."""
-        clusters = graph.clusters(near.kept if near and near.graph is graph else None)
-        if graph.is_dust(clusters):
-            return None
-        allowance = graph.presence[clusters < 0].sum() + _EROSION_SHARE
-        spectrum = self._solve(graph, clusters, k, tolerance, near)
-        while self.robust and (strays := _lone_carriers(spectrum)).any():
-            clusters = graph.clusters(spectrum.kept & ~strays)
-            if graph.presence[clusters < 0].sum() > allowance:
+    @property
+    def laplacian_eigenvalues(self) -> Floats:
+        return -4 * np.log1p(-self.rates.clip(0, 1 - 1e-15)) / self.operator.graph.epsilon
+
+    @cached_property
+    def participation(self) -> Floats:
+        """The share of the sample that takes part in each vector: the inverse of its kurtosis."""
+        shares = []
+        for mass in (self.operator.graph.capped_mass[self.operator.kept], self.operator.mass):
+            squares = (self.vectors - mass @ self.vectors / mass.sum()) ** 2
+            shares.append((mass @ squares) ** 2 / (mass @ squares**2))
+        return np.maximum(*shares)
+
+    @cached_property
+    def local_energies(self) -> Floats:
+        """Each node's mean squared change of each vector in one step."""
+        operator, vectors = self.operator, self.vectors
+        sums = operator.affinity @ (operator.weights[:, None] * vectors**2)
+        squares = sums * (operator.weights / operator.degrees)[:, None]
+        return ((squares - vectors**2) / operator.holding_times[:, None] + 2 * self.rates * vectors**2).clip(
+            0
+        )
+
+    def at(self, graph: Graph) -> Floats:
+        """Return the vectors on another graph of the sample, with zeros where they are not known."""
+        vectors = np.zeros((len(self.operator.kept), len(self.rates)))
+        vectors[self.operator.kept] = self.vectors
+        middles = graph.starts + graph.counts // 2
+        return vectors[np.searchsorted(self.operator.graph.starts, middles, side="right") - 1]
+
+    def without_localized_modes(
+        self, tolerance: float, readmit: Callable[[Mask], Mask] = np.copy
+    ) -> "Spectrum":
+        """Leave out the few nodes, or the background, that carry a vector which is flat on all the rest."""
+        spectrum, graph, k = self, self.operator.graph, len(self.rates) - self.operator.n_contrasts
+        while (carriers := spectrum._carriers()).any():
+            kept = spectrum.operator.kept & readmit(graph.large_among(spectrum.operator.kept & ~carriers))
+            if (kept == spectrum.operator.kept).all() or graph.share_of(
+                self.operator.kept & ~kept
+            ) > _LOCALIZED_SHARE:
                 break
-            spectrum = self._solve(graph, clusters, k, tolerance, spectrum)
+            spectrum = replace(self.operator, kept=kept).solve(k, tolerance, spectrum)
         return spectrum
 
-    def deepen(self, spectrum: Spectrum, k: int, tolerance: float) -> Spectrum:
-        """Return more eigenpairs on the same nodes. Deep in a spectrum, local vectors are usual."""
-        return self._solve(spectrum.graph, spectrum.graph.clusters(spectrum.kept), k, tolerance, spectrum)
-
-    def _solve(
-        self, graph: Graph, clusters: Integers, k: int, tolerance: float, near: Spectrum | None
-    ) -> Spectrum:
-        kept = clusters >= 0
-        K = submatrix(graph.affinity, kept)
-        mass, clusters = graph.actual_mass[kept], clusters[kept]
-        n_clusters = int(clusters.max()) + 1
-
-        shape = graph.mass[kept] if self.robust else mass
-        density = K @ shape / (K.sum(axis=1) if graph.evens_density else 1)
-        weights = mass * (mass / shape * density) ** -self.alpha
-        root_degree = np.sqrt(weights * (K @ weights))
-        factor = weights / root_degree
-        entries = K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr))
-        volumes = np.bincount(clusters, root_degree**2)
-        null = csr_array((root_degree / np.sqrt(volumes[clusters]), clusters, np.arange(len(mass) + 1)))
-
-        k = min(k, len(mass) - n_clusters)
-        guess = (
-            None
-            if near is None
-            else near.at(graph)[0][kept, near.n_clusters - 1 :][:, :k] * root_degree[:, None]
-        )
-        rates, vectors = smallest_eigenpairs(with_entries(K, entries), null, k, tolerance, self.rng, guess)
-        vectors = np.c_[_contrasts(clusters, mass), vectors / root_degree[:, None]]
-        vectors /= np.sqrt(np.average(_centred(vectors, shape) ** 2, axis=0, weights=shape))
-        return Spectrum(graph, kept, n_clusters, weights, np.r_[np.zeros(n_clusters - 1), rates], vectors)
-
-
-def _contrasts(clusters: Integers, mass: Floats) -> Floats:
-    """Return a basis of the functions constant on clusters, whose first alone tells all of them apart."""
-    masses, first_nodes = np.bincount(clusters, mass), np.unique(clusters, return_index=True)[1]
-    rank = np.argsort(np.argsort(first_nodes))
-    waves = np.cos(np.pi * np.outer((rank + 0.5) / len(rank), np.arange(len(rank))))
-    root = np.sqrt(masses)[:, None]
-    return (np.linalg.qr(waves * root)[0] / root)[clusters, 1:]
-
-
-def _centred(vectors: Floats, mass: Floats) -> Floats:
-    return vectors - mass @ vectors / mass.sum()
-
-
-def _lone_carriers(spectrum: Spectrum) -> Mask:
-    """Mark the few nodes, or the background, that carry an eigenvector which is flat on all the rest."""
-    graph, strays = spectrum.graph, np.zeros(len(spectrum.kept), bool)
-    first = spectrum.n_clusters - 1
-    for vector, share in zip(spectrum.vectors.T[first:], spectrum.participation[first:], strict=True):
-        if share < max(_BACKGROUND_SHARE, graph.stray_share):
-            squares = _centred(vector, spectrum.mass) ** 2
-            carriers = np.zeros(len(spectrum.kept), np.intp)
-            carriers[spectrum.kept] = squares * share > 0.25 * spectrum.mass @ squares
-            if share < graph.stray_share or graph.widening.hangs(carriers, graph.epsilon)[-1]:
-                strays |= carriers > 0
-    return strays
+    def _carriers(self) -> Mask:
+        operator, graph = self.operator, self.operator.graph
+        localized, first = np.zeros(len(operator.kept), bool), operator.n_contrasts
+        for vector, share in zip(self.vectors.T[first:], self.participation[first:], strict=True):
+            if share < max(_LOCALIZED_SHARE, graph.small_share):
+                squares = (vector - operator.mass @ vector) ** 2
+                carriers = np.zeros(len(localized), np.intp)
+                carriers[operator.kept] = squares * share > 0.25 * operator.mass @ squares
+                if share < graph.small_share or graph.local.is_background(carriers, graph.epsilon)[-1]:
+                    localized |= carriers > 0
+        return localized

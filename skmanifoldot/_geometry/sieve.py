@@ -1,0 +1,159 @@
+"""Exact Euclidean neighbours in many columns, at the speed of a matrix product in single precision.
+
+The product gives a lower bound on every squared distance. Only the few pairs that it cannot rule out are
+measured in double precision.
+"""
+
+import numpy as np
+
+from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.blas import single_threaded_blas
+from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats, Integers, Singles
+
+# Bounds in one block: they stay in the cache between the product and the selection.
+_BLOCK_BOUNDS = 2**19
+# But a product with fewer rows than this, or than a quarter of the columns, is limited by reading the nodes.
+_FEWEST_ROWS = 48
+# The centre and the unit come from this many nodes. They affect the speed alone.
+_CENTRE_NODES = 32
+
+
+class Sieve:
+    def __init__(self, nodes: Floats) -> None:
+        self.nodes = np.ascontiguousarray(nodes)
+        few = nodes[subsample(len(nodes), _CENTRE_NODES)]
+        self.centre = np.median(few, axis=0)
+        self.unit = max(np.abs(few - self.centre).max(), 1e-100)
+        factors, factors[:, -1] = self._rounded(self.nodes, -2.0)
+        self.factors = np.ascontiguousarray(factors.T)
+
+    def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
+        """Return the squared distances to each point's `k` nearest nodes, ascending, and those nodes."""
+        squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.intp)
+
+        size = max(_FEWEST_ROWS, points.shape[1] // 4, _BLOCK_BOUNDS // len(self.nodes))
+
+        def search(job: slice) -> None:
+            # Fresh memory for each block would cost a fifth of the product.
+            room = np.empty((min(size, job.stop - job.start), len(self.nodes)), np.float32)
+            for rows in blocks(job.stop - job.start, size):
+                block = np.ascontiguousarray(points[job][rows])
+                rounded, lengths = self._rounded(block, 1.0)
+                bounds = np.matmul(rounded, self.factors, out=room[: len(block)])
+                _select(
+                    block, self.nodes, bounds, lengths, self.unit**-2, squared[job][rows], found[job][rows]
+                )
+
+        with single_threaded_blas():
+            thread_map(search, blocks(len(points), min(32 * size, 1 + len(points) // n_threads)), n_threads)
+        return squared, found
+
+    def _rounded(self, points: Floats, factor: float) -> tuple[Singles, Floats]:
+        """Return the centred points times `factor` with a column of ones, and their squared lengths."""
+        rounded, lengths = np.ones((len(points), points.shape[1] + 1), np.float32), np.empty(len(points))
+        _round(points, self.centre, 1 / self.unit, factor, rounded, lengths)
+        # Less than the lengths by more than the product's rounding error, so that the sieve loses no pair.
+        return rounded, lengths * (1 - (2 * points.shape[1] + 8) * 2.0**-23) - 1e-30
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def _round(
+    points: Floats, centre: Floats, scale: float, factor: float, rounded: Singles, lengths: Floats
+) -> None:
+    for point in range(len(points)):
+        length = 0.0
+        for column in range(len(centre)):
+            offset = (points[point, column] - centre[column]) * scale
+            rounded[point, column] = factor * offset
+            length += offset * offset
+        lengths[point] = length
+        if length > 1e30:
+            # A point too far out for single precision lets every pair pass.
+            lengths[point] = -1e35
+            for column in range(len(centre)):
+                rounded[point, column] = 0
+
+
+@compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
+def _select(
+    points: Floats,
+    nodes: Floats,
+    bounds: Singles,
+    lengths: Floats,
+    scale: float,
+    squared: Floats,
+    found: Integers,
+) -> None:
+    """Fill each point's sorted list. Its `bounds` plus its length are below its distances times `scale`."""
+    k = squared.shape[1]
+    n_few = min(len(nodes), 64 * (1 + k // 16))
+    n_lanes = n_few * max(1, int(np.sqrt(len(nodes) / (4 * n_few))))
+    least, fewer = np.empty(n_lanes, np.float32), np.empty(n_few, np.float32)
+    passed = np.empty(len(nodes) + 1, np.intp)
+    for point in range(len(points)):
+        # The k-th lowest of the lanes' minima lets a few more than k bounds pass.
+        row = bounds[point]
+        _deal(row, least)
+        _deal(least, fewer)
+        low, high = np.float32(-np.inf), _about_kth(fewer, k)
+        while low < high:
+            for place in range(_between(row, low, high, least, passed)):
+                _insert(points[point], nodes[passed[place]], passed[place], squared[point], found[point])
+            # Rounding may have put a nearer node above the threshold.
+            needed = min(squared[point, k - 1] * scale - lengths[point], 1e38)
+            low, high = high, np.float32(needed + 1e-6 * abs(needed))
+
+
+@compiled(fastmath={"nnan", "nsz"})
+def _deal(values: Singles, least: Singles) -> None:
+    """Deal the values into lanes like cards, and keep each lane's minimum."""
+    for lane in range(len(least)):
+        least[lane] = values[lane]
+    for first in range(len(least), len(values), len(least)):
+        dealt = values[first : first + len(least)]
+        for lane in range(len(dealt)):
+            least[lane] = dealt[lane] if dealt[lane] < least[lane] else least[lane]
+
+
+@compiled(fastmath={"nnan", "nsz"})
+def _about_kth(values: Singles, k: int) -> np.float32:
+    """Return a threshold that `k` of the values, or slightly more, do not exceed."""
+    low = high = values[0]
+    for value in values:
+        low, high = min(low, value), max(high, value)
+    for _ in range(30):
+        middle, count = np.float32(0.75 * low + 0.25 * high), 0
+        for place in range(len(values)):
+            count += values[place] <= middle
+        if k <= count <= k + 1:
+            return middle
+        low, high = (middle, high) if count < k else (low, middle)
+    return high
+
+
+@compiled(fastmath={"nnan", "nsz"})
+def _between(row: Singles, low: float, high: float, least: Singles, passed: Integers) -> int:
+    """List the places of `row` with values in (low, high], and return their number."""
+    count = 0
+    for lane in range(len(least)):
+        if least[lane] <= high:
+            for place in range(lane, len(row), len(least)):
+                passed[count] = place
+                count += (row[place] <= high) & (row[place] > low)
+    return count
+
+
+@compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
+def _insert(point: Floats, node: Floats, name: int, squared: Floats, found: Integers) -> None:
+    """Put a node in its place in a point's sorted list, if it has one. Of equal distances, names decide."""
+    total, place = 0.0, len(squared)
+    for column in range(len(point)):
+        total += (node[column] - point[column]) ** 2
+    while place and (squared[place - 1] > total or (squared[place - 1] == total and found[place - 1] > name)):
+        if place < len(squared):
+            squared[place], found[place] = squared[place - 1], found[place - 1]
+        place -= 1
+    if place < len(squared):
+        squared[place], found[place] = total, name

@@ -1,0 +1,209 @@
+"""A sample at one scale: a kernel between weighted nodes, and the components that it links."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from skmanifoldot._memory import check_memory
+from skmanifoldot._typing import Floats, Integers, Mask
+
+# The kernel ends at this exponent, three widths out, where a thousandth of its second moment is left.
+REACH = 9.0
+# For the textbook operator it ends where it has fallen to 1e-11.
+FULL_REACH = 25.0
+# Pairs of nodes in one graph. Each takes about 45 bytes at the peak.
+MAX_PAIRS = 100_000_000
+# A kernel is widened until it covers this many rows, and a group with fewer is no cluster.
+N_NEIGHBORS = 10
+# A component with less than this share of the sample is small.
+SMALL_SHARE = 0.01
+# A graph with more than this share of its sample in small components is fragmented.
+_FRAGMENTED_SHARE = 0.2
+# Masses are capped at this many times the median.
+_MASS_CAP = 3.0
+# One place is sparser than another if it needs a bandwidth this many times as large.
+SPARSER = 4.0
+# Below this share of the bandwidth that covers its neighbours, a node would lose them all.
+_LEAST_WIDENING = 0.35
+# A group is a background if this share of its nodes have the last of their neighbours outside it.
+_BACKGROUND_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class DistinctRows:
+    """The distinct rows of positive weight, in an order that does not depend on the caller's."""
+
+    rows: Integers  # A row of X for each.
+    labels: Integers  # For each row of X, its place in `rows`, or -1.
+    weights: Floats
+    is_subsample: bool = False
+
+    @classmethod
+    def from_order(cls, order: Integers, is_new: Mask, weights: Floats) -> "DistinctRows":
+        """Merge the equal rows, which are next to each other in `order`."""
+        labels, firsts = np.full(len(weights), -1), np.flatnonzero(is_new)
+        labels[order] = np.cumsum(is_new) - 1
+        return cls(order[firsts], labels, np.add.reduceat(weights[order], firsts))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Integers) -> "DistinctRows":
+        places = np.full(len(self) + 1, -1)
+        places[chosen] = np.arange(len(chosen))
+        return DistinctRows(self.rows[chosen], places[self.labels], self.weights[chosen], True)
+
+    @cached_property
+    def mass(self) -> Floats:
+        return self.weights / self.weights.sum()
+
+    @cached_property
+    def capped_mass(self) -> Floats:
+        """The masses by which automatic kernels judge the manifold's shape.
+
+        Dividing by a kernel's density cannot even out an atom, such as the dry days of a rain gauge: it
+        digs a moat around it. Negligible weights do not count toward the median.
+        """
+        mass = self.mass
+        if mass.max() <= _MASS_CAP * mass.min():
+            return mass
+        counted = mass[mass > 1e-3 * np.quantile(mass, 0.95, method="lower")]
+        capped = np.minimum(mass, _MASS_CAP * np.median(counted))
+        return capped / capped.sum()
+
+
+@dataclass(frozen=True)
+class LocalBandwidths:
+    """For each node: the bandwidth that covers its neighbours, the last of them, and whether it is alone."""
+
+    needed: Floats
+    anchors: Integers
+    is_alone: Mask
+
+    @classmethod
+    def none(cls, n_nodes: int) -> "LocalBandwidths":
+        return cls(np.zeros(n_nodes), np.arange(n_nodes), np.zeros(n_nodes, bool))
+
+    @classmethod
+    def covering(cls, n_rows: int, counts: Integers, squared: Floats, found: Integers) -> "LocalBandwidths":
+        """Cover `n_rows` other rows, given each node's number of rows and its list of nearest nodes."""
+        last = (np.cumsum(counts[found], axis=1) <= n_rows).sum(axis=1)
+        entries = np.arange(len(found)), last.clip(max=found.shape[1] - 1)
+        is_alone = (counts == 1) & (SPARSER * squared[:, min(1, found.shape[1] - 1)] > squared[entries])
+        return cls(squared[entries] / 2, found[entries], is_alone)
+
+    def bandwidths(self, epsilon: float, spacing: float) -> Floats:
+        """Widen the kernel where rows are sparse. One below the typical `spacing` narrows there too."""
+        return np.maximum(epsilon, np.clip(epsilon / spacing, _LEAST_WIDENING, 1) * self.needed)
+
+    def outliers(self, epsilon: float) -> Mask:
+        """Mark lone nodes beside a much denser region. They could join sheets that its kernel does not."""
+        return self.is_alone & (self.needed > np.maximum(SPARSER * self.needed[self.anchors], epsilon))
+
+    def is_background(self, groups: Integers, epsilon: float) -> Mask:
+        """Tell for each group whether it is a thin scatter around the others, not a cluster apart."""
+        sizes, outward = np.bincount(groups), np.bincount(groups, groups[self.anchors] != groups)
+        sparse = np.bincount(groups, self.needed > SPARSER * epsilon)
+        return (outward > _BACKGROUND_SHARE * sizes) & (sparse > sizes / 2)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes that each stand for a run of the distinct rows, and the kernel between them."""
+
+    kernel: Any  # Between the nodes and any rows: a `GaussianKernel`, or one of its kin in `knn`.
+    epsilon: float
+    affinity: csr_array  # Each node with itself included.
+    exponents: Any  # Of a Gaussian kernel, for each stored pair. A neighbour graph has None.
+    starts: Integers
+    distinct: DistinctRows
+    local: LocalBandwidths
+    is_curve: bool = False
+
+    @classmethod
+    def gaussian(cls, kernel: Any, epsilon: float, exponents: csr_array, *rest: Any) -> "Graph":
+        """Return the graph of a Gaussian kernel, lowered so that it ends at zero."""
+        affinity = with_entries(exponents, np.exp(-exponents.data) - np.exp(-kernel.reach))
+        return cls(kernel, epsilon, affinity, exponents.data, *rest)
+
+    @cached_property
+    def counts(self) -> Integers:
+        return np.diff(self.starts, append=len(self.distinct))
+
+    @cached_property
+    def mass(self) -> Floats:
+        return np.add.reduceat(self.distinct.mass, self.starts)
+
+    @cached_property
+    def capped_mass(self) -> Floats:
+        return np.add.reduceat(self.distinct.capped_mass, self.starts)
+
+    @cached_property
+    def density(self) -> Floats:
+        """The share of the sample under each node's kernel."""
+        return self.affinity @ self.capped_mass
+
+    @cached_property
+    def dimension(self) -> float:
+        """The manifold's dimension at the kernel's scale. For a Gaussian it is twice the mean exponent."""
+        if self.exponents is None:
+            return self.kernel.dimension
+        moments = with_entries(self.affinity, self.affinity.data * self.exponents) @ self.capped_mass
+        return float(2 * self.capped_mass @ (moments / self.density))
+
+    @property
+    def small_share(self) -> float:
+        """The share below which a group is small. In a tiny sample, so is a group of up to four rows."""
+        return float(np.clip(4.5 / len(self.distinct), SMALL_SHARE, 0.1))
+
+    @cached_property
+    def large_components(self) -> Mask:
+        """The nodes that are neither outliers, nor background, nor in small components."""
+        return self.large_among(~self.local.outliers(self.epsilon))
+
+    @property
+    def is_fragmented(self) -> bool:
+        return self.share_of(~self.large_components) > _FRAGMENTED_SHARE
+
+    def share_of(self, nodes: Mask) -> float:
+        return float(np.maximum(self.mass, self.capped_mass) @ nodes)
+
+    def components(self, among: Mask) -> Integers:
+        """Number the connected components of some nodes from 1. The other nodes get 0."""
+        labels = np.zeros(len(among), np.intp)
+        # On a symmetric matrix the strong components are the weak ones, found without a transpose.
+        labels[among] = 1 + connected_components(submatrix(self.affinity, among), connection="strong")[1]
+        return labels
+
+    def large_among(self, among: Mask) -> Mask:
+        labels = self.components(among)
+        is_large = np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_share
+        return among & (is_large & ~self.local.is_background(labels, self.epsilon))[labels]
+
+
+def fill_missing(squared: Floats) -> Floats:
+    """Repeat each list's last distance in place of those that are missing."""
+    if np.isfinite(squared[:, -1]).all():
+        return squared
+    return np.maximum.accumulate(np.where(np.isfinite(squared), squared, 0), axis=1)
+
+
+def with_entries(matrix: csr_array, entries: Floats) -> csr_array:
+    """Return a matrix with other entries in the same places."""
+    return csr_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def submatrix(matrix: csr_array, kept: Mask) -> csr_array:
+    return matrix if kept.all() else matrix[kept][:, kept]
+
+
+def refuse_too_many_pairs(n_pairs: float, epsilon: float) -> None:
+    job = f"A kernel with epsilon={epsilon:.3g}, which links about {n_pairs:.2g} pairs of nodes,"
+    remedy = "Use solver='auto' with epsilon='auto' (tune epsilon_factor), a smaller epsilon, or fewer rows."
+    if n_pairs > MAX_PAIRS:
+        raise ValueError(f"{job} is over the limit of {MAX_PAIRS:.0e}. {remedy}")
+    check_memory(45 * n_pairs, job, remedy)

@@ -1,0 +1,241 @@
+"""From eigenvectors to coordinates: which to keep, their signs and scales, and their extension to any row."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import eigh
+
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.regression import local_linear_weights
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum
+
+# A component of m rows counts as if it were left at this rate over m: by one link among a row's seven.
+_WEAKEST_LINK = 0.15
+# A vector separates clusters if its median local energy is below this share of the mean. A wave's is equal.
+_FLAT = 0.1
+# Nodes at which vectors are predicted from the coordinates so far.
+_PROBES = 500
+# A harmonic leaves a residual near 0 and a new direction one near 1, as a share of the vector's spread.
+_NEW_DIRECTION = 0.3
+# Sampling noise and uneven shapes spread a new direction over eigenvectors up to this many times its rate.
+_BLENDED_RATES = 1.5
+# The probes favour a blend over the plain eigenvector by about this share by chance.
+_CHANCE_GAIN = 0.01
+# The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
+_DEEPEST = 40
+# An eigenvector that loses more than this in one step is finer than the kernel can show.
+_FASTEST_RATE = 0.8
+# Coordinates are complete once this share of nodes have their nearest in them among their dozen nearest.
+_COMPLETE = 0.8
+
+
+@dataclass(frozen=True)
+class Selection:
+    spectrum: Spectrum  # With blends in place of the eigenvectors that they are closest to.
+    columns: Integers
+    is_harmonic: Mask
+    n_directions: int
+
+
+def effective_rates(spectrum: Spectrum) -> Floats:
+    """Return rates by which contrasts can be ranked among the other vectors.
+
+    The first contrast tells all components apart, so it leads. The others add only separation, and small
+    components would otherwise use up the leading coordinates.
+    """
+    rates, n_contrasts = spectrum.rates.clip(1e-12), spectrum.operator.n_contrasts
+    if n_contrasts:
+        rates[:n_contrasts] = _WEAKEST_LINK / np.sort(spectrum.operator.component_rows)[:0:-1]
+        rates[0] = rates.min()
+    return rates
+
+
+def separates_clusters(spectrum: Spectrum) -> Mask:
+    """Mark the vectors that are flat on most of the manifold, and step between its parts."""
+    energies, measure = spectrum.local_energies, spectrum.operator.stationary
+    is_flat = measure @ (energies < _FLAT * 2 * spectrum.rates) > 0.5
+    return is_flat | (np.arange(len(is_flat)) < spectrum.operator.n_contrasts)
+
+
+def is_clustered(spectrum: Spectrum) -> bool:
+    """Tell whether the leading vectors separate groups that hold a fair share of the sample."""
+    leading = slice(spectrum.operator.n_contrasts + 1)
+    return bool((separates_clusters(spectrum) & (spectrum.participation > 0.05))[leading].any())
+
+
+def in_order(spectrum: Spectrum, ranked: bool) -> Selection:
+    """Keep the order of the eigenvalues, with the contrasts `ranked` among the others or leading."""
+    rates = effective_rates(spectrum) if ranked else spectrum.rates
+    return Selection(spectrum, np.argsort(rates, kind="stable"), np.zeros(len(rates), bool), len(rates))
+
+
+def find_directions(spectrum: Spectrum, wanted: float, tolerance: float, blend: bool) -> Selection:
+    """Solve for more eigenvectors until `wanted` directions are among them, or all that there are."""
+    operator = spectrum.operator
+    while True:
+        selection, is_enough = directions_among(spectrum, wanted, blend)
+        n_solved = len(spectrum.rates) - operator.n_contrasts
+        if is_enough or n_solved >= _DEEPEST or len(spectrum.rates) == len(operator.mass) - 1:
+            return selection
+        spectrum = operator.solve(min(2 * n_solved + 4, _DEEPEST), tolerance, spectrum)
+
+
+def directions_among(spectrum: Spectrum, wanted: float, blend: bool) -> tuple[Selection, bool]:
+    """Put first the vectors that are not functions of earlier ones (Dsilva et al. 2018).
+
+    Also tells whether more eigenvectors would leave the result as it is.
+    """
+    rates, vectors = effective_rates(spectrum), spectrum.vectors.copy()
+    order, places = np.argsort(rates, kind="stable"), np.arange(len(rates)) - spectrum.operator.n_contrasts
+    n_separating = int(np.argmin(np.r_[separates_clusters(spectrum)[order], False]))
+    chosen, is_enough = list(order[: int(np.clip(n_separating, 1, wanted))]), True
+    is_harmonic = np.zeros(len(rates), bool)
+    while len(chosen) < wanted:
+        # Over its rate's root, a vector changes by about the distance covered.
+        fit = _LocalFit(spectrum.operator, vectors[:, chosen] / np.sqrt(rates[chosen]))
+        residuals, is_open = fit.residuals(vectors), ~np.isin(np.arange(len(rates)), chosen)
+        is_harmonic = is_open & (fit.mass @ np.abs(residuals) < _NEW_DIRECTION * fit.spreads(vectors))
+        is_open &= places < _DEEPEST
+        is_new = is_open & ~is_harmonic
+        last_rate = rates[is_new].min(initial=_FASTEST_RATE) * (_BLENDED_RATES if blend else 1)
+        is_enough &= fit.is_complete or rates[-1] >= last_rate
+        if fit.is_complete or not is_new.any():
+            break
+        new = order[is_new[order]][0]
+        if blend and places[new] >= 0:
+            group = np.flatnonzero(is_open & (places >= 0) & (rates <= last_rate))
+            mixture = _least_predictable(residuals[:, group], fit.volume, (rates[group] / rates[new]).clip(1))
+            place = int(np.argmax(np.abs(mixture) * is_new[group]))
+            # A reflection puts the blend in that place, and keeps the others orthogonal to it.
+            mirror = np.copysign(1, mixture[place]) * mixture + np.eye(len(group))[place]
+            vectors[:, group] -= np.outer(vectors[:, group] @ mirror, 2 * mirror / (mirror @ mirror))
+            new = group[place]
+        chosen.append(new)
+    columns = np.r_[chosen, order[~np.isin(order, chosen)]]
+    return Selection(replace(spectrum, vectors=vectors), columns, is_harmonic, len(chosen)), is_enough
+
+
+class _LocalFit:
+    """Predicts vectors at some probes by local linear fits in a few coordinates, without the probe itself."""
+
+    def __init__(self, operator: DiffusionOperator, coordinates: Floats) -> None:
+        n_nodes, n_coordinates = coordinates.shape
+        # The probes stand for the rows, and under other weights for the manifold's volume.
+        both = (operator.mass + operator.stationary) / 2
+        self.probes, stands_for = np.arange(n_nodes), np.ones(n_nodes)
+        if n_nodes > _PROBES:
+            self.probes = np.searchsorted(np.cumsum(both), (np.arange(_PROBES) + 0.5) / _PROBES)
+            stands_for = 1 / (_PROBES * both[self.probes])
+        self.mass, self.volume = (m[self.probes] * stands_for for m in (operator.mass, operator.stationary))
+
+        pairs = operator.affinity[self.probes]
+        # Near-duplicates would predict any vector, so each group of them counts once.
+        n_twins = min(int(np.median(np.add.reduceat(pairs.data > 0.999, pairs.indptr[:-1]))), n_nodes - 1)
+        k = max(2 * n_coordinates + 2, min(n_nodes // 6, 20 + 4 * n_coordinates))
+        # On a component that no coordinate varies on, the nodes tie, and a search would return a clump.
+        points = Points.euclidean(coordinates + 1e-6 * np.random.default_rng(0).random(coordinates.shape))
+        self.found = nearest(points[self.probes], points, k * n_twins + 1)[1][:, n_twins::n_twins]
+        offsets = coordinates[self.found] - coordinates[self.probes, None]
+        self.weights = local_linear_weights(offsets, np.ones(self.found.shape))
+
+        own = operator.affinity[self.probes, self.found[:, 0]]
+        n_nearer = np.add.reduceat(pairs.data > np.repeat(own, np.diff(pairs.indptr)), pairs.indptr[:-1])
+        is_near = (own > 0) & (n_nearer <= min(12 * n_twins, n_nodes // 10 + 2))
+        self.is_complete = bool(is_near.mean() > _COMPLETE)
+
+    def spreads(self, vectors: Floats) -> Floats:
+        """Return the rows' standard deviations, raised for vectors that vary in far tails alone."""
+        return np.sqrt(self.mass @ (vectors[self.probes] - self.mass @ vectors[self.probes]) ** 2 + 0.02)
+
+    def residuals(self, vectors: Floats) -> Floats:
+        return vectors[self.probes] - (self.weights[:, None] @ vectors[self.found])[:, 0]
+
+
+def _least_predictable(residuals: Floats, volume: Floats, costs: Floats) -> Floats:
+    """Return the unit mixture of vectors with the largest mean absolute residual for its cost.
+
+    A mixture that misses a direction in some places, or flips its sign along the way, has the same mean
+    square as the direction itself, but a smaller mean size. This is L1 principal component analysis with a
+    smoothed absolute value, by fixed-point iteration from several starts.
+    """
+    residuals, few = residuals / np.sqrt(costs), residuals[::3]
+    # Probes at one place along the coordinates have parallel residuals, or opposite ones across the new
+    # direction. The signs that agree best with all such pairs make a start without flips.
+    agreement = few @ few.T
+    agreement *= np.square(agreement * agreement)
+    roots = np.sqrt(np.abs(agreement).sum(axis=1)) + 1e-100
+    signs = np.sign(eigh(agreement / roots / roots[:, None], subset_by_index=[len(few) - 1] * 2)[1])
+
+    def sizes(mixtures: Floats) -> Floats:
+        return np.sqrt((residuals @ mixtures) ** 2 + 0.1)
+
+    plain = np.eye(len(costs))[np.argmax(volume @ sizes(np.eye(len(costs))))]
+    mixtures = np.c_[few.T @ signs, plain]
+    for _ in range(20):
+        mixtures = (residuals.T * volume) @ (residuals @ mixtures / sizes(mixtures))
+        mixtures /= np.linalg.norm(mixtures, axis=0).clip(1e-300)
+    best = mixtures[:, np.argmax(volume @ sizes(mixtures))]
+    gain = volume @ sizes(best) / (volume @ sizes(plain)) - 1
+    blend = (gain**2 * np.copysign(1, best @ plain) * best + _CHANCE_GAIN**2 * plain) / np.sqrt(costs)
+    return blend / np.linalg.norm(blend)
+
+
+def is_loop(spectrum: Spectrum) -> bool:
+    """Tell whether the first two vectors are the cosine and the sine of an angle."""
+    if spectrum.operator.n_contrasts or len(spectrum.rates) < 2 or spectrum.rates[1] > 2 * spectrum.rates[0]:
+        return False
+    # The squared radius has a mean of 2. Its variance is 1 on a square, and 0.8 on a sphere.
+    return bool(spectrum.operator.stationary @ ((spectrum.vectors[:, :2] ** 2).sum(axis=1) - 2) ** 2 < 0.4)
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The fitted diffusion map: values at the nodes, carried to any row by the kernel (Nyström)."""
+
+    kernel: Any
+    weights: Floats
+    values: Floats
+    mass: Floats
+    dimension: int
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, columns: Integers, rows: Any, time: float | str) -> "Extension":
+        operator = spectrum.operator
+        # One step of the kernel multiplies an eigenvector by its eigenvalue, so the scales lack that factor.
+        if isinstance(time, str):
+            scales = 1 / effective_rates(spectrum)[columns]
+        else:
+            scales = (1 - spectrum.rates[columns]).clip(1e-10) ** (time - 1)
+        vectors, mass = spectrum.vectors[:, columns], operator.mass
+        centred = vectors - mass @ vectors
+        spreads = np.sqrt(mass @ centred**2)
+        values = vectors * _orientation(centred / spreads, mass, rows) * scales / spreads
+        kernel = operator.graph.kernel.restricted(operator.kept)
+        return cls(kernel, operator.weights, values, mass, max(1, round(operator.graph.dimension)))
+
+    def coordinates(self, queries: Any, n_threads: int, progress: str | None) -> Floats:
+        return self.kernel.average(queries, self.weights, self.values, n_threads, progress)[0]
+
+    def log_density(self, queries: Any, n_threads: int) -> Floats:
+        _, log_mass, bandwidths = self.kernel.average(queries, self.mass, self.values[:, :0], n_threads)
+        return log_mass - self.dimension / 2 * np.log(np.pi * bandwidths)
+
+
+def _orientation(vectors: Floats, mass: Floats, rows: Any) -> Floats:
+    """Return the signs that make each standardised vector rise with the column that it follows best.
+
+    Unlike the sign of its largest entry, this carries over from one sample of a manifold to another.
+    A vector without columns to follow is made to lean to the right.
+    """
+    evidence = mass @ (vectors * vectors * vectors) + 1e-6 * vectors[0]
+    if rows is not None:
+        covariances = rows.T @ (mass[:, None] * vectors)
+        # Of columns that are followed about equally well, the first decides.
+        leading = np.argmax(np.abs(covariances) >= 0.7 * np.abs(covariances).max(axis=0), axis=0)
+        evidence = (
+            covariances[leading, np.arange(vectors.shape[1])] + 1e-6 * np.abs(covariances).max() * evidence
+        )
+    return np.where(evidence < 0, -1.0, 1.0)

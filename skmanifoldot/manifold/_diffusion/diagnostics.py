@@ -1,0 +1,181 @@
+"""Measurements that choose the route and the bandwidth: dimension, spacing and shortcuts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._diffusion.affinity import N_NEIGHBORS, REACH, SMALL_SHARE, Graph, fill_missing
+
+# Below this dimension, neighbours lie along a curve.
+CURVE_DIMENSION = 1.4
+# Edges and curvature give even independent rows up to this dispersion. More than that means clumps.
+_EVEN_DISPERSION = 1.5
+# From this dispersion on, the lists of neighbours hardly leave their clump, and show no manifold.
+_CLUMPED = 6.0
+# No path along a smooth manifold is this many times as long as a short chord.
+_DETOUR = 3.0
+
+
+def growth_dimension(squared: Floats, ranks: Any) -> float:
+    """Return the power of the distance with which the number of neighbours grows, from sorted lists.
+
+    It is the median over the steps between `ranks`, so that a leap from one cluster to the next is ignored.
+    """
+    ranks = np.unique(np.clip(ranks, 1, squared.shape[1] - 1).astype(int))
+    if len(ranks) < 2:
+        return 1.0
+    growth = np.median(np.diff(np.log(squared[:, ranks].clip(1e-300))), axis=0) / np.diff(np.log(ranks))
+    return float(np.clip(2 / max(np.median(growth), 1e-9), 1, 100))
+
+
+@dataclass(frozen=True)
+class FineScale:
+    """The sample among nearest neighbours. Its nodes are the rows or, if they are many, very small cells."""
+
+    starts: Integers
+    counts: Integers
+    index: NeighborIndex
+    queries: Any
+    n_threads: int
+
+    @cached_property
+    def _probed(self) -> tuple[Floats, Integers]:
+        """Lists of neighbours for some typical rows."""
+        nodes = np.searchsorted(self.starts, subsample(self.counts.sum(), 300), side="right") - 1
+        k = min(4 * N_NEIGHBORS, len(self.starts) // 4 + 4, len(self.starts) - 1)
+        squared, found = self.index.query(self.queries[nodes], k + 1, self.n_threads)
+        n_listed = max(2, int(np.median(np.isfinite(squared).sum(axis=1))))
+        return fill_missing(squared)[:, :n_listed], found[:, :n_listed]
+
+    @cached_property
+    def dimension(self) -> float:
+        return growth_dimension(self._probed[0], [N_NEIGHBORS // 2, 2 * N_NEIGHBORS])
+
+    @cached_property
+    def is_curve(self) -> bool:
+        """A noisy curve shows only among farther neighbours, and a coiled one only among near ones."""
+        steps = np.array([[1 / 3, 1], [1, 4]]) * N_NEIGHBORS
+        lowest = min(growth_dimension(self._probed[0], ranks) for ranks in steps)
+        return lowest < CURVE_DIMENSION and self.dispersion < _CLUMPED
+
+    @cached_property
+    def dispersion(self) -> float:
+        """How much the spacing varies: 0 on a lattice, 1 for independent rows, and more for clumps."""
+        logs = np.log(self._probed[0].clip(1e-300))
+        far = logs.shape[1] - 1
+        near = max(1, far // 4)
+        low, middle, high = np.quantile(logs[:, far] - logs[:, near], [0.16, 0.5, 0.84])
+        # For independent rows in any dimension, the logarithm of the volume ratio has this mean and variance.
+        mean, variance = np.log(far / near), max(1 / near - 1 / far, 1e-300)
+        return float(min((mean * (high - low) / 2 / max(middle, 1e-100)) ** 2 / variance, _CLUMPED))
+
+    @property
+    def _clump(self) -> float:
+        return max(1, self.dispersion / _EVEN_DISPERSION)
+
+    @property
+    def n_neighbors(self) -> int:
+        """The rows that a kernel must cover. A curve needs more, as one gap would cut it."""
+        return int(min(N_NEIGHBORS * max(1 + self.is_curve, self._clump), self.counts.sum() // 10 + 2))
+
+    @cached_property
+    def spacing(self) -> float:
+        """The bandwidth that covers the neighbours of a typical row."""
+        squared, found = (
+            self._probed[0][:, : self.n_neighbors + 1],
+            self._probed[1][:, 1 : self.n_neighbors + 1],
+        )
+        needed = (
+            squared[:, -1] / 2 * (self.n_neighbors / self.counts[found].sum(axis=1)) ** (2 / self.dimension)
+        )
+        if not needed.any():
+            raise ValueError(
+                "The distances between neighbours are zero. A diffusion map needs distinct rows."
+            )
+        return float(np.median(needed[needed > 0]))
+
+    @cached_property
+    def _geodesics(self) -> tuple[Floats, Floats]:
+        """Return distances along the manifold from two far-apart places, and the length of a node's links."""
+        # More links would pass through a thin background. A curve needs some log n to stay whole.
+        n_links = max(7 * self._clump, 1.5 * np.log2(len(self.starts)) * self.is_curve)
+        squared, found = self.index.query(
+            self.queries, min(round(n_links) + 1, len(self.starts)), self.n_threads
+        )
+        lengths, radius = np.sqrt(squared), np.sqrt(fill_missing(squared)[:, -1])
+        # A stray row between two sheets would link them, but it is not near to either by their measure.
+        linked = lengths <= 2 * radius[found]
+        bounds = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
+        links = csr_array((lengths[linked], found[linked].astype(np.int32), bounds), shape=(len(found),) * 2)
+
+        pieces = connected_components(links, directed=False)[1]
+        first = dijkstra(links, False, np.unique(pieces, return_index=True)[1], min_only=True)
+        by_distance = np.argsort(-first)
+        farthest = by_distance[np.unique(pieces[by_distance], return_index=True)[1]]
+        distances = np.c_[first, dijkstra(links, False, farthest, min_only=True), pieces * first.max()]
+        distances[np.bincount(pieces, self.counts)[pieces] < SMALL_SHARE * self.counts.sum()] = np.nan
+        return distances, radius
+
+    def shortcut_energy(self, graph: Graph) -> float:
+        """Return the share of a geodesic distance's energy that lies on pairs far apart on the manifold.
+
+        Shortest paths cost far less than eigenvectors, so they can see gaps at nearly the scale of the rows.
+        """
+        if self.dispersion == _CLUMPED:
+            return 0.0
+        distances, radius = self._geodesics
+        fine = np.searchsorted(self.starts, graph.starts, side="right") - 1
+        bandwidths, pairs = graph.kernel.bandwidths, graph.affinity
+        weights = graph.capped_mass / graph.density * (graph.large_components & ~np.isnan(distances[fine, 0]))
+        # A node's distances are those of one of its rows, which may be a cell's width from its centre.
+        slack = (np.sqrt(bandwidths) + radius[fine]) / 2
+        arrays = pairs.indptr, pairs.indices, pairs.data, graph.exponents, bandwidths, weights, slack
+        total, shortcuts = _energies(*arrays, distances[fine])
+        return float((shortcuts / total.clip(1e-300)).max())
+
+
+def with_compact_groups(sample: Any, graph: Graph, kept: Mask) -> Mask:
+    """Add to the `kept` nodes each group of enough rows that is farther from them than it is wide."""
+    if kept.all():
+        return kept
+    groups, bulk, kept = graph.components(~kept), np.flatnonzero(kept), kept.copy()
+    for group in 1 + np.flatnonzero(np.bincount(groups, graph.counts)[1:] >= N_NEIGHBORS):
+        nodes = np.flatnonzero(groups == group)
+        width = np.median(sample.squared_distances(graph, nodes, nodes[[len(nodes) // 2]]))
+        kept[nodes] = sample.squared_distances(graph, nodes, bulk).min() > max(width, REACH * graph.epsilon)
+    return kept
+
+
+@compiled()
+def _energies(
+    bounds: Integers,
+    columns: Integers,
+    affinities: Floats,
+    exponents: Floats,
+    bandwidths: Floats,
+    weights: Floats,
+    slack: Floats,
+    distances: Floats,
+) -> Floats:
+    """Return each distance function's Dirichlet energy, and the part of it that lies on shortcuts."""
+    energies = np.zeros((2, distances.shape[1]))
+    for node in range(len(weights)):
+        for pair in range(bounds[node], bounds[node + 1]):
+            other = columns[pair]
+            weight = affinities[pair] * weights[node] * weights[other]
+            if other < node and weight > 0:
+                chord = np.sqrt(exponents[pair] * min(bandwidths[node], bandwidths[other]))
+                longest = _DETOUR * (chord + slack[node] + slack[other])
+                for function in range(distances.shape[1]):
+                    path = abs(distances[node, function] - distances[other, function])
+                    energies[0, function] += weight * path * path
+                    energies[1, function] += weight * path * path * (path > longest)
+    return energies

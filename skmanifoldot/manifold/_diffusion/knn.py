@@ -1,0 +1,282 @@
+"""A sample known by lists of nearest neighbours: many dimensions, sparse rows, other metrics."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array, issparse
+from scipy.special import gammaln
+
+from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.manifold._diffusion.affinity import (
+    N_NEIGHBORS,
+    REACH,
+    DistinctRows,
+    Graph,
+    LocalBandwidths,
+    fill_missing,
+    refuse_too_many_pairs,
+    with_entries,
+)
+from skmanifoldot.manifold._diffusion.diagnostics import FineScale, growth_dimension
+
+# Lists are found by comparing all pairs, so their nodes are limited to keep the time linear.
+MAX_NODES = 20_000
+# Under automatic epsilon a Gaussian kernel's lists hold about this many pairs, and this many for each node.
+_LISTED_PAIRS, _SHORTEST_LIST = 1_000_000, 150
+# The exponent at which a neighbour graph's kernel ends, at the first neighbour that is not linked.
+_NEIGHBOR_REACH = 2.0
+
+
+def distinct_rows(X: Any, weights: Floats) -> DistinctRows:
+    """Merge equal rows, dense or sparse, which sorting by a projection puts next to each other."""
+    keys = _projection(X)
+    order = np.flatnonzero(weights)
+    order = order[np.argsort(keys[order], kind="stable")]
+    is_new = np.r_[True, np.diff(keys[order]) != 0]
+    ties = np.flatnonzero(~is_new)
+    is_new[ties] = _differ(X[order[ties]], X[order[ties - 1]])
+    return DistinctRows.from_order(order, is_new, weights)
+
+
+def _projection(X: Any) -> Floats:
+    direction = np.random.default_rng(0).normal(size=X.shape[1])
+    # Unlike BLAS, einsum rounds a row the same way wherever it stands.
+    return X @ direction if issparse(X) else np.einsum("nd,d->n", X, direction)
+
+
+def _differ(rows: Any, others: Any) -> Mask:
+    return (rows != others).sum(axis=1) > 0
+
+
+@dataclass(frozen=True)
+class TruncatedKernel:
+    """The Gaussian kernel of `GaussianKernel`, on each row's `k` nearest nodes."""
+
+    index: NeighborIndex
+    k: int
+    bandwidths: Floats
+    reach: float
+
+    def restricted(self, kept: Mask) -> Self:
+        index = self.index if kept.all() else self.index[kept]
+        return replace(self, index=index, k=min(self.k, int(kept.sum())), bandwidths=self.bandwidths[kept])
+
+    def average(
+        self, rows: Any, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        def average_block(block: slice) -> tuple[Floats, Floats, Floats]:
+            squared, found = self._lists(rows[block], n_threads)
+            # A row of sparse distances may list no node at all. It gets the mean, and no density.
+            listed = np.isfinite(squared[:, 0])
+            squared[~listed, 0] = 0
+            kernel, log_peak, bandwidths = self._weigh(squared, found, weights)
+            total = kernel.sum(axis=1)
+            means = _sparse(kernel, found, len(values)) @ values * (listed / total)[:, None]
+            return means, np.where(listed, np.log(total) + log_peak, -np.inf), bandwidths
+
+        n_rows = len(rows) if isinstance(rows, Points) else rows.shape[0]
+        parts = thread_map(average_block, blocks(n_rows, 1 + _LISTED_PAIRS // self.k), 1, progress)
+        means, log_totals, bandwidths = map(np.concatenate, zip(*parts, strict=True))
+        return means, log_totals, bandwidths
+
+    def _lists(self, rows: Any, n_threads: int) -> tuple[Floats, Integers]:
+        return self.index.query(rows, self.k, n_threads)
+
+    def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the weighted kernel relative to its peak, the peak's logarithm, and the rows' bandwidths."""
+
+        def weigh(exponents: Floats) -> tuple[Floats, Floats]:
+            least = exponents.min(axis=1)
+            return weights[found] * _taper(exponents - least[:, None], self.reach), -least
+
+        sharpness = 1 / self.bandwidths[found]
+        kernel = weigh(squared * sharpness)[0]
+        own = (kernel * sharpness).sum(axis=1) / kernel.sum(axis=1)
+        return *weigh(squared * np.maximum(sharpness, own[:, None])), 1 / own
+
+
+@dataclass(frozen=True)
+class KNNKernel(TruncatedKernel):
+    """A kernel that falls from 1 at a row's nearest other node to 0 at its `k`-th node.
+
+    In many dimensions all distances are nearly equal, so only their excess over the nearest tells them apart.
+    """
+
+    dimension: float
+    own_lists: tuple[Floats, Integers]  # The nodes' own, which spare training rows a second search.
+
+    def restricted(self, kept: Mask) -> Self:
+        kernel = super().restricted(kept)
+        squared, found = self.own_lists[0][kept, : kernel.k], self.own_lists[1][kept, : kernel.k]
+        return replace(kernel, own_lists=(squared, np.where(kept, np.cumsum(kept) - 1, -1)[found]))
+
+    def heights(self, squared: Floats) -> Floats:
+        """Return the kernel. It counts from the second node, as the first may be the row itself."""
+        filled = fill_missing(squared)
+        excess = (filled - filled[:, 1:2]).clip(0)
+        exponents = excess * (self.reach / excess[:, -1:].clip(1e-300))
+        return _taper(exponents, self.reach) * (np.isfinite(squared) / -np.expm1(-self.reach))
+
+    def _lists(self, rows: Any, n_threads: int) -> tuple[Floats, Integers]:
+        if self._keys is None:
+            return super()._lists(rows, n_threads)
+        plain, nodes = _plain(rows), _plain(self.index.nodes)
+        keys = _projection(plain)
+        places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        squared, found = (part[places] for part in self.own_lists)
+        is_node = (self._keys[places] == keys) & (found >= 0).all(axis=1)
+        is_node[is_node] = ~_differ(plain[is_node], nodes[places[is_node]])
+        if not is_node.all():
+            squared[~is_node], found[~is_node] = super()._lists(rows[~is_node], n_threads)
+        return squared, found
+
+    @cached_property
+    def _keys(self) -> Floats | None:
+        """The projections of the nodes, by which they are sorted. Given distances have no rows to project."""
+        nodes = _plain(self.index.nodes)
+        return _projection(nodes) if nodes.ndim == 2 else None
+
+    def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        heights = self.heights(squared)
+        # With this peak, the kernel has the volume that a Gaussian of the returned bandwidth would have.
+        log_peak = gammaln(self.dimension / 2 + 1) + np.log(self.k / heights.sum(axis=1))
+        return weights[found] * heights, log_peak, fill_missing(squared)[:, -1].clip(1e-300)
+
+
+class KNNSample:
+    """Distinct rows as nodes. `queries` are the nodes in the form that `index` takes."""
+
+    def __init__(self, distinct: DistinctRows, index: NeighborIndex, queries: Any, n_threads: int) -> None:
+        self.distinct, self.index, self.queries, self.n_threads = distinct, index, queries, n_threads
+        self._lists = np.empty((len(self), 0)), np.empty((len(self), 0), np.intp)
+
+    def __len__(self) -> int:
+        return len(self.distinct)
+
+    @cached_property
+    def dimension(self) -> float:
+        """The dimension at the scale of a fiftieth of the sample, which is above most noise."""
+        nodes = subsample(len(self), 1000)
+        ranks = np.ceil(min(80, len(nodes) / 4 + 1) / 2.0 ** np.arange(5))
+        probes = self.queries[nodes[subsample(len(nodes), 100)]]
+        squared = self.index[nodes].query(probes, int(ranks[0]) + 1, self.n_threads)[0]
+        # Sparse distances list few of the nodes drawn.
+        dimension = self.fine.dimension if np.isinf(squared).any() else growth_dimension(squared, ranks)
+        return dimension * self.index.power
+
+    @cached_property
+    def fine(self) -> FineScale:
+        return FineScale(
+            np.arange(len(self)), np.ones(len(self), np.intp), self.index, self.queries, self.n_threads
+        )
+
+    def graph(
+        self,
+        epsilon: float,
+        *,
+        adaptive: bool = False,
+        exact: bool = True,
+        reach: float = REACH,
+        n_vectors: int = 0,
+    ) -> Graph:
+        """Return the Gaussian graph of the nodes. Unless `adaptive`, the lists grow to hold all in reach."""
+        k = self._list_length if adaptive else self._length_to_reach(epsilon, reach)
+        local = self._local(self.fine.n_neighbors) if adaptive else LocalBandwidths.none(len(self))
+        bandwidths = local.bandwidths(epsilon, self.fine.spacing)
+        squared, found = self._nearest(k)
+        in_reach = np.searchsorted((squared / bandwidths[:, None]).min(axis=0), reach)
+        squared, found = squared[:, :in_reach], found[:, :in_reach]
+        exponents = squared / np.minimum(bandwidths[:, None], bandwidths[found])
+        # Offsets from the end of the reach are positive, so sparse arithmetic keeps every pair.
+        room = _sparse((reach - exponents).clip(0), found, len(self))
+        room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
+        kernel, pairs = (
+            TruncatedKernel(self.index, k, bandwidths, reach),
+            with_entries(room, reach - room.data),
+        )
+        return Graph.gaussian(
+            kernel, epsilon, pairs, np.arange(len(self)), self.distinct, local, self.fine.is_curve
+        )
+
+    def neighbor_graph(self, factor: float) -> Graph:
+        """Link each node to its nearest few. A `factor` above 1 adds links, and one below sharpens them."""
+        # From 4 links among up to 70 nodes, by 8 for each tenfold increase.
+        usual = max(factor, 1) * (4 + 8 * max(0, np.log10(len(self) / 70)))
+        # Clumps of near-duplicates link only among themselves, until the lists are longer than the clumps.
+        for n_links in usual * 4.0 ** np.arange(4):
+            if not (graph := self._neighbor_graph(n_links, 1 / min(factor, 1))).is_fragmented:
+                break
+        return graph
+
+    def _neighbor_graph(self, n_links: float, sharpening: float) -> Graph:
+        self.index = replace(self.index, dimension=self.dimension)
+        # A list starts with the node itself, and ends with the one at which the kernel vanishes.
+        squared, found = self._nearest(2 + round(n_links))
+        filled, k = fill_missing(squared), found.shape[1]
+        reach = _NEIGHBOR_REACH * sharpening
+        kernel = KNNKernel(self.index, k, filled[:, -1], reach, self.dimension, (squared, found))
+        heights = kernel.heights(squared)
+        affinity = _sparse(heights / 2, found, len(self))
+        affinity = (affinity + affinity.T).maximum(eye_array(len(self), format="csr"))
+        # A Gaussian kernel with this bandwidth would take steps of the same mean square.
+        steps = np.einsum("nk,nk->n", heights, filled) / heights.sum(axis=1).clip(1)
+        epsilon = float(2 * np.median(steps[steps > 0]) / self.dimension)
+        # A few rows far out would link to the rest by weights so small that they took a coordinate.
+        local = replace(self._local(min(N_NEIGHBORS, k - 1)), is_alone=np.ones(len(self), bool))
+        return Graph(kernel, epsilon, affinity, None, np.arange(len(self)), self.distinct, local)
+
+    def is_affordable(self, epsilon: float) -> bool:
+        return True
+
+    def is_truncated(self, epsilon: float) -> bool:
+        """Tell whether most lists lack some nodes, and end before this kernel has faded."""
+        squared = self._nearest(self._list_length)[0]
+        lacking = np.isinf(squared[:, -1]) | (squared.shape[1] < len(self))
+        return bool(np.mean(lacking & (fill_missing(squared)[:, -1] < REACH / 2 * epsilon)) > 0.5)
+
+    def squared_distances(self, graph: Graph, nodes: Integers, others: Integers) -> Floats:
+        """Return the squared distance from some nodes to the nearest of some others."""
+        return self.index[others].query(self.queries[nodes], 1)[0][:, 0]
+
+    @property
+    def _list_length(self) -> int:
+        return min(len(self), max(_SHORTEST_LIST, _LISTED_PAIRS // len(self)))
+
+    def _local(self, n_rows: int) -> LocalBandwidths:
+        squared, found = self._nearest(n_rows + 1)
+        return LocalBandwidths.covering(n_rows, np.ones(len(self), np.intp), fill_missing(squared), found)
+
+    def _length_to_reach(self, epsilon: float, reach: float) -> int:
+        probes = self.queries[subsample(len(self), 16)]
+        in_reach = (self.index.query(probes, len(self), self.n_threads)[0] < reach * epsilon).sum(axis=1)
+        k = min(len(self), int(1.25 * in_reach.max()) + 8)
+        while True:
+            refuse_too_many_pairs(len(self) * k, epsilon)
+            if k == len(self) or self._nearest(k)[0][:, -1].min() >= reach * epsilon:
+                return k
+            k = min(len(self), 2 * k)
+
+    def _nearest(self, k: int) -> tuple[Floats, Integers]:
+        if self._lists[0].shape[1] < min(k, len(self)):
+            self._lists = self.index.query(self.queries, min(k, len(self)), self.n_threads)
+        return self._lists[0][:, :k], self._lists[1][:, :k]
+
+
+def _plain(rows: Any) -> Any:
+    return rows.positions if isinstance(rows, Points) else rows
+
+
+def _taper(exponents: Floats, reach: float) -> Floats:
+    return (np.exp(-exponents) - np.exp(-reach)).clip(0)
+
+
+def _sparse(entries: Floats, columns: Integers, n_columns: int) -> csr_array:
+    stored = entries > 0
+    bounds = np.r_[0, np.cumsum(stored.sum(axis=1))].astype(np.int32)
+    return csr_array((entries[stored], columns[stored].astype(np.int32), bounds), (len(entries), n_columns))
