@@ -161,9 +161,18 @@ def _thinned(X: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return rows[chosen], weights[chosen]
 
 
+def _turns_gently(ordered: Floats, n_rows: int) -> bool:
+    """Tell whether a path through all rows never turns by 45 degrees: a curve, however few they are."""
+    steps = np.diff(ordered, axis=0)
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+    return len(ordered) == n_rows and bool(((steps[1:] * steps[:-1]).sum(axis=1) > 0.7).all())
+
+
 def _require_backbone(rows: Floats) -> Backbone:
     backbone = find_backbone(rows)
-    if backbone and backbone.resolution >= _PLAINLY_A_CURVE:
+    if backbone and (
+        backbone.resolution >= _PLAINLY_A_CURVE or _turns_gently(rows[backbone.order], len(rows))
+    ):
         return backbone
     dimension = intrinsic_dimension(rows)
     if dimension > 1.5:

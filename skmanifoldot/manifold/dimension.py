@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.stats import trim_mean
 
+from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_sample
 
@@ -19,6 +21,8 @@ MIN_NEIGHBOURS, MAX_NEIGHBOURS = 6, 128
 WIDEST_SHARE = 0.2
 # A direction is thin below this share of the wider ones' variance. A half disc, at an edge, has 0.28.
 THIN = 0.18
+# A neighbourhood is in pieces if (skewness² + 1) / kurtosis along it is above this. Even rows give 5/9.
+BIMODAL = 0.63
 # Scales, each twice the next, that make a plateau.
 PLATEAU = 3
 # A column with fewer values than this is a label, not a rounded reading.
@@ -51,18 +55,19 @@ def intrinsic_dimension(X: Any) -> float:
     >>> round(intrinsic_dimension(helix))
     1
     """
-    rng = np.random.default_rng(0)
-    rows = check_sample(X, "X")
-    if len(rows) > 5 * MAX_ROWS:
-        rows = rows[rng.choice(len(rows), 5 * MAX_ROWS, replace=False)]
-    rows = rng.permutation(np.unique(rows, axis=0))[:MAX_ROWS]
+    rng, rows = np.random.default_rng(0), check_sample(X, "X")
+    rows = rng.permutation(np.unique(rows[subsample(len(rows), 5 * MAX_ROWS)], axis=0))[:MAX_ROWS]
     if len(rows) < 3:
         return len(rows) - 1.0
     rows = _undo_rounding(rows - rows[0], rng)
 
     widest = max(WIDEST_SHARE * len(rows), min(len(rows), 2 * MIN_NEIGHBOURS))
     sizes = widest / 2.0 ** np.arange(1 + max(0, int(np.log2(widest / MIN_NEIGHBOURS))))
-    estimates = np.array([count_wide_directions(rows, size) for size in sizes])
+    estimates, is_one_piece = np.transpose([count_wide_directions(rows, size) for size in sizes])
+    # A neighbourhood that spans a few clusters shows how they lie, which may hide some of their directions.
+    spans_clusters = np.convolve((is_one_piece == 0) & (sizes > 4 * MIN_NEIGHBOURS), [1, 1, 1])[2:] > 0
+    for scale in np.flatnonzero(spans_clusters[:-1])[::-1]:
+        estimates[scale] = max(estimates[scale], estimates[scale + 1])
     supported = estimates[ROWS_PER_DIMENSION * estimates <= sizes]
     return _lowest_plateau(supported) if len(supported) else float(estimates[0])
 
@@ -74,18 +79,26 @@ def _undo_rounding(rows: Floats, rng: np.random.Generator) -> Floats:
     return rows + rng.random(rows.shape) * steps
 
 
-def count_wide_directions(rows: Floats, size: float) -> float:
-    """Return the typical number of wide directions in a neighbourhood that holds `size` shuffled rows."""
+def count_wide_directions(rows: Floats, size: float) -> tuple[float, bool]:
+    """Return the typical number of wide directions in a neighbourhood that holds `size` shuffled rows.
+
+    Also tells whether most such neighbourhoods are in one piece. If so, only those count.
+    """
     # Thinning the sample widens a neighbourhood at no extra cost.
     n_neighbours = int(min(size, MAX_NEIGHBOURS))
     candidates = rows[: int(len(rows) * MAX_NEIGHBOURS / max(size, MAX_NEIGHBOURS))]
-    patches = rows[KDTree(candidates).query(rows[:N_CENTRES], n_neighbours)[1]]
+    patches = rows[nearest(Points.euclidean(rows[:N_CENTRES]), Points.euclidean(candidates), n_neighbours)[1]]
     patches -= patches.mean(axis=1, keepdims=True)
     scatters = patches.mT @ patches if rows.shape[1] < n_neighbours else patches @ patches.mT
-    variances = np.linalg.eigvalsh(scatters)[:, ::-1]
+    variances, axes = np.linalg.eigh(scatters)
+    along = (patches @ axes[..., -1:])[..., 0] if rows.shape[1] < n_neighbours else axes[..., -1]
+    second, third, fourth = ((along**power).mean(axis=1) for power in (2, 3, 4))
+    is_whole = third**2 + second**3 <= BIMODAL * fourth * second
+    is_one_piece = bool(is_whole.mean() > 0.5)
+    variances = variances[is_whole | (not is_one_piece), ::-1]
     mean_of_wider = variances.cumsum(axis=1)[:, :-1] / np.arange(1, variances.shape[1])
     counts = 1 + (variances[:, 1:] > THIN * mean_of_wider).cumprod(axis=1).sum(axis=1)
-    return float(trim_mean(counts, 0.2))
+    return float(trim_mean(counts, 0.2)), is_one_piece
 
 
 def _lowest_plateau(estimates: Floats) -> float:

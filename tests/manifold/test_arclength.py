@@ -124,3 +124,14 @@ def test_a_few_pictures_of_a_turning_object():
     assert (steps * steps[0] > 0).all()
     chords = np.linalg.norm(pictures - np.roll(pictures, 1, axis=0), axis=1)
     assert model.length_ == pytest.approx(chords.sum(), rel=0.1)
+
+
+def test_a_thinly_sampled_end_is_kept_but_a_row_beside_it_is_not():
+    angle = np.r_[np.random.default_rng(0).exponential(0.1, 400).clip(max=0.55), 0.62, 0.75, 1.2]
+    rows = np.r_[circle(angle), [[0.8, 1.6]]]
+    assert ArcLength().fit(rows).length_ == pytest.approx(1.2, rel=0.02)
+
+
+@pytest.mark.parametrize("sweep", [0.1, 3.0])
+def test_the_fewest_rows_are_enough(sweep):
+    assert ArcLength().fit(circle(np.linspace(0, sweep, 10))).length_ == pytest.approx(sweep, rel=0.01)

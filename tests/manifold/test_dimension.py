@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import make_blobs
 
 from skmanifoldot import intrinsic_dimension
 
@@ -37,6 +38,12 @@ def test_noise_is_not_a_dimension(dimension, n_columns):
 )
 def test_a_square_stays_a_surface(spoil):
     assert intrinsic_dimension(spoil(np.random.default_rng(0).random((3000, 2)))) == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize(("n_columns", "n_clusters"), [(2, 8), (4, 15), (5, 30)])
+def test_round_clusters_have_the_dimension_of_their_space(n_columns, n_clusters):
+    rows = make_blobs(3000, n_columns, centers=n_clusters, center_box=(-40, 40), random_state=0)[0]
+    assert intrinsic_dimension(rows) == pytest.approx(n_columns, abs=0.3)
 
 
 def test_degenerate_samples():

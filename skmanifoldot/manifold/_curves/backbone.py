@@ -24,6 +24,8 @@ SHORTEST_PATH = 10.0
 WINDOW = 21
 # Among evenly sampled rows, one stride in 5000 is this many times the usual one.
 STRAY_STRIDES = 5.0
+# A row continues an end if it is ahead to within this cosine, by up to so many times the last few steps.
+AHEAD, END_REACH, END_STEPS = 0.8, 4.0, 10
 # No loop is closed over a gap of this share of its length.
 WIDEST_GAP = 0.25
 
@@ -42,7 +44,8 @@ def find_backbone(rows: Floats) -> Backbone | None:
     """Merge distinct rows into ever larger cells until their spanning tree is a path, if it ever is."""
     tree = build_tree(rows)
     sizes = np.sort(tree.split_size)[::-1]
-    size = sizes[min(MAX_CELLS, len(sizes) - 1)]
+    # A small sample starts with a cell for each row.
+    size = sizes[MAX_CELLS] if len(sizes) > MAX_CELLS else sizes[-1] / 2
     n_cells = 0
     while len(starts := tree.starts(size)) > 2:
         if len(starts) != n_cells:
@@ -88,7 +91,9 @@ def _follow(rows: Floats, members: Integers, path: Floats, size: float) -> Backb
     line = Polyline.through(path, closed=False)
     arc = line.locate(rows[members])
     order = np.argsort(arc, kind="stable")
-    order = order[~_strays(rows[members[order]])]
+    ordered = rows[members[order]]
+    kept = _with_thin_end(ordered, ~_strays(ordered))
+    order = order[_with_thin_end(ordered[::-1], kept[::-1])[::-1]]
     arc = arc[order]
     length = arc[-1] - arc[0]
     if length < SHORTEST_PATH * size:
@@ -107,3 +112,14 @@ def _strays(rows: Floats) -> Mask:
     nearer = np.minimum(np.r_[strides, [np.inf] * 3], np.r_[[np.inf] * 3, strides])
     usual = np.maximum(median_filter(strides, WINDOW, mode="mirror"), np.median(strides))
     return nearer > STRAY_STRIDES * np.pad(usual, (1, 2), mode="edge")
+
+
+def _with_thin_end(rows: Floats, kept: Mask) -> Mask:
+    """Keep the ordered rows beyond the last kept one too, where they continue the curve as it thins out."""
+    kept, last = kept.copy(), list(np.flatnonzero(kept)[-END_STEPS - 1 :])
+    for row in range(last[-1] + 1, len(rows)):
+        step, heading = rows[row] - rows[last[-1]], rows[last[-1]] - rows[last[-3:][0]]
+        length, span = np.linalg.norm([step, rows[last[-1]] - rows[last[0]]], axis=1)
+        if length < END_REACH * span and step @ heading > AHEAD * length * np.linalg.norm(heading):
+            kept[row], last = True, [*last[1:], row]
+    return kept

@@ -133,7 +133,7 @@ def _spanned_dimension(patches: Patches, scatter: Scatter) -> int:
     radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if scatter.is_sampled else 0.0
     blurred = np.median(KDTree(rows).query_ball_point(rows[:100], radius, return_length=True))
     size = max(min(blurred, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2))
-    return round(count_wide_directions(rows, size))
+    return round(count_wide_directions(rows, size)[0])
 
 
 def _in_fewer_columns(patches: Patches, n_hidden: int) -> Patches:
