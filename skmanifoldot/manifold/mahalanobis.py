@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import thread_count
@@ -18,6 +19,7 @@ from skmanifoldot.manifold._metric.frame import whitening, working_frame
 from skmanifoldot.manifold._metric.metadata import check_covariances, check_labels, evaluate_jacobian
 from skmanifoldot.manifold._metric.patches import MAX_PATCHES, learn_patches
 from skmanifoldot.manifold._metric.readings import Readings
+from skmanifoldot.manifold._metric.runs import order_steps
 from skmanifoldot.manifold._metric.scatter import (
     Scatter,
     burst_scatter,
@@ -65,7 +67,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     stress_ : float or None
         For isometric coordinates, the mean squared relative error of short lengths. It is about 1e-3 or
         less on a flat domain.
-    epsilon_, eigenvalues_, laplacian_eigenvalues_, n_components_, solver_
+    epsilon_, eigenvalues_, laplacian_eigenvalues_, n_components_, solver_, outlier_mask_
         These and the other attributes of :class:`DiffusionMap`.
 
     Examples
@@ -85,7 +87,9 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     0.5
     """
 
-    __metadata_request__fit = dict.fromkeys(("sample_weight", "bursts", "covariances", "trajectories"), True)
+    __metadata_request__fit = dict.fromkeys(
+        ("sample_weight", "bursts", "covariances", "trajectories", "times"), True
+    )
 
     def __init__(
         self,
@@ -127,13 +131,14 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         bursts: Any = None,
         covariances: Any = None,
         trajectories: Any = None,
+        times: Any = None,
     ) -> Self:
         """Learn the metric, and the coordinates under it.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Readings. Without `bursts`, `covariances` or `jacobian`, they are consecutive in time.
+            Readings. Without `bursts`, `covariances` or `jacobian`, they are steps in time.
         y : ignored
             Accepted for pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -144,15 +149,16 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             Covariance of the noise at each row, not its inverse. It may be singular.
         trajectories : array-like of shape (n_samples,), default=None
             Rows with one label are the consecutive steps of one run.
+        times : array-like of shape (n_samples,), default=None
+            Numbers or dates that put the rows of each run in order. A step over a gap is left out.
 
         Returns
         -------
         self
         """
         self._check_parameters()
-        _require_one_source(
-            jacobian=self.jacobian, bursts=bursts, covariances=covariances, trajectories=trajectories
-        )
+        steps = {"trajectories": trajectories} if times is None else {"times": times}
+        _require_one_source(jacobian=self.jacobian, bursts=bursts, covariances=covariances, **steps)
         X = self._check_rows(X, reset=True)
         weights = check_weights(sample_weight, len(X))
 
@@ -166,7 +172,9 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             patches = self._learn_metric(readings, scatter)
             _require_large_bursts(scatter, self.intrinsic_dim_)
         else:
-            patches = self._learn_metric(readings, self._noise_at_rows(readings, covariances, trajectories))
+            patches = self._learn_metric(
+                readings, self._noise_at_rows(readings, covariances, trajectories, times)
+            )
 
         self._flat_map: FlatMap | None = None
         self.stress_: float | None = None
@@ -174,9 +182,13 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             self._fit_isometry(patches, X, weights)
         else:
             self._fit_diffusion(X, weights)
+        if bursts is not None:
+            self._outliers = np.flatnonzero(self.outlier_mask_[labels]), len(labels)
         return self
 
-    def _noise_at_rows(self, readings: Readings, covariances: Any, trajectories: Any) -> Scatter | None:
+    def _noise_at_rows(
+        self, readings: Readings, covariances: Any, trajectories: Any, times: Any
+    ) -> Scatter | None:
         """Return the noise of the scaled rows, or None if nothing tells it."""
         rows, weights, width = readings.rows, readings.weights, readings.width
         if covariances is not None:
@@ -189,10 +201,8 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * width
             return jacobian_scatter((sites[chosen] - readings.middle) / width, jacobians, mass[chosen])
 
-        runs = np.zeros(len(rows), np.intp)
-        if trajectories is not None:
-            runs = check_labels(trajectories, len(rows), "trajectories")
-        scatter, self.horizon_ = step_scatter(readings.scaled, runs, weights, self._given_dim)
+        order, runs = order_steps(readings.scaled, trajectories, times)
+        scatter, self.horizon_ = step_scatter(readings.scaled, order, runs, weights, self._given_dim)
         return scatter
 
     def _learn_metric(self, readings: Readings, scatter: Scatter | None) -> Patches:
@@ -202,7 +212,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             patches = Patches.constant(readings.scaled[readings.weights > 0] @ frame)
             warnings.warn(
                 "The rows look unordered, too few or free of noise, so the metric is the global "
-                "covariance. Sort them by time, or pass bursts, covariances or a jacobian.",
+                "covariance. Pass times, bursts, covariances or a jacobian.",
                 stacklevel=3,
             )
         else:
@@ -216,8 +226,9 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     def _fit_isometry(self, patches: Patches, X: Floats, weights: Floats) -> None:
         """Flatten the patches. The diffusion then serves only the spectrum, the density and the inverse."""
         counted = np.flatnonzero(weights)
-        chosen = counted[:: 1 + len(counted) // _DIFFUSED_ROWS]
-        self._fit_diffusion(X[chosen], weights[chosen])
+        chosen, thinned = counted[subsample(len(counted), _DIFFUSED_ROWS)], np.zeros(len(X))
+        thinned[chosen] = weights[chosen]
+        self._fit_diffusion(X, thinned)
         self._flat_map, self.stress_ = flatten(patches)
         self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
         if self.stress_ > _NOT_FLAT:

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -207,6 +208,11 @@ def test_weights_are_repeated_readings():
         ({}, {"bursts": np.zeros(200)}, "all equal"),
         ({}, {"bursts": [None, "a"] * 100}, "missing labels"),
         ({}, {"trajectories": np.zeros(9)}, "trajectories has shape"),
+        ({}, {"times": np.arange(200) // 2}, "same time"),
+        ({}, {"times": np.arange(200) ** 3}, "equal intervals"),
+        ({}, {"times": ["noon"] * 200}, "to_datetime"),
+        ({}, {"times": np.r_[np.nan, 1:200]}, "times contains NaN"),
+        ({}, {"times": np.arange(200), "bursts": np.zeros(200)}, "bursts and times"),
         ({}, {"covariances": np.ones((200, 3, 3))}, "covariances has shape"),
         ({}, {"covariances": np.zeros((200, 2, 2))}, "all zero"),
         ({}, {"covariances": np.tile([[1, 2], [2, 1]], (200, 1, 1))}, "negative eigenvalues"),
@@ -277,3 +283,59 @@ def test_a_direction_that_the_instrument_squeezes_still_counts():
     grid = np.mgrid[:25, :25].reshape(2, -1).T / 24
     model = MahalanobisDiffusionMap().fit(observe(grid), covariances=covariances_of(observe, grid))
     assert model.intrinsic_dim_ == 2
+
+
+def walk(n, seed=0):
+    """Brownian motion in the unit square, with steps of twice the usual spread."""
+    return np.abs((np.random.default_rng(seed).normal(0, 2 * SPREAD, (n, 2)).cumsum(axis=0) + 0.5) % 2 - 1)
+
+
+def test_a_direction_fainter_than_the_sensors_noise_keeps_its_length():
+    def observe(z):
+        x = 2 * z[:, :1] + [-1.6, -1, -0.4]
+        return x**3 / 2 - (z[:, 1:] - 0.5) * x
+
+    rows, labels = in_bursts(observe, square(1500), 30)
+    model = isometric().fit(np.random.default_rng(3).normal(rows, 0.5 * SPREAD), bursts=labels)
+    assert distance_error(model, observe, square(200)) < 0.03
+
+
+def test_a_walk_with_hardly_more_steps_than_sensors():
+    hidden, rng = walk(400), np.random.default_rng(1)
+    rows = rng.normal(mushroom(hidden) @ rng.normal(size=(2, 250)), 0.02)
+    assert np.corrcoef(pdist(isometric().fit_transform(rows)), pdist(hidden))[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_times_order_the_steps_and_leave_out_those_over_gaps(zone):
+    hidden, rng = walk(16_000), np.random.default_rng(1)
+    rows = rng.permutation(np.flatnonzero(rng.random(16_000) < 0.7))
+    runs, steps = np.divmod(rows, 4000)
+    times = pd.Series(pd.Timestamp("2024-03-01", tz=zone) + pd.to_timedelta(steps, "h")) if zone else steps
+    model = isometric().fit(mushroom(hidden[rows]), trajectories=runs, times=times)
+    assert distance_error(model, mushroom, hidden[::80], unit=2 * SPREAD) < 0.015
+
+
+@pytest.mark.parametrize("n_runs", [2, 5, 300])
+def test_interleaved_runs_without_labels_are_refused(n_runs):
+    rows = (walk(6000) + square(n_runs).repeat(6000 // n_runs, axis=0)).reshape(n_runs, -1, 2)
+    with pytest.raises(ValueError, match=r"interleaved.*trajectories"):
+        MahalanobisDiffusionMap().fit(rows.swapaxes(0, 1).reshape(-1, 2))
+
+
+def test_a_cycle_is_not_taken_for_interleaved_runs():
+    angle = 2 * np.pi * np.arange(1500) / 6
+    rows = np.random.default_rng(0).normal(np.c_[np.cos(angle), np.sin(angle)], 0.05)
+    assert MahalanobisDiffusionMap().fit(rows).horizon_ == 1
+
+
+def test_rows_that_alternate_between_two_regions_are_all_seen(monkeypatch):
+    monkeypatch.setattr("skmanifoldot.manifold.mahalanobis._DIFFUSED_ROWS", 1500)
+    rows = square(2000) + [1, 0] * (np.arange(2000)[:, None] % 2)
+    model = isometric().fit(rows, covariances=np.eye(2) * (1 + 0.1 * rows[:, :1, None]))
+    assert_allclose(model.inverse_transform(model.transform(rows[:20])), rows[:20], atol=0.03)
+
+
+def test_the_readings_of_an_outlying_burst_are_marked():
+    rows, labels = in_bursts(np.copy, np.r_[square(500), [[2.5, 2.5]]])
+    assert (MahalanobisDiffusionMap().fit(rows, bursts=labels).outlier_mask_ == (labels == 500)).all()

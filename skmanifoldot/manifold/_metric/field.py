@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats, Mask
+from skmanifoldot._typing import Floats, Integers, Mask
 
 # Nodes that share in the value at a position.
 N_BLENDED = 4
@@ -34,7 +34,7 @@ class Patches:
         axes = np.tile(np.eye(white.shape[1]), (2, 1, 1))
         return cls(corners, np.ones_like(corners), axes, np.ones(2), np.full(2, np.inf))
 
-    def __getitem__(self, rows: Mask | slice) -> "Patches":
+    def __getitem__(self, rows: Mask | Integers) -> "Patches":
         return Patches(*(part[rows] for part in vars(self).values()))
 
     @property

@@ -15,10 +15,17 @@ CLEAR = 10.0
 FEW_COLUMNS, IMAGINED_NOISE = 6, 0.3
 # A direction is dropped when its length is damped below this.
 NEGLIGIBLE = 1e-3
+# With fewer rows than this for each direction, some mixture of the sensors' noise looks slow by chance.
+ROWS_PER_DIRECTION = 32
 
 
-def whitening(X: Floats, weights: Floats) -> Floats:
-    """Return a matrix that gives the rows unit covariance, without constant or redundant directions."""
+def most_directions(n_rows: int, n_hidden: int | None) -> int:
+    """Return in how many principal directions so many rows can tell motion from chance."""
+    return max(n_rows // ROWS_PER_DIRECTION, 2 * max(n_hidden or 0, FEW_COLUMNS))
+
+
+def whitening(X: Floats, weights: Floats, n_directions: int | None = None) -> Floats:
+    """Return a matrix that gives the rows unit covariance in their leading directions, or all that vary."""
     offsets = X - X[weights.argmax()]
     offsets -= weights @ offsets / weights.sum()
     covariance = (offsets.T * weights) @ offsets / weights.sum()
@@ -32,6 +39,7 @@ def whitening(X: Floats, weights: Floats) -> Floats:
     # Rounding must not choose the signs; no symmetry of the columns is orthogonal to this vector.
     axes *= np.where(np.sqrt(np.arange(2, len(axes) + 2)) @ axes < 0, -1, 1)
     kept = variances > REDUNDANT * variances[-1]
+    kept[: -(n_directions or len(kept))] = False
     return inverse_spread[:, None] * axes[:, kept] / np.sqrt(variances[kept])
 
 
@@ -41,7 +49,8 @@ def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
     The axes are those of slow feature analysis, so they do not depend on the units of the columns.
     Plain whitening would blow up the directions that hold only sensor noise; these are damped or dropped.
     """
-    frame = whitening(scatter.sites, scatter.weights)
+    n_directions = most_directions(len(scatter.sites), n_hidden) if scatter.is_sampled else None
+    frame = whitening(scatter.sites, scatter.weights, n_directions)
     if n_hidden and n_hidden > frame.shape[1]:
         raise ValueError(
             f"intrinsic_dim={n_hidden}, but the rows span only {frame.shape[1]} dimensions. Lower it."

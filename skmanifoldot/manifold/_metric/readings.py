@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats
 
 # A row is wild this many times farther from the middle than the 95th percentile.
@@ -26,7 +27,7 @@ class Readings:
     def of(cls, rows: Floats, weights: Floats) -> "Readings":
         """Scale each column by its quantiles, which a few wild rows do not move."""
         counted = np.flatnonzero(weights)
-        sample = rows[counted[:: 1 + len(counted) // QUANTILE_ROWS]]
+        sample = rows[counted[subsample(len(counted), QUANTILE_ROWS)]]
         low, middle, high = np.quantile(sample, [0.02, 0.5, 0.98], axis=0, method="nearest")
         width = np.where(high > low, high - low, np.ptp(sample, axis=0))
         width[width == 0] = 1.0

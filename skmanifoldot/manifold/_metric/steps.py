@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._metric.frame import whitening
+from skmanifoldot.manifold._metric.frame import most_directions, whitening
 from skmanifoldot.manifold._metric.scatter import (
     SCREENING_CELL,
     Scatter,
@@ -29,15 +30,16 @@ ROUNDING = 1e-13
 
 
 def step_scatter(
-    X: Floats, trajectories: Integers, weights: Floats, n_directions: int | None
+    X: Floats, order: Integers, trajectories: Integers, weights: Floats, n_directions: int | None
 ) -> tuple[Scatter | None, int]:
     """Return the noise in the next step at each position, and the horizon that counts as a step.
 
+    `order` puts the rows of each trajectory together, in time order, and `trajectories` follows it.
     A step must be noisy in `n_directions`, by default all. Rows without order or noise have no scatter.
     """
-    order = np.argsort(trajectories, kind="stable")
-    X, trajectories, weights = X.take(order, axis=0), trajectories[order], weights[order]
-    white = X @ whitening(X, weights)
+    X, weights = X.take(order, axis=0), weights[order]
+    frame = whitening(X, weights, most_directions(len(X), n_directions))
+    white = X @ frame
     n_columns = white.shape[1]
     horizon = _shortest_horizon(white, trajectories, weights > 0, min(n_directions or n_columns, n_columns))
     starts = _starts(trajectories, weights > 0, horizon)
@@ -54,7 +56,7 @@ def step_scatter(
     freedom *= steps.any(axis=1).mean()
     noise *= np.sqrt(weights)[:, None]
     scatter = Scatter(sites, weights, freedom, noise, np.arange(len(sites)), blur=1.0).select(weights > 0)
-    return (scatter if _is_noisy_process(scatter) else None), horizon
+    return (scatter if _is_noisy_process(scatter, frame.shape[1]) else None), horizon
 
 
 def _starts(trajectories: Integers, usable: Mask, horizon: int) -> Integers:
@@ -69,7 +71,7 @@ def _shortest_horizon(white: Floats, trajectories: Integers, usable: Mask, n_dir
     horizon = rank = 0
     while rank < n_directions:
         starts = _starts(trajectories, usable, horizon + 1)
-        starts = starts[:: 1 + len(starts) // HORIZON_STEPS]
+        starts = starts[subsample(len(starts), HORIZON_STEPS)]
         steps = white[starts + horizon + 1] - white[starts]
         moved = steps.any(axis=1)
         if moved.sum() < STEPS_PER_COEFFICIENT + 4 * white.shape[1]:
@@ -117,9 +119,9 @@ def _remove_drift(sites: Floats, steps: Floats, cells: Integers, weights: Floats
     return noise, (freedom / counts)[cells]
 
 
-def _is_noisy_process(scatter: Scatter) -> bool:
+def _is_noisy_process(scatter: Scatter, n_directions: int) -> bool:
     """Tell whether the next row is uncertain, yet in some direction less so than a random row."""
-    white = scatter.deviations @ whitening(scatter.sites, scatter.weights)
+    white = scatter.deviations @ whitening(scatter.sites, scatter.weights, n_directions)
     if np.median(np.einsum("nd,nd->n", white, white) / scatter.weights) < ROUNDING:
         return False
     least = np.linalg.eigvalsh(white.T @ white / scatter.weights.sum())[0]
