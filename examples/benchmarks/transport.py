@@ -1,6 +1,6 @@
-"""WassersteinTransport beside POT, and OrthogonalTransport at scale.
+"""The transports beside POT's best routes.
 
-python examples/benchmarks/transport.py [--million]
+python examples/benchmarks/transport.py [--million] [table ...]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group
 from timing import best_time, peak_megabytes, print_table
 
-from skmanifoldot import OrthogonalTransport, WassersteinTransport
+from skmanifoldot import GaussianTransport, OrthogonalTransport, WassersteinTransport
 from skmanifoldot.datasets import make_mushroom
 
 
@@ -46,15 +46,40 @@ def growth(sizes):
         yield f"{n:,}", seconds, seconds / first, peak_megabytes(job), model.duality_gap_ / model.cost_
 
 
-def dimensions():
-    for n_columns in (2, 3, 5, 10):
-        for n in (500, 2500):
-            rng = np.random.default_rng(0)
-            X, Y = rng.normal(size=(n, n_columns)), rng.random((n, n_columns))
-            seconds = [
-                best_time(partial(fit, X, Y, solver=solver), 1)[0] for solver in ("multiscale", "dense")
-            ]
-            yield n_columns, n, *seconds, fit(X, Y).solver_
+def wide():
+    for n, n_columns in [(100, 3), (400, 20), (1000, 20), (200, 800), (2000, 30), (2000, 800), (4000, 800)]:
+        X, Y = np.random.default_rng(0).normal(size=(2, n, n_columns))
+        repeat = 20 if n < 1000 else 2
+        ours, model = best_time(partial(fit, X, Y), repeat)
+        peer = best_time(lambda X=X, Y=Y: ot.emd([], [], ot.dist(X, Y), numItermax=10**9), repeat)[0]
+        yield n, n_columns, model.solver_, ours, peer, peer / ours
+
+
+def newer_routes():
+    """POT's exact solver that keeps no table, and its approximate one. Each cost is given over the least."""
+    cases = [
+        ("Plane", *plane(4096, 4096)),
+        ("30 columns", *np.random.default_rng(0).normal(size=(2, 4096, 30))),
+    ]
+    for name, X, Y in [*cases, ("Plane", *plane(100_000, 100_000))]:
+        ours, model = best_time(partial(fit, X, Y), 2)
+        rough, (_, partners, _) = best_time(partial(ot.bsp.compute_bspot_bijection, X, Y), 1)
+        exact = ["", ""]
+        if len(X) < 10_000:
+            seconds, (cost, _) = best_time(partial(ot.lp.emd2_lazy, X, Y, numItermax=10**10, log=True), 1)
+            exact = seconds, f"{cost / model.cost_:.4f}"
+        yield name, f"{len(X):,}", ours, *exact, rough, f"{rms(X - Y[partners]) ** 2 / model.cost_:.4f}"
+
+
+def gaussian():
+    for n, n_columns in [(500, 30), (2000, 800), (100_000, 100), (1_000_000, 10)]:
+        X, Y = np.random.default_rng(0).normal(size=(2, n, n_columns))
+        ours, model = best_time(partial(GaussianTransport(Y).fit, X))
+        peer, (matrix, shift) = best_time(partial(ot.gaussian.empirical_bures_wasserstein_mapping, X, Y))
+        # Both samples have one distribution, so the true map moves nothing.
+        new = np.random.default_rng(1).normal(size=(1000, n_columns))
+        errors = (rms(moved - new) / rms(new) for moved in (model.transform(new), new @ matrix + shift))
+        yield f"{n:,}", n_columns, ours, peer, *errors
 
 
 def entropic():
@@ -63,7 +88,11 @@ def entropic():
     ours, model = best_time(partial(fit, X, Y, reg=0.02))
     sinkhorn = partial(ot.sinkhorn, mass, mass, costs, model.reg_, numItermax=10**5, stopThr=1e-7)
     peer, plan = best_time(sinkhorn, 1)
-    yield "3000 × 3000", ours, peer, peer / ours, float(np.abs(model.transform(X) - 3000 * plan @ Y).max())
+    yield "Balanced", ours, peer, peer / ours, float(np.abs(model.coupling_ - plan).sum())
+    ours, model = best_time(partial(fit, X, Y, reg=0.02, reg_mass=1))
+    problem = mass, mass, costs, model.reg_, model.reg_mass_
+    peer, plan = best_time(partial(ot.sinkhorn_unbalanced, *problem, numItermax=10**5, stopThr=1e-7), 1)
+    yield "reg_mass=1", ours, peer, peer / ours, float(np.abs(model.coupling_ - plan).sum())
 
 
 def entropic_growth():
@@ -77,11 +106,14 @@ def new_rows():
         """The gradient of a convex function, and so an optimal map."""
         return np.exp(x) + x.mean(axis=1, keepdims=True)
 
-    for n_columns in (2, 3, 5):
+    for n_columns in (2, 5, 10, 30, 100):
         X, Z, new = np.random.default_rng(0).random((3, 2000, n_columns))
         peer = ot.da.EMDTransport(max_iter=10**9).fit(Xs=X, Xt=true_map(Z))
         moved = fit(X, true_map(Z)).transform(new), peer.transform(Xs=new)
-        yield n_columns, *(rms(images - true_map(new)) for images in moved)
+        truth = true_map(new)
+        radius = rms(truth - truth.mean(axis=0))
+        errors = [rms(images - truth) / radius for images in moved]
+        yield n_columns, *errors, *(rms(images - images.mean(axis=0)) / radius for images in moved)
 
 
 def orthogonal(sizes):
@@ -96,18 +128,25 @@ def orthogonal(sizes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--million", action="store_true", help="also run a million points a side")
-    sizes = [10_000, 100_000, 1_000_000] if parser.parse_args().million else [10_000, 100_000]
+    parser.add_argument("tables", nargs="*", help="the tables to measure, by the name of their function")
+    arguments = parser.parse_args()
+    sizes = [10_000, 100_000, 1_000_000] if arguments.million else [10_000, 100_000]
 
     # Compilation is not part of any timing.
-    fit(*plane(3000, 2000), solver="multiscale")
-    fit(*plane(100, 100), reg=1)
+    for options in ({"solver": "multiscale"}, {"solver": "dense"}, {"reg": 1}):
+        fit(*plane(600, 500), **options)
 
-    print_table(["Exact", "Seconds", "ot.emd", "Speed-up", "Relative difference in cost"], exact())
-    print_table(["Exact, points a side", "Seconds", "Growth", "Peak MB", "Relative gap"], growth(sizes))
-    print_table(["Columns", "Points a side", "Multiscale, s", "Dense, s", "auto picks"], dimensions())
-    print_table(
-        ["Entropic, reg=0.02", "Seconds", "ot.sinkhorn", "Speed-up", "Largest difference"], entropic()
-    )
-    print_table(["Entropic, points a side", "reg", "Seconds", "Peak MB"], entropic_growth())
-    print_table(["New rows, columns", "RMS error", "ot.da.EMDTransport"], new_rows())
-    print_table(["Orthogonal, columns", "Rows", "Seconds", "RMS error"], orthogonal(sizes))
+    tables = {
+        exact(): ["Exact", "Seconds", "ot.emd", "Speed-up", "Relative difference in cost"],
+        growth(sizes): ["Exact, points a side", "Seconds", "Growth", "Peak MB", "Relative gap"],
+        wide(): ["Points a side", "Columns", "Route", "Seconds", "ot.dist and ot.emd", "Speed-up"],
+        newer_routes(): ["Data", "Points a side", "Seconds", "emd2_lazy", "Its cost", "ot.bsp", "Its cost"],
+        gaussian(): ["Gaussian, rows", "Columns", "Seconds", "POT's", "Error", "POT's"],
+        entropic(): ["Entropic, 3000 a side", "Seconds", "POT's Sinkhorn", "Speed-up", "Mass that differs"],
+        entropic_growth(): ["Entropic, points a side", "reg", "Seconds", "Peak MB"],
+        new_rows(): ["New rows, columns", "Error", "EMDTransport's", "Spread", "EMDTransport's"],
+        orthogonal(sizes): ["Orthogonal, columns", "Rows", "Seconds", "RMS error"],
+    }
+    for rows, header in tables.items():
+        if rows.__name__ in arguments.tables or not arguments.tables:
+            print_table(header, rows)

@@ -103,7 +103,10 @@ def rows(path):
         yield name, *accuracies(problems)
     yield 'The same, with class_shares="source"', *accuracies(problems, "source")
     if path:
-        yield "Office-Caltech, 800 columns", *accuracies(list(office(path, rng)))
+        yield (
+            "Office-Caltech, 800 columns",
+            *accuracies([pair for _ in range(3) for pair in office(path, rng)]),
+        )
 
 
 if __name__ == "__main__":

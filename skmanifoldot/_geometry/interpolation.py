@@ -87,14 +87,14 @@ class Interpolator:
         return KDTree(self.nodes, balanced_tree=False, compact_nodes=False)
 
     @cached_property
-    def _fitted(self) -> tuple["_Blend", Callable[[Floats], Floats] | None, Floats, Floats]:
+    def _fitted(self) -> tuple["_Shepard", Callable[[Floats], Floats] | None, Floats, Floats]:
         """Choose the distance and the power of the weights, by leaving out some nodes one at a time."""
         nodes = self.chart(self.nodes)
         trend = self.fit_trend(nodes) if self.fit_trend else None
         residuals = self.values if trend is None else self.values - trend(nodes)
         trust = np.clip(self.outlyingness(self.values), 1, 1e50) ** -2
         is_tilted = trend is None and self.distances is None
-        blend = _Blend(nodes, residuals, trust, self.n_neighbors, self.distances, is_tilted)
+        blend = _Shepard(nodes, residuals, trust, self.n_neighbors, self.distances, is_tilted)
         if self.distances is None and len(nodes) > max(_NODES_PER_COLUMN * nodes.shape[1], self.n_neighbors):
             # Where the columns differ in units, the plainly nearest nodes are near in the widest one alone.
             centre, stretch = _stretch(nodes, self.values)
@@ -106,7 +106,7 @@ class Interpolator:
         reach = _HORIZON * (high - low).max()
         return blend, trend, low - reach, high + reach
 
-    def _power(self, blend: "_Blend") -> float:
+    def _power(self, blend: "_Shepard") -> float:
         """Return the least power that keeps the spread. In many dimensions, all neighbours are about as far.
 
         Their plain mean then lies near the mean of all values.
@@ -135,7 +135,7 @@ def deviation(points: Floats, mass: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class _Blend:
+class _Shepard:
     """Weighted means by the distances among `nodes`, which a row joins as `(row - centre) @ stretch`."""
 
     nodes: Floats
@@ -155,7 +155,7 @@ class _Blend:
     def probes(self) -> slice:
         return slice(None, None, len(self.nodes) // _PROBES + 1)
 
-    def sharpened(self, power: float) -> "_Blend":
+    def sharpened(self, power: float) -> "_Shepard":
         return self if power == self.power else replace(self, power=power)
 
     def estimate(self, rows: Floats, n_threads: int) -> Floats:

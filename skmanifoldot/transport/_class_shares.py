@@ -12,8 +12,8 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._general.dense import solve_dense
-from skmanifoldot.transport._ground import squared_distances
+from skmanifoldot.transport._exact.dense import solve_dense
+from skmanifoldot.transport._ground_metric import squared_distances
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._sample_moments import Moments, outlyingness
 

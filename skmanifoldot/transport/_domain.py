@@ -10,8 +10,8 @@ from skmanifoldot._typing import Floats
 
 # Rows kept of the target, and looked at in a batch: the check must cost less than a prediction.
 _LANDMARKS, _PROBES = 256, 32
-# A row is a stranger when it is this many times as far from the landmarks as they are from each other.
-_STRANGE = 2.0
+# A row is foreign when it is this many times as far from the landmarks as they are from each other.
+_FOREIGN = 2.0
 # A batch is the source's when its means and deviations are this many times closer to the source's.
 _CLOSER = 4.0
 # A centre or a bound this close to a round value, in deviations, was put there by a scaler.
@@ -46,7 +46,7 @@ class Domains:
         """Say whether the batch lies away from the target, or is the image of the source."""
         distances = cdist(_spread_out(batch, _PROBES) / self.units, self.landmarks).min(axis=1)
         # A few rows may all come from the tail.
-        if np.median(distances) > _STRANGE * self.reach * (1 + 4 / len(distances)):
+        if np.median(distances) > _FOREIGN * self.reach * (1 + 4 / len(distances)):
             return True
         summary = _summary(batch) / self.units
         noise = np.sqrt(len(self.units)) * max(0.1, 1 / np.sqrt(len(batch)))

@@ -8,7 +8,6 @@ leaves thin directions and small units as they are.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.optimize import brentq
 
 from skmanifoldot._typing import Floats
@@ -130,7 +129,9 @@ def _common_axes(first: Floats, second: Floats, n_rows: float | None) -> tuple[F
     if n_rows is not None:
         ridge += _ridge(pooled, _DIRECTIONS_PER_ROW * n_rows)
     factor = np.linalg.cholesky(pooled + np.diag(ridge))
-    whitening = solve_triangular(factor, np.eye(len(factor)), lower=True)
+    # SciPy's triangular solver has a BLAS of its own, whose threads would compete with NumPy's.
+    units = np.linalg.norm(factor, axis=1)
+    whitening = np.linalg.inv(factor / units[:, None]) / units
     turn = np.linalg.eigh(whitening @ (second - first) @ whitening.T).eigenvectors
     duals = whitening.T @ turn
     return factor @ turn, duals, ridge @ duals**2

@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._geometry.interpolation import Interpolator, deviation
 from skmanifoldot._typing import Floats
+from skmanifoldot.transport._costs import CostMatrix
+from skmanifoldot.transport._entropic.newton import Softmax
 from skmanifoldot.transport._gaussian import fit_gaussian_map
-from skmanifoldot.transport._general.costs import CostMatrix
-from skmanifoldot.transport._general.entropic import Softmax
-from skmanifoldot.transport._ground import GroundMetric
+from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._sample_moments import Moments, outlyingness
 

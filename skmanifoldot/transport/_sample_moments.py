@@ -7,7 +7,7 @@ import numpy as np
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._ground import squared_norms
+from skmanifoldot.transport._ground_metric import squared_norms
 
 # Rows that show a large sample's bulk and its fourth moments, which need only be rough.
 _SUBSAMPLE = 4096

@@ -11,8 +11,8 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_length, check_option, check_rows, check_weights
 from skmanifoldot.transport._columns import check_matching_sample
-from skmanifoldot.transport._columnwise.marginals import column_name, read_sources, read_targets
-from skmanifoldot.transport._columnwise.monotone import MonotoneMap, map_columns, rank_covariance
+from skmanifoldot.transport._univariate.marginals import column_name, read_sources, read_targets
+from skmanifoldot.transport._univariate.monotone import MonotoneMap, map_columns, rank_covariance
 
 
 class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

@@ -11,10 +11,10 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
 from skmanifoldot.density._distributions import Law
-from skmanifoldot.transport._columnwise.folding import FoldedMap, fold_map
-from skmanifoldot.transport._columnwise.jumps import find_step, step_at
-from skmanifoldot.transport._columnwise.marginals import column_name, read_sources, read_targets
-from skmanifoldot.transport._columnwise.monotone import MonotoneMap, map_columns
+from skmanifoldot.transport._univariate.folding import FoldedMap, fold_map
+from skmanifoldot.transport._univariate.jumps import find_step, step_at
+from skmanifoldot.transport._univariate.marginals import column_name, read_sources, read_targets
+from skmanifoldot.transport._univariate.monotone import MonotoneMap, map_columns
 
 
 class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

@@ -13,15 +13,17 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_option, check_rows, check_weights
+from skmanifoldot.transport._class_penalty import read_labels
 from skmanifoldot.transport._columns import check_matching_sample
-from skmanifoldot.transport._general.classes import read_labels
-from skmanifoldot.transport._general.problem import Problem
-from skmanifoldot.transport._ground import GroundMetric
+from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._measure import Measure
+from skmanifoldot.transport._problem import Problem
 from skmanifoldot.transport._targets import read_target
 
 # An unbalanced plan that rests on less than this share of the target has found no overlap.
 _LEAST_OVERLAP = 0.02
+# So few rows make one block of work, and counting the cores would take a tenth of their time.
+_FEW_ROWS = 256
 
 
 class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -166,13 +168,13 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         """
         self._check_parameters()
         metric = resolve_metric(self.metric, (*SCIPY_METRICS, "geodesic"))
-        n_threads = thread_count(self.n_jobs)
         X = check_rows(self, X, reset=True)
         labels = read_labels(y, len(X)) if self.class_reg else None
-        source = Measure.of(X, check_weights(sample_weight, len(X)), labels, n_threads)
+        source = Measure.of(X, check_weights(sample_weight, len(X)), labels, self._threads(len(X)))
 
         self.target_ = read_target(self, self.target, self.target_weight, len(source), self.random_state)
         target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
+        n_threads = self._threads(max(len(X), len(self.target_)))
         target = Measure.of(self.target_, target_weight, None, n_threads)
 
         check_metric_defined(metric, X)
@@ -221,7 +223,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         X = check_rows(self, X, reset=False)
         check_metric_defined(self._metric, X)
-        return self._solution.forward(X, thread_count(self.n_jobs))
+        return self._solution.forward(X, self._threads(len(X)))
 
     @rowwise
     def inverse_transform(self, X: Any) -> Floats:
@@ -242,7 +244,10 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         X = check_matching_sample(self, X, "X")
         check_metric_defined(self._metric, X)
-        return self._solution.backward(X, thread_count(self.n_jobs))
+        return self._solution.backward(X, self._threads(len(X)))
+
+    def _threads(self, n_rows: int) -> int:
+        return 1 if self.n_jobs is None and n_rows <= _FEW_ROWS else thread_count(self.n_jobs)
 
     def _check_parameters(self) -> None:
         check_number(self.reg, "reg", at_least=0)

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 from skmanifoldot import WassersteinTransport
-from skmanifoldot.transport._general import entropic
-from skmanifoldot.transport._general.softmax import sample_rows, softmax_rows
+from skmanifoldot.transport._entropic import newton
+from skmanifoldot.transport._entropic.kernels import sample_rows, softmax_rows
 
 
 @pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("cityblock", 1)])
@@ -44,12 +44,12 @@ def hard_problem(kind, rng):
         Y[:100] += 50
     if kind == "heavy tails":
         X, Y = X / rng.random((150, 1)), Y / rng.random((170, 1))
-    if kind == "wild rows":
+    if kind == "outliers":
         X[0], Y[0] = [1e6, 0], [1e6, 1e5]
     return X, np.exp((5 if kind == "uneven" else 0) * rng.normal(size=150)), Y
 
 
-@pytest.mark.parametrize("kind", ["plain", "wide", "clusters", "heavy tails", "wild rows", "uneven"])
+@pytest.mark.parametrize("kind", ["plain", "wide", "clusters", "heavy tails", "outliers", "uneven"])
 @pytest.mark.parametrize("reg", [10, 0.03, 1e-3])
 def test_the_marginals_are_met(kind, reg):
     X, a, Y = hard_problem(kind, np.random.default_rng(0))
@@ -82,7 +82,7 @@ def test_threads_change_nothing_and_no_table_of_pairs_is_held():
 
 
 def test_a_solve_that_runs_out_of_steps_raises(monkeypatch):
-    monkeypatch.setattr(entropic, "_MAX_STEPS", 3)
+    monkeypatch.setattr(newton, "_MAX_STEPS", 3)
     with pytest.raises(ValueError, match="did not converge"):
         WassersteinTransport(reg=0.01).fit(np.random.default_rng(0).random((50, 2)))
 
@@ -140,8 +140,9 @@ def test_an_unbalanced_plan_is_pots(metric, p, reg_mass):
     assert_allclose(model.inverse_transform(Y), plan.T @ X / plan.sum(axis=0)[:, None], atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["plain", "wide", "clusters", "heavy tails", "wild rows", "uneven"])
+@pytest.mark.parametrize("kind", ["plain", "wide", "clusters", "heavy tails", "outliers", "uneven"])
 @pytest.mark.parametrize(("reg", "reg_mass"), [(1, 0.1), (0.03, 0.1), (1e-3, 1), (0.03, 1e9)])
+@pytest.mark.filterwarnings("ignore:The unbalanced plan")
 def test_unbalanced_marginals_are_what_the_potentials_ask_for(kind, reg, reg_mass):
     X, a, Y = hard_problem(kind, np.random.default_rng(0))
     model = WassersteinTransport(Y, reg=reg, reg_mass=reg_mass).fit(X, sample_weight=a)

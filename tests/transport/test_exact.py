@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from skmanifoldot.transport._general.dense import solve_dense
-from skmanifoldot.transport._multiscale import simplex
-from skmanifoldot.transport._multiscale.solve import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._exact import simplex
+from skmanifoldot.transport._exact.dense import solve_dense
+from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
 
 
 def solve(X, Y, a=None, b=None, **options):

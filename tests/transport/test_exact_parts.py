@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Cloud, balanced_order, split_rows
-from skmanifoldot.transport._multiscale.pricing import BoxTree
-from skmanifoldot.transport._multiscale.simplex import Simplex, WarmStart
+from skmanifoldot.transport._exact.hierarchy import BRANCHING, Cloud, balanced_order, split_rows
+from skmanifoldot.transport._exact.pricing import BoxTree
+from skmanifoldot.transport._exact.simplex import Simplex, WarmStart
 
 
 @pytest.mark.parametrize("n", [1, 5, 64, 333])

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from skmanifoldot import WassersteinTransport
-from skmanifoldot.transport._general.geodesic import geodesic_costs
+from skmanifoldot.transport._geodesic import geodesic_costs
 
 
 def on_circle(angles):

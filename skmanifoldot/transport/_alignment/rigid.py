@@ -42,7 +42,7 @@ class RigidMap:
 
 @dataclass(frozen=True)
 class Shape:
-    """A sample without its wild rows: centred, of radius 1 and on its principal axes."""
+    """A sample without its outliers: centred, of radius 1 and on its principal axes."""
 
     points: Floats
     mass: Floats

@@ -11,10 +11,10 @@ from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._multiscale.descent import TOLERANCE
-from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Cloud, balanced_order, split_rows
-from skmanifoldot.transport._multiscale.simplex import Arcs, Simplex, WarmStart, without_crumbs
-from skmanifoldot.transport._multiscale.ties import TIE
+from skmanifoldot.transport._exact.descent import TOLERANCE
+from skmanifoldot.transport._exact.hierarchy import BRANCHING, Cloud, balanced_order, split_rows
+from skmanifoldot.transport._exact.simplex import Arcs, Simplex, WarmStart, without_rounding
+from skmanifoldot.transport._exact.ties import TIE
 
 # Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
 # From four columns on, a cell says less about its points, and more arcs pay.
@@ -84,7 +84,7 @@ class Level:
         while True:
             self.plan = self._assemble(simplex.arcs())
             self.u, v = simplex.potentials()
-            # A wild target pays for the rounding of its own costs, which would swamp a source's potential.
+            # A far target pays for the rounding of its own costs, which would swamp a source's potential.
             self.v[simplex.columns] = v - TOLERANCE * np.abs(v)
             missing, feasible = self._search(N_REPAIRS, improving=True)
             report(f"{len(X):,} points, {missing.nnz:,} arcs missing")
@@ -97,7 +97,7 @@ class Level:
         """Even out `u` against `v` in each cluster, where that saves digits. Tell whether to solve again.
 
         Clusters that trade nothing keep whatever huge potentials came down from cells that straddled them,
-        and so may the neighbours of a wild row.
+        and so may the neighbours of an outlier.
         """
         n, size, arcs = len(self.source), len(self.source) + len(self.target), self.plan.tocoo()
         costs = self._arc_costs(arcs)
@@ -176,7 +176,7 @@ class Level:
         return self._assemble((rows, columns, flows))
 
     def _assemble(self, arcs: Arcs) -> csr_array:
-        rows, columns, flows = without_crumbs(arcs, self.source.mass, self.target.mass)
+        rows, columns, flows = without_rounding(arcs, self.source.mass, self.target.mass)
         return csr_array((flows, (rows.astype(np.int32), columns.astype(np.int32))), shape=self.plan.shape)
 
     def _arc_costs(self, arcs: coo_array) -> Floats:

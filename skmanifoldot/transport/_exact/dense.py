@@ -6,19 +6,19 @@ from tqdm import tqdm
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._multiscale.descent import TOLERANCE
-from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Indices
-from skmanifoldot.transport._multiscale.pricing import cheapest_in_table
-from skmanifoldot.transport._multiscale.simplex import (
+from skmanifoldot.transport._exact.descent import TOLERANCE
+from skmanifoldot.transport._exact.hierarchy import BRANCHING, Indices
+from skmanifoldot.transport._exact.plan import Plan
+from skmanifoldot.transport._exact.pricing import cheapest_in_table
+from skmanifoldot.transport._exact.simplex import (
     Arcs,
     Rows,
     Simplex,
     WarmStart,
     whole_masses,
-    without_crumbs,
+    without_rounding,
 )
-from skmanifoldot.transport._multiscale.ties import TIE, break_ties
-from skmanifoldot.transport._plan import Plan
+from skmanifoldot.transport._exact.ties import TIE, break_ties
 
 # The costs take 8. With a class penalty, lost digits or many ties, up to three more such tables are made.
 BYTES_PER_PAIR = 32
@@ -33,7 +33,7 @@ _NO_CHANGE = 1e-11
 # Arcs that a row starts with, and that it may add after each search of the table.
 _CANDIDATES, _REPAIRS = 20, 8
 # Beyond this many rows, it pays to take the first potentials from a solve on a part of the table.
-_COLD_ROWS = 256
+_COLD_ROWS = 512
 # That solve only guides the next, and may stop with this share of its rows still improving.
 _COARSE_SLACK = 0.05
 _NO_POINTS = np.empty((0, 0))
@@ -53,7 +53,7 @@ def solve_dense(costs: Floats, a: Floats, b: Floats, verbose: bool = False) -> P
     u, v = np.zeros(len(a)), np.zeros(len(b))
     for _ in range(_MAX_ROUNDS):
         arcs, du, dv = _optimise(table, a, b, 0.0, verbose)
-        rows, columns, flows = without_crumbs(arcs, a, b)
+        rows, columns, flows = without_rounding(arcs, a, b)
         least = _least_slack(reduced, du, dv)
         u, v = u + du + least, v + dv
 
@@ -76,7 +76,7 @@ def solve_dense(costs: Floats, a: Floats, b: Floats, verbose: bool = False) -> P
         # No cycle through a pair dearer than this can win back its price from the slack.
         table = np.minimum(reduced, 2 * len(b) * slack.max())
     raise ValueError(
-        "The costs span too many orders of magnitude to prove a plan optimal. Lower p, or drop wild rows."
+        "The costs span too many orders of magnitude to prove a plan optimal. Lower p, or drop outliers."
     )
 
 
@@ -114,7 +114,7 @@ def _optimise(
     bar = tqdm(desc="Dense transport", unit=" searches") if verbose else None
     while True:
         u, v[simplex.columns] = simplex.potentials()
-        # The bulk's potentials are kept small, or one wild row would take their digits.
+        # The bulk's potentials are kept small, or one outlier would take their digits.
         shift = _quantile(u, 0.5)
         missing = cheapest_in_table(
             costs, v - TOLERANCE * np.abs(v), u - 4 * TOLERANCE * np.abs(u), _REPAIRS

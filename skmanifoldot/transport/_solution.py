@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._general.entropic import Softmax
+from skmanifoldot.transport._entropic.newton import Softmax
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._new_rows import Map
 

@@ -5,12 +5,12 @@ from scipy.sparse import csr_array
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._multiscale.hierarchy import Cloud
-from skmanifoldot.transport._multiscale.level import Level, squared_distances
-from skmanifoldot.transport._multiscale.overlay import overlay
-from skmanifoldot.transport._multiscale.simplex import Rows, whole_masses
-from skmanifoldot.transport._multiscale.ties import break_ties
-from skmanifoldot.transport._plan import Plan
+from skmanifoldot.transport._exact.hierarchy import Cloud
+from skmanifoldot.transport._exact.level import Level, squared_distances
+from skmanifoldot.transport._exact.overlay import overlay
+from skmanifoldot.transport._exact.plan import Plan
+from skmanifoldot.transport._exact.simplex import Rows, whole_masses
+from skmanifoldot.transport._exact.ties import break_ties
 
 # A coarse level only guides the next, and may stop short by this many arcs for each source.
 COARSE_SLACK = 0.02

@@ -8,8 +8,8 @@ import numpy as np
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._multiscale.hierarchy import Indices
-from skmanifoldot.transport._multiscale.simplex import Arcs, Rows, Simplex, WarmStart, without_crumbs
+from skmanifoldot.transport._exact.hierarchy import Indices
+from skmanifoldot.transport._exact.simplex import Arcs, Rows, Simplex, WarmStart, without_rounding
 
 # A pair is tight within this share of the cost of a typical move: far above rounding, and too little to miss.
 TIE = 1e-10
@@ -25,7 +25,7 @@ def break_ties(arcs: Arcs, tight: Rows, a: Floats, b: Floats) -> Arcs:
     start = WarmStart(X, Y, Rows.of(arcs, len(a)), np.zeros(len(a)), np.full(len(a), -1))
     simplex = Simplex(start, np.arange(len(a)), np.zeros(len(b), np.uint32))
     simplex.optimise(tight)
-    return without_crumbs(simplex.arcs(), a, b)
+    return without_rounding(simplex.arcs(), a, b)
 
 
 @compiled()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._multiscale.tour import (
+from skmanifoldot.transport._exact.tour import (
     CUTS,
     Records,
     even_out,

@@ -9,18 +9,18 @@ from scipy.sparse import csr_array
 from skmanifoldot._geometry.bulk import centre_of, without_wild_rows
 from skmanifoldot._memory import check_memory, memory_limit
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._general.classes import class_penalty
-from skmanifoldot.transport._general.costs import CostMatrix, inner_products, overlaid_squares
-from skmanifoldot.transport._general.dense import BYTES_PER_PAIR, solve_dense
-from skmanifoldot.transport._general.entropic import EntropicPlan, Marginals, Softmax, solve_entropic
-from skmanifoldot.transport._general.geodesic import geodesic_costs
-from skmanifoldot.transport._general.solution import Solution
-from skmanifoldot.transport._general.sorting import solve_by_sorting
-from skmanifoldot.transport._ground import GroundMetric
+from skmanifoldot.transport._class_penalty import class_penalty
+from skmanifoldot.transport._costs import CostMatrix, inner_products, overlaid_squares
+from skmanifoldot.transport._entropic.newton import EntropicPlan, Marginals, Softmax, solve_entropic
+from skmanifoldot.transport._exact.dense import BYTES_PER_PAIR, solve_dense
+from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._exact.plan import Plan
+from skmanifoldot.transport._exact.sorting import solve_by_sorting
+from skmanifoldot.transport._geodesic import geodesic_costs
+from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._measure import Measure
-from skmanifoldot.transport._multiscale.solve import multiscale_wins, solve_multiscale
 from skmanifoldot.transport._new_rows import EntropicMap, InterpolatedMap, Map
-from skmanifoldot.transport._plan import Plan
+from skmanifoldot.transport._solution import Solution
 
 # On a line, these are all the plain distance.
 _LINE_METRICS = ("euclidean", "cityblock", "chebyshev", "minkowski", "geodesic")

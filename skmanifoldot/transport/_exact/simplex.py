@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._multiscale.basis import NODE, STATE, Nodes, pivot, plant, refresh
-from skmanifoldot.transport._multiscale.descent import GROUP, PROGRESS, descend
-from skmanifoldot.transport._multiscale.hierarchy import Indices
-from skmanifoldot.transport._multiscale.tour import RUN, STOP, Records
+from skmanifoldot.transport._exact.basis import NODE, STATE, Nodes, pivot, plant, refresh
+from skmanifoldot.transport._exact.descent import GROUP, PROGRESS, descend
+from skmanifoldot.transport._exact.hierarchy import Indices
+from skmanifoldot.transport._exact.tour import RUN, STOP, Records
 
 Arcs = tuple[Integers, Integers, Floats]
 
@@ -22,8 +22,8 @@ GROUP_SIZE = 32
 RUN_LENGTH, SPARE_RUNS = 0.4, 30
 # Lighter points are given this mass, so that their flows do not underflow.
 LEAST_MASS = 1e-280
-# Rounding leaves crumbs of flow. Under both this mass, and this share of either end, they are dropped.
-CRUMB_MASS, CRUMB_SHARE = 2.0**-50, 2.0**-30
+# Rounding leaves tiny flows. Under both this mass, and this share of either end, they are dropped.
+ROUNDING_MASS, ROUNDING_SHARE = 2.0**-50, 2.0**-30
 
 
 def whole_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
@@ -36,10 +36,10 @@ def whole_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return np.maximum(a * (b.sum() * scale), LEAST_MASS), np.maximum(b * (a.sum() * scale), LEAST_MASS)
 
 
-def without_crumbs(arcs: Arcs, a: Floats, b: Floats) -> Arcs:
+def without_rounding(arcs: Arcs, a: Floats, b: Floats) -> Arcs:
     """Keep the arcs that carry more than rounding, between points of whole masses `a` and `b`."""
     rows, columns, flows = arcs
-    kept = flows > np.minimum(CRUMB_MASS, CRUMB_SHARE * np.minimum(a[rows], b[columns]))
+    kept = flows > np.minimum(ROUNDING_MASS, ROUNDING_SHARE * np.minimum(a[rows], b[columns]))
     return rows[kept], columns[kept], flows[kept]
 
 

@@ -14,7 +14,7 @@ from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.transport._general.costs import CostMatrix
+from skmanifoldot.transport._costs import CostMatrix
 
 # This many nearest points are taken on trust, and show the manifold's directions.
 _TRUSTED = 6

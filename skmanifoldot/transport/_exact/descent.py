@@ -8,8 +8,8 @@ import numpy as np
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._multiscale.basis import Nodes, pivot
-from skmanifoldot.transport._multiscale.tour import Records, height, is_twig, move_twig
+from skmanifoldot.transport._exact.basis import Nodes, pivot
+from skmanifoldot.transport._exact.tour import Records, height, is_twig, move_twig
 
 # Some arcs of one source, from `start` to the next group's. A last group only marks the end.
 GROUP = np.dtype([("source", "u4"), ("start", "u4"), ("queued", "u4")])

@@ -5,7 +5,7 @@ import numpy as np
 from skmanifoldot._typing import Floats
 from skmanifoldot.density._branch import branch_end
 from skmanifoldot.density.singularities import find_singularities
-from skmanifoldot.transport._columnwise.folding import FEWEST_VALUES, Step, measure_step
+from skmanifoldot.transport._univariate.folding import FEWEST_VALUES, Step, measure_step
 
 # A false jump would refuse the target or fold its map, so the search is stricter than its default.
 _SIGNIFICANCE = 0.002

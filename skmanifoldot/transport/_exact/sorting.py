@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._plan import Plan
+from skmanifoldot.transport._exact.plan import Plan
 
 # Two running sums of mass this close, relative to the lighter point, differ by rounding alone.
 _SLIVER = 1e-9

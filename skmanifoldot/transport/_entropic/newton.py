@@ -22,15 +22,15 @@ from tqdm import tqdm
 
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._general.costs import CostMatrix
-from skmanifoldot.transport._general.softmax import sample_rows, softmax_rows
+from skmanifoldot.transport._costs import CostMatrix
+from skmanifoldot.transport._entropic.kernels import sample_rows, softmax_rows
 
 # The share of the mass that may end in the wrong place.
 _TOLERANCE = 1e-7
-# The ladder of blurs starts where the costs span this many of them, and sharpens by this ratio.
-_FIRST_RUNG, _RUNG_RATIO = 30.0, 4.0
-# A rung is close enough to start the next when Newton's step spans fewer logits than this.
-_RUNG_STEP = 3.0
+# Annealing starts where the costs span this many blurs, and sharpens the blur by this ratio at each stage.
+_FIRST_STAGE, _STAGE_RATIO = 30.0, 4.0
+# A stage is close enough to start the next when Newton's step spans fewer logits than this.
+_STAGE_STEP = 3.0
 # At this damping, no logit moves by more than about 10 in a step.
 _FIRST_DAMPING = 0.1
 # The damping of a target that has its mass, beside one with the average shortfall.
@@ -45,7 +45,7 @@ _SMALL_STEP = 0.2
 _RESOLVED_GAIN = 1e-11
 # Runs of blocks that threads share out. Each holds one vector as long as the target.
 _JOBS = 32
-# Ten times what the hardest problem tried has needed on one rung.
+# Ten times what the hardest problem tried has needed on one stage.
 _MAX_STEPS = 1000
 # The least mass that an unbalanced plan gives a point, so that its products with shares stay normal numbers.
 _LEAST_LOG_MASS = -200.0
@@ -153,19 +153,19 @@ def solve_entropic(
     if not marginals.are_fixed:
         # The offsets decide which points give way.
         extent += np.ptp(costs.source_offset) + np.ptp(costs.target_offset)
-    n_rungs = 1 + int(np.ceil(np.log(max(extent / (_FIRST_RUNG * reg), 1)) / np.log(_RUNG_RATIO)))
+    n_stages = 1 + int(np.ceil(np.log(max(extent / (_FIRST_STAGE * reg), 1)) / np.log(_STAGE_RATIO)))
     potential = drift = np.zeros(len(marginals.b))
     with tqdm(desc="Entropic transport", unit=" sweeps") if verbose else nullcontext() as bar:
-        for rung in range(n_rungs):
-            blur = reg * _RUNG_RATIO ** (n_rungs - 1 - rung)
-            # The potential is nearly linear in the blur, so the last two rungs predict the next.
-            guess = Softmax(costs, blur, potential + drift / _RUNG_RATIO, np.log(marginals.b))
+        for stage in range(n_stages):
+            blur = reg * _STAGE_RATIO ** (n_stages - 1 - stage)
+            # The potential is nearly linear in the blur, so the last two stages predict the next.
+            guess = Softmax(costs, blur, potential + drift / _STAGE_RATIO, np.log(marginals.b))
             # A charge that falls with the blur lets the masses change as gradually as the shares.
             eased = replace(marginals, charge=marginals.charge * (blur / reg))
-            plan = _newton(guess, eased, rung == n_rungs - 1, n_threads, bar)
+            plan = _newton(guess, eased, stage == n_stages - 1, n_threads, bar)
             found = guess.potential + blur * (plan.softmax.logits - guess.logits)
             found -= np.median(found)
-            potential, drift = found, found - potential if rung else drift
+            potential, drift = found, found - potential if stage else drift
     return plan
 
 
@@ -197,7 +197,7 @@ def _newton(
         rescaled = bool(gross.any()) and not rescaled
         if rescaled:
             if not marginals.are_fixed:
-                # The least mass would cap the step, where a wild row has drawn all the rest.
+                # The least mass would cap the step, where an outlier has drawn all the rest.
                 log_wanted = marginals.log_wanted(plan.softmax)
                 mismatch = (1 - source_give) * (log_wanted - log_wanted.max() - np.log(plan.arrived))
             plan = _measure(moved(mismatch), marginals, None, n_threads)
@@ -206,7 +206,7 @@ def _newton(
         # Targets that already have their mass are damped too, or they could drift without bound.
         stiffness = damping * (np.abs(shortfall) + _IDLE_DAMPING * error * b)
         step = _newton_step(plan, shortfall, stiffness + target_give * b, 1 - source_give)
-        if not is_last and np.ptp(step) * max(damping / _FIRST_DAMPING, 1) < _RUNG_STEP:
+        if not is_last and np.ptp(step) * max(damping / _FIRST_DAMPING, 1) < _STAGE_STEP:
             return replace(plan, softmax=moved(step))
         sample = plan.sample if np.ptp(step) < _SMALL_STEP else None
         trial = _measure(moved(step), marginals, sample, n_threads)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._multiscale.pricing import BoxTree, ProductSearch
+from skmanifoldot.transport._exact.pricing import BoxTree, ProductSearch
 
 Indices = NDArray[np.int32]
 

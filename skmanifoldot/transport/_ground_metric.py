@@ -16,8 +16,8 @@ from skmanifoldot.transport._measure import Measure
 PRODUCT_COLUMNS = 8
 # A squared distance below this share of the two squared norms has lost two digits to cancellation.
 _CANCELLED = 1 / 64
-# Rows that give a rough centre and radius: enough to outvote wild ones, and too few to cost any time.
-_FEW_ROWS = 31
+# Rows that give a rough centre and radius: enough to outvote outliers, and too few to cost any time.
+_FEW_ROWS = 15
 # These are half the squared distance between rows on the unit sphere.
 _ANGULAR = ("cosine", "correlation")
 # The power of the squared Euclidean distance in the chart that each of these metrics is.
@@ -120,7 +120,9 @@ def squared_distances(X: Floats, Y: Floats) -> Floats:
         return cdist(X, Y, "sqeuclidean")
     centre = rough_centre(Y)
     with np.errstate(over="ignore", invalid="ignore"):
-        x_steps, y_steps = X - centre, Y - centre
+        # Rows that surround the origin are centred well enough, and need no copy.
+        is_centred = np.linalg.norm(centre) <= rough_radius(Y, centre)
+        x_steps, y_steps = (X, Y) if is_centred else (X - centre, Y - centre)
         table = x_steps @ y_steps.T
     complete_squares(table, X, Y, squared_norms(x_steps), squared_norms(y_steps))
     return table

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.transport._multiscale.hierarchy import BRANCHING, Cloud, balanced_order
+from skmanifoldot.transport._exact.hierarchy import BRANCHING, Cloud, balanced_order
 
 # Centre and spread are read at these quantiles: no round shares, where two clusters might meet.
 CENTRE_QUANTILE, SPREAD_QUANTILE = 0.4142, 0.866
-# Stretching may magnify wild rows by this power of two, and so the rounding of the cost 1024 times.
-WILD_DOUBLINGS = 5
+# Stretching may magnify outliers by this power of two, and so the rounding of the cost 1024 times.
+OUTLIER_DOUBLINGS = 5
 # Sums of squares of larger values overflow.
 LARGEST_COORDINATE = 1e145
 # The quantiles are read from about this many values, and from at least this many rows.
@@ -45,7 +45,7 @@ def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> tuple[Frame, Frame, f
     # An axis along which either sample is constant adds nothing to the products.
     live = (x_spread > 0) & (y_spread > 0)
     x_log, y_log, x_far, y_far = np.log2(np.where(live, [x_spread, y_spread, x_reach, y_reach], 1.0))
-    farthest = max(np.maximum(x_far, y_far)[live], default=0.0) + WILD_DOUBLINGS
+    farthest = max(np.maximum(x_far, y_far)[live], default=0.0) + OUTLIER_DOUBLINGS
     # Powers of two multiply without rounding, so ties stay ties.
     exponents = np.round(np.clip((y_log - x_log) / 2, y_far - farthest, farthest - x_far))
     unit = float(2.0 ** np.round(max((x_log + y_log)[live], default=0.0) / 2))
@@ -66,7 +66,7 @@ def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> tuple[Frame, Frame, f
 
 
 def _measure(points: Floats, mass: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return each column's centre and spread, which ignore wild rows, and its reach, which does not.
+    """Return each column's centre and spread, which ignore outliers, and its reach, which does not.
 
     Only a constant column has no spread.
     """

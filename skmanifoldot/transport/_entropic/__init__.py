@@ -1,0 +1,1 @@
+"""Entropic transport, balanced or not."""

@@ -1,0 +1,1 @@
+"""Exact transport: by sorting, on a table of costs, or from coarse cells to points."""

@@ -1,1 +1,0 @@
-"""Transport problems of any cost, and the routes to their solution."""

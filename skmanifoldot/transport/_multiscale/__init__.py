@@ -1,1 +1,0 @@
-"""The exact solver for squared Euclidean cost, in linear memory."""
