@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.bulk import centre_of, wildness
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbours import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
@@ -18,8 +18,6 @@ from skmanifoldot._typing import Floats, Integers
 _BLOCK_ENTRIES = 2**18
 # Rows whose neighbours are held at once: some 25 MB.
 _BATCH_ROWS = 2**16
-# Up to this many columns the tree is worth keeping between calls. Beyond, it prunes next to nothing.
-_TREE_COLUMNS = 8
 # A row farther away than this many extents of the nodes sees them all at one distance, to rounding.
 _HORIZON = 1e6
 # Bounds the tilt where the neighbours do not surround a row, and so keeps it continuous there.
@@ -148,8 +146,8 @@ class _Shepard:
     power: float = 1
 
     @cached_property
-    def tree(self) -> KDTree:
-        return KDTree(self.nodes, balanced_tree=False)
+    def index(self) -> NeighborIndex:
+        return NeighborIndex(Points.euclidean(self.nodes))
 
     @property
     def probes(self) -> slice:
@@ -182,10 +180,8 @@ class _Shepard:
         k = min(wanted, len(self.nodes))
         if self.distances is not None:
             distances, neighbours = _nearest_by(self.distances, rows, self.nodes, k, n_threads)
-        elif rows.shape[1] <= _TREE_COLUMNS:
-            distances, neighbours = self.tree.query(rows, k, workers=n_threads)
         else:
-            squared, neighbours = nearest(Points.euclidean(rows), Points.euclidean(self.nodes), k, n_threads)
+            squared, neighbours = self.index.query(Points.euclidean(rows), k, n_threads)
             distances = np.sqrt(squared)
         if k < wanted:
             distances = np.c_[distances, np.full(len(rows), np.inf)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers
@@ -94,5 +95,5 @@ def _outlier_limit(points: Floats, mass: Floats) -> tuple[Floats, float]:
 
 def _subsample(weights: Floats, fewest: int) -> Integers:
     """Return the rows of positive weight, or a seeded draw of them if they are many."""
-    rows, size = np.flatnonzero(weights), max(_SUBSAMPLE, fewest)
-    return rows if len(rows) <= size else np.random.default_rng(0).choice(rows, size, replace=False)
+    rows = np.flatnonzero(weights)
+    return rows[subsample(len(rows), max(_SUBSAMPLE, fewest))]
