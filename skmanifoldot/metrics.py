@@ -19,7 +19,7 @@ from skmanifoldot._validation import check_number, check_sample, check_weights
 from skmanifoldot.delay._frames import split_frame
 from skmanifoldot.delay._neighbours import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, find_runs, thin
-from skmanifoldot.delay._selection import correlation_time, standardise
+from skmanifoldot.delay._time_scale import standardise, time_scale
 from skmanifoldot.delay.embedder import DelayEmbedder
 
 __all__ = ["make_forecast_scorer", "reconstruction_scorer", "simplest_best"]
@@ -195,7 +195,7 @@ def _raw_rows(X: Any, embedder: DelayEmbedder | None, horizon: int) -> tuple[Flo
         raw = check_sample(X, "X", allow_nd=True, ensure_all_finite="allow-nan")
         return raw.reshape(len(raw), -1), Runs.of_equal_length(len(raw), 1)
     frame = split_frame(X, embedder.group, embedder.time) if embedder else split_frame(X, None, None)
-    rule = embedder._gap_rule() if embedder else None
+    rule = embedder._gap_rule if embedder else None
     raw = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
     runs = find_runs(len(raw), frame.groups, frame.times, rule)
     return raw[runs.order], runs
@@ -209,7 +209,7 @@ def _embed(estimator: Any, X: Any) -> Floats:
 
 def _close_times(raw: Floats, runs: Runs) -> int:
     longest = min(runs.age.max(), int(MAX_CLOSE_SHARE * len(raw)))
-    return correlation_time(standardise(raw), runs.age, longest) if longest else 0
+    return min(time_scale(standardise(raw), runs.age).correlation_time, longest) if longest else 0
 
 
 def _break_ties(embedding: Floats) -> Floats:

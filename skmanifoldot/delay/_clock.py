@@ -15,6 +15,8 @@ from skmanifoldot._validation import check_number
 GAP_IN_STEPS = 1.5
 # Months, and rounded times such as 0.02, 0.05, 0.07, stay within this factor of the median step.
 STEP_SPREAD = 1.75
+# Mean steps this close are one sampling rate, up to the error of a clock or the lengths of months.
+SAME_STEP = 0.02
 # Daily data has 2/7 of its rows on weekends. Business-day data may have a rare extra session.
 WEEKEND_SHARE = 0.03
 # Holidays close most markets for at most this many weekdays on end, as from 24 to 26 December.
@@ -69,6 +71,8 @@ class GapRule:
 
     max_gap: float | pd.Timedelta
     business_days: bool = False
+    step: float | pd.Timedelta | None = None
+    """The usual step, if the rule was learned from it."""
 
     def gaps(self, times: Times) -> Mask:
         """Tell for each step between sorted `times` whether it is a gap."""
@@ -116,7 +120,7 @@ def learn_rule(times: Times, within_group: Mask) -> GapRule:
     median = np.quantile(steps, 0.5, method="lower")
     usual = float(steps[(steps > median / STEP_SPREAD) & (steps < median * STEP_SPREAD)].mean())
     if times.are_numbers:
-        return GapRule(GAP_IN_STEPS * usual)
+        return GapRule(GAP_IN_STEPS * usual, step=usual)
     daily = times.local.dtype.kind == "M" and round(usual / SECONDS_IN_DAY, 1) == 1
     business_days, n_steps = False, GAP_IN_STEPS
     if daily:
@@ -124,7 +128,19 @@ def learn_rule(times: Times, within_group: Mask) -> GapRule:
         business_days = bool(np.is_busday(days).mean() > 1 - WEEKEND_SHARE)
         if business_days and _keeps_holidays(days):
             n_steps += LONGEST_HOLIDAY
-    return GapRule(pd.Timedelta(seconds=n_steps * usual), business_days)
+    return GapRule(pd.Timedelta(seconds=n_steps * usual), business_days, pd.Timedelta(seconds=usual))
+
+
+def check_same_step(source: GapRule | None, target: GapRule | None) -> None:
+    """Refuse two recordings whose times show different sampling steps."""
+    if source is None or target is None or source.step is None or target.step is None:
+        return
+    same_kind = isinstance(source.step, pd.Timedelta) == isinstance(target.step, pd.Timedelta)
+    if not same_kind or abs(source.step / target.step - 1) > SAME_STEP:
+        raise ValueError(
+            f"The sampling step is {source.step} in X and {target.step} in target. Resample one of them to "
+            "the step of the other, and give both the same kind of times."
+        )
 
 
 def _keeps_holidays(days: NDArray[np.datetime64]) -> bool:

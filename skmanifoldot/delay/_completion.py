@@ -19,11 +19,10 @@ LEAF_SIZE = 16
 QUERIES_PER_JOB = 16_384
 
 
-def complete_from_nearest(windows: Floats, lacking: Mask, donors: Floats) -> Floats:
-    """Fill the `lacking` lags of each window from the donor that is closest in the readings that it has.
+def nearest_donors(windows: Floats, donors: Floats) -> Floats:
+    """Return for each window the complete one that is closest in the readings that are not NaN.
 
-    `windows` and `donors` have shape (rows, lags, channels), and `lacking` has shape (rows, lags).
-    A reading that is NaN stays so, and takes no part in the match.
+    `windows` and `donors` have shape (rows, lags, channels).
     """
     centre, spread = donors.mean(axis=(0, 1)), donors.std(axis=(0, 1))
     varies = np.ptp(donors, axis=(0, 1)) > 0
@@ -38,7 +37,7 @@ def complete_from_nearest(windows: Floats, lacking: Mask, donors: Floats) -> Flo
         has = ~np.isnan(known[rows[0]])
         if has.any():
             best[rows] = _nearest(candidates[:, has], known.take(rows, axis=0)[:, has])
-    return np.where(lacking[:, :, None], donors.take(best, axis=0), windows)
+    return donors.take(best, axis=0)
 
 
 def _rows_by_pattern(missing: Mask) -> list[Integers]:

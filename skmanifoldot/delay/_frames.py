@@ -29,7 +29,7 @@ def key_names(group: Any, time: Hashable = None) -> list[Any]:
     return [name for name in [*groups, time] if name is not None]
 
 
-def split_frame(X: Any, group: Any, time: Hashable) -> LongFrame:
+def split_frame(X: Any, group: Any, time: Hashable, name: str = "X") -> LongFrame:
     """Take the columns or index levels `group` and `time` out of `X`. An array passes through."""
     if not isinstance(time, Hashable) or not isinstance(group, Hashable | list):
         raise ValueError(
@@ -41,25 +41,27 @@ def split_frame(X: Any, group: Any, time: Hashable) -> LongFrame:
     if not isinstance(frame, nw.DataFrame):
         if keys:
             raise ValueError(
-                f"group and time name columns, so X must be a data frame; got a {type(X).__name__}. "
+                f"group and time name columns, so {name} must be a data frame; got a {type(X).__name__}. "
                 "Collect a lazy frame. After another pipeline step, call set_output(transform='pandas')."
             )
         return LongFrame(X)
-    groups = _number_groups([_key_column(frame, name) for name in key_names(group)])
-    clock = _time_index(frame) if time is None else _key_column(frame, time)
-    readings = frame.drop([name for name in keys if name in frame.columns])
+    groups = _number_groups([_key_column(frame, key, name) for key in key_names(group)])
+    clock = _time_index(frame) if time is None else _key_column(frame, time, name)
+    readings = frame.drop([key for key in keys if key in frame.columns])
     if keys and not readings.columns:
-        raise ValueError(f"X has no columns besides {keys}. Add at least one column of readings.")
+        raise ValueError(f"{name} has no columns besides {keys}. Add at least one column of readings.")
     return LongFrame(readings.to_native(), groups, None if clock is None else _read_times(clock))
 
 
-def _key_column(frame: nw.DataFrame[Any], name: Any) -> nw.Series[Any]:
+def _key_column(frame: nw.DataFrame[Any], name: Any, owner: str) -> nw.Series[Any]:
     if name in frame.columns:
         return _refuse_missing(frame.get_column(name))
     index = nw.maybe_get_index(frame)
     if index is not None and name in index.names:
         return _index_as_column(index.get_level_values(name))
-    raise ValueError(f"group or time names {name!r}, which is not a column of X. It has {frame.columns}.")
+    raise ValueError(
+        f"group or time names {name!r}, which is not a column of {owner}. It has {frame.columns}."
+    )
 
 
 def _time_index(frame: nw.DataFrame[Any]) -> nw.Series[Any] | None:

@@ -54,6 +54,13 @@ def find_runs(n_rows: int, groups: Integers | None, times: Times | None, rule: G
     return Runs(order, places - run_start, None if times is None else rule)
 
 
+def run_bounds(age: Integers) -> tuple[Integers, Integers]:
+    """Return where the run of each sorted place starts and stops."""
+    starts = np.flatnonzero(age == 0)
+    lengths = np.diff(starts, append=len(age))
+    return np.repeat(starts, lengths), np.repeat(starts + lengths, lengths)
+
+
 def windows_at(series: Floats, ends: Integers, lags: Integers) -> Floats:
     """Gather the readings `lags` before each of `ends`, with shape (ends, lags, channels)."""
     return series.take(ends[:, None] - lags, axis=0)

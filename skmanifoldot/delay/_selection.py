@@ -1,7 +1,8 @@
 """The delay, by mutual information, and the number of delays, by false nearest neighbours."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -10,9 +11,8 @@ from scipy.special import entr
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._neighbours import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, complete_ends, thin, windows_at
+from skmanifoldot.delay._time_scale import rest_between_pulses, standardise, time_scale, without_drift
 
-# The share of readings clipped at each end, so that a few wild ones do not set the scale.
-WILD_SHARE = 0.005
 # Pairs for each lag, and windows and queries for each dimension: beyond these the curves hardly move.
 MAX_PAIRS, MAX_WINDOWS, MAX_QUERIES = 50_000, 10_000, 4_000
 # Every lag is tried up to 20, and from there each is 5% longer than the last.
@@ -52,7 +52,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Parting:
+class NeighborDivergence:
     """How far the next readings of nearest neighbours are apart, for each pair and channel."""
 
     distances: Floats
@@ -63,87 +63,85 @@ class Parting:
         return float(np.average(is_false, weights=self.weights))
 
 
-def choose_delay(series: Floats, runs: Runs, longest: int) -> Choice:
-    """Take the first real minimum of the mutual information (Fraser and Swinney), at most `longest`.
-
-    Where the information only decays, as for maps and for noise, take the correlation time.
-    """
+def choose_lags(
+    series: Floats, runs: Runs, delay: int | None, n_delays: int | None, longest: int
+) -> tuple[Choice, Choice]:
+    """Choose whichever of the delay and the number of delays is None, to reach at most `longest` back."""
+    if delay is not None and n_delays is not None:
+        return Choice(delay), Choice(n_delays)
     series = standardise(series)
-    memory = correlation_time(series, runs.age, longest)
+    scale, rest = time_scale(series, runs.age), 0.0
+    if scale.period:
+        # Drift says nothing of the place in the cycle, yet would pass for a long memory.
+        series = standardise(without_drift(series, runs.age, scale.period))
+        # Windows that are shorter than the rest between two pulses all look alike in it.
+        rest = rest_between_pulses(series, scale.period)
+    if delay is None:
+        # Leave room for the two delays that most systems need.
+        at_most = max(1, longest // (2 if n_delays is None else max(1, n_delays)))
+        at_least = ceil(rest / max(MAX_DELAYS, n_delays or 0))
+        spacing = _choose_delay(series, runs, min(scale.correlation_time, at_most), at_least, at_most)
+    else:
+        spacing = Choice(delay)
+    if n_delays is not None:
+        return spacing, Choice(n_delays)
+    most = min(MAX_DELAYS, max(1, longest // spacing.value))
+    # In a finely sampled wave, the very next reading is like the present one whichever way it moves.
+    horizon = max(spacing.value, min(scale.correlation_time, longest // 4) if scale.period else 0)
+    count = _choose_n_delays(series, runs, spacing.value, horizon, most)
+    return spacing, replace(count, value=max(count.value, min(most, round(rest / spacing.value))))
+
+
+def _choose_delay(series: Floats, runs: Runs, memory: int, at_least: int, at_most: int) -> Choice:
+    """Take the first real minimum of the mutual information (Fraser and Swinney).
+
+    Where the information only decays, as for maps and for noise, take the correlation time `memory`.
+    """
     # Twice as far as a minimum may lie, to see the rise after it.
-    lags = _lag_ladder(min(int(2 * MINIMUM_WITHIN * memory), runs.age.max()))
+    lags = _growing_lags(min(max(int(2 * MINIMUM_WITHIN * memory), at_least), runs.age.max()))
     information = np.array([_mutual_information(pairs) for pairs in _pairs(series, runs.age, lags)])
     minima = [lag for lag in lags[_real_minima(information)] if lag <= MINIMUM_WITHIN * memory]
-    delay = min(minima[0] if minima else memory, longest)
+    delay = min(max(minima[0] if minima else memory, at_least), at_most)
     return Choice(int(delay), np.interp(np.arange(lags[-1] + 1), lags, information))
 
 
-def choose_n_delays(series: Floats, runs: Runs, delay: int, most: int) -> Choice:
+def _choose_n_delays(series: Floats, runs: Runs, delay: int, horizon: int, most: int) -> Choice:
     """Take the fewest delays, up to `most`, past which false neighbours (Kennel et al.) hardly get rarer."""
-    series, clock = standardise(series), runs.clock()
-    exclusion = 2 * delay
+    clock, exclusion = runs.clock(), 2 * horizon
     n_windows = min(MAX_WINDOWS, worth_searching(len(series), exclusion))
-    partings: list[Parting] = []
-    for n_delays in range(min(most, MAX_DELAYS) + 1):
-        # Column 0 is the reading that follows the window.
-        lags = delay * np.arange(n_delays + 2)
+    divergences: list[NeighborDivergence] = []
+    for n_delays in range(most + 1):
+        # Column 0 is the reading `horizon` steps after the window.
+        lags = np.r_[0, horizon + delay * np.arange(n_delays + 1)]
         ends = thin(complete_ends(series, runs.age, lags), n_windows)
-        parting = _parting_of_neighbours(windows_at(series, ends, lags), clock[ends], exclusion)
-        if parting is None:
-            return _choose_in_short_runs(partings)
-        partings.append(parting)
+        divergence = _divergence_of_neighbors(windows_at(series, ends, lags), clock[ends], exclusion)
+        if divergence is None:
+            return _choose_in_short_runs(divergences)
+        divergences.append(divergence)
         # Stop once even a share of zero could not pay for the delay just tried.
-        if n_delays and partings[-2].false_share() <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
+        if n_delays and divergences[-2].false_share() <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
             break
-    return _cheapest(partings)
+    return _cheapest(divergences)
 
 
-def standardise(series: Floats) -> Floats:
-    """Clip the wild readings of each channel and scale it to unit variance. A constant one is dropped."""
-    channels = []
-    for channel in series.T:
-        present = channel[~np.isnan(channel)]
-        if len(present) and np.ptp(present) > 0:
-            low, high = np.quantile(present, [WILD_SHARE, 1 - WILD_SHARE])
-            clipped = channel.clip(low, high) if low < high else channel
-            channels.append((clipped - np.nanmean(clipped)) / np.nanstd(clipped))
-    return np.column_stack(channels) if channels else np.zeros((len(series), 1))
-
-
-def correlation_time(series: Floats, age: Integers, longest: int) -> int:
-    """Return the first lag, at most `longest`, with under 1/e of the autocorrelation at lag 1.
-
-    `series` is standardised. Noise on the readings lowers the correlation at all lags but 0 alike.
-    """
-    at_lag_one = None
-    lags = _lag_ladder(longest)[1:]
-    for lag, pairs in zip(lags, _pairs(series, age, lags), strict=True):
-        correlation = 1 - np.square(np.diff(pairs, axis=1)).mean() / 2 if pairs.any() else 0
-        at_lag_one = at_lag_one or correlation
-        # Three standard errors of the correlation of white noise.
-        if correlation <= max(at_lag_one * np.exp(-1), 3 / np.sqrt(max(len(pairs), 1))):
-            return int(lag)
-    return longest
-
-
-def _cheapest(partings: list[Parting]) -> Choice:
+def _cheapest(divergences: list[NeighborDivergence]) -> Choice:
     """Weigh the false share of each number of delays against their price."""
-    noise = np.min([np.median(parting.distances, axis=0) for parting in partings], axis=0)
-    shares = np.array([parting.false_share(noise) for parting in partings])
+    noise = np.min([np.median(divergence.distances, axis=0) for divergence in divergences], axis=0)
+    shares = np.array([divergence.false_share(noise) for divergence in divergences])
     cost = (shares + STRAY_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
     return Choice(int(cost.argmin()), shares)
 
 
-def _choose_in_short_runs(partings: list[Parting]) -> Choice:
+def _choose_in_short_runs(divergences: list[NeighborDivergence]) -> Choice:
     """A window as long as its run has no next reading to test it by. Take it if shorter ones fall short."""
-    shares = np.array([parting.false_share() for parting in partings])
+    shares = np.array([divergence.false_share() for divergence in divergences])
     # It takes a third candidate to tell a fold that persists from noise.
     if len(shares) > 2 or (len(shares) and shares[-1] <= STRAY_SHARE):
-        return _cheapest(partings)
+        return _cheapest(divergences)
     return Choice(len(shares), shares)
 
 
-def _lag_ladder(longest: int) -> Integers:
+def _growing_lags(longest: int) -> Integers:
     lags = [0]
     while lags[-1] < longest:
         lags.append(min(longest, max(lags[-1] + 1, round(lags[-1] * LAG_GROWTH))))
@@ -181,7 +179,7 @@ def _real_minima(information: Floats) -> list[int]:
     return [max(1, int(information[:end].argmin())) for end in np.flatnonzero(real)]
 
 
-def _parting_of_neighbours(windows: Floats, clock: Integers, exclusion: int) -> Parting | None:
+def _divergence_of_neighbors(windows: Floats, clock: Integers, exclusion: int) -> NeighborDivergence | None:
     """Compare `windows[:, 0]` between nearest neighbours in `windows[:, 1:]`, if there are any."""
     if not len(windows):
         return None
@@ -191,7 +189,7 @@ def _parting_of_neighbours(windows: Floats, clock: Integers, exclusion: int) -> 
     if not found.any():
         return None
     own, other = windows[queries[found]], windows[nearest[found, 0]]
-    return Parting(np.abs(own[:, 0] - other[:, 0]), _rarity(own[:, 1]))
+    return NeighborDivergence(np.abs(own[:, 0] - other[:, 0]), _rarity(own[:, 1]))
 
 
 def _rarity(readings: Floats) -> Floats:

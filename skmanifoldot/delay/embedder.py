@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_number, check_option, check_rows, check_sample
-from skmanifoldot.delay._clock import GapRule, stated_rule
-from skmanifoldot.delay._completion import complete_from_nearest
-from skmanifoldot.delay._frames import key_names, split_frame
-from skmanifoldot.delay._runs import Runs, all_windows, complete_ends, find_runs, thin, windows_at
-from skmanifoldot.delay._selection import Choice, choose_delay, choose_n_delays
+from skmanifoldot._validation import check_number, check_option
+from skmanifoldot.delay._completion import nearest_donors
+from skmanifoldot.delay._frames import key_names
+from skmanifoldot.delay._recording import Recording, read_input
+from skmanifoldot.delay._runs import Runs, all_windows, complete_ends, thin, windows_at
+from skmanifoldot.delay._selection import choose_lags
 
 # With more than one row in this many completed from others, the result would be largely made up.
 ROWS_PER_INCOMPLETE = 3
@@ -121,13 +121,13 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                 "A series cannot be embedded block by block, because its rows depend on earlier ones. "
                 "Call X.compute() first, or use layout='histories'."
             )
-        return self._embed_series(*self._read_series(X, reset=False))
+        return self._embed_series(*self._read(X, reset=False))
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:
         """Return ``fit(X).transform(X)``, sorting the rows once instead of twice."""
         series, runs = self._fit(X)
         if self.layout == "histories":
-            return self._embed_histories(series.reshape(-1, self.n_features_in_, self.n_channels_))
+            return self._embed_histories(series)
         return self._embed_series(series, runs)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -156,79 +156,32 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
     def _lags(self) -> Integers:
         return self.delay_ * np.arange(self.n_delays_ + 1)
 
-    def _gap_rule(self) -> GapRule | None:
-        return None if self.max_gap_ is None else GapRule(self.max_gap_, self.business_days_)
-
-    def _fit(self, X: Any) -> tuple[Floats, Runs]:
+    def _fit(self, X: Any) -> Recording:
         self._check_parameters()
-        if self.layout == "histories":
-            histories = self._read_histories(X, reset=True)
-            series, runs = (
-                histories.reshape(-1, histories.shape[2]),
-                Runs.of_equal_length(*histories.shape[:2]),
-            )
-        else:
-            series, runs = self._read_series(X, reset=True)
+        series, runs = recording = self._read(X, reset=True)
+        self._gap_rule = runs.rule
         self.n_channels_ = series.shape[1]
         self.max_gap_ = runs.rule.max_gap if runs.rule else None
         self.business_days_ = bool(runs.rule and runs.rule.business_days)
         self._choose_lags(series, runs)
         self._refuse_short_runs(runs)
         self._donors = self._collect_donors(series, runs) if self._completes_rows() else None
-        return series, runs
+        return recording
 
     def _check_parameters(self) -> None:
         check_number(self.n_delays, "n_delays", integer=True, at_least=0, auto=True)
         check_number(self.delay, "delay", integer=True, at_least=1, auto=True)
-        check_option(self.layout, "layout", ["series", "histories"])
         check_option(self.incomplete, "incomplete", ["nearest", "nan"])
-        if self.layout == "histories" and key_names(self.group, self.time):
-            raise ValueError(
-                "group and time describe a long frame, which needs layout='series'. "
-                "To cut it into histories, pass them to to_histories instead."
-            )
 
-    def _read_histories(self, X: Any, *, reset: bool) -> Floats:
-        histories = check_rows(self, X, reset=reset, allow_nd=True, ensure_all_finite="allow-nan")
-        if histories.ndim > 3 or not histories.size:
-            raise ValueError(
-                f"Histories have shape (rows, steps) or (rows, steps, channels); got {histories.shape}."
-            )
-        histories = np.atleast_3d(histories)
-        if not reset and histories.shape[2] != self.n_channels_:
-            raise ValueError(
-                f"X has {histories.shape[2]} channels, but there were {self.n_channels_} in fit."
-            )
-        return histories
-
-    def _read_series(self, X: Any, *, reset: bool) -> tuple[Floats, Runs]:
-        """Return the readings, sorted by group and time, and their runs."""
-        if len(getattr(X, "shape", ())) == 3:
-            raise ValueError(f"X has shape {X.shape}, but a series has two axes. Use layout='histories'.")
-        frame = split_frame(X, self.group, self.time)
-        if key_names(self.group, self.time):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            readings = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
-        else:
-            readings = check_rows(self, X, reset=reset, ensure_all_finite="allow-nan")
-        rule = stated_rule(self.max_gap, frame.times) if reset else self._gap_rule()
-        runs = find_runs(len(readings), frame.groups, frame.times, rule)
-        return readings.take(runs.order, axis=0), runs
+    def _read(self, X: Any, *, reset: bool) -> Recording:
+        rule = self.max_gap if reset else self._gap_rule
+        return read_input(self, X, rule, None if reset else self.n_channels_)
 
     def _choose_lags(self, series: Floats, runs: Runs) -> None:
-        longest = self._longest_lag(runs) if "auto" in (self.delay, self.n_delays) else 0
-        if self.delay == "auto":
-            # Leave room for the two delays that most systems need.
-            room = 2 if self.n_delays == "auto" else max(1, int(self.n_delays))
-            delay = choose_delay(series, runs, max(1, longest // room))
-        else:
-            delay = Choice(int(self.delay))
-        if self.n_delays == "auto":
-            # The window of a history ends at its last reading, so only older ones are left to test it by.
-            onward = series[::-1] if self.layout == "histories" else series
-            n_delays = choose_n_delays(onward, runs, delay.value, max(1, longest // delay.value))
-        else:
-            n_delays = Choice(int(self.n_delays))
+        stated = [None if value == "auto" else int(value) for value in (self.delay, self.n_delays)]
+        # The window of a history ends at its last reading, so only older ones are left to test it by.
+        onward = series[::-1] if self.layout == "histories" else series
+        delay, n_delays = choose_lags(onward, runs, stated[0], stated[1], self._longest_lag(runs))
         self.delay_, self.mutual_information_ = delay.value, delay.curve
         self.n_delays_, self.false_neighbors_ = n_delays.value, n_delays.curve
 
@@ -280,12 +233,14 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
                     "readings, ending with the row that you want."
                 )
             lacking = runs.age[young, None] < self._lags
-            windows[young] = complete_from_nearest(windows.take(young, axis=0), lacking, self._donors)
+            partial = windows.take(young, axis=0)
+            windows[young] = np.where(lacking[:, :, None], nearest_donors(partial, self._donors), partial)
         return runs.unsort(windows.reshape(len(series), -1))
 
     @rowwise
     def _transform_histories(self, X: Any) -> Floats:
-        return self._embed_histories(self._read_histories(X, reset=False))
+        return self._embed_histories(self._read(X, reset=False).readings)
 
-    def _embed_histories(self, histories: Floats) -> Floats:
+    def _embed_histories(self, readings: Floats) -> Floats:
+        histories = readings.reshape(-1, self.n_features_in_, self.n_channels_)
         return histories.take(-1 - self._lags, axis=1).reshape(len(histories), -1)

@@ -3,14 +3,12 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_number, check_sample
-from skmanifoldot.delay._clock import stated_rule
-from skmanifoldot.delay._frames import split_frame
-from skmanifoldot.delay._runs import find_runs, windows_at
+from skmanifoldot._validation import check_number
+from skmanifoldot.delay._recording import read_series
+from skmanifoldot.delay._runs import windows_at
 
 
 def to_histories(
@@ -62,11 +60,7 @@ def to_histories(
     stride = length if stride is None else stride
     check_number(length, "length", integer=True, at_least=1)
     check_number(stride, "stride", integer=True, at_least=1)
-    if nw.dependencies.is_into_series(X):
-        X = nw.from_native(X, series_only=True).to_frame().to_native()
-    frame = split_frame(X, group, time)
-    readings = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
-    runs = find_runs(len(readings), frame.groups, frame.times, stated_rule(max_gap, frame.times))
+    (readings, runs), _ = read_series(X, "X", group, time, max_gap)
 
     since_first = runs.age - (length - 1)
     ends = np.flatnonzero((since_first >= 0) & (since_first % stride == 0))
@@ -75,7 +69,7 @@ def to_histories(
             f"No run has {length} consecutive readings; the longest has {runs.age.max() + 1}. "
             "Lower `length`, or raise `max_gap` if gaps cut the runs short."
         )
-    histories = windows_at(readings[runs.order], ends, np.arange(length)[::-1])
+    histories = windows_at(readings, ends, np.arange(length)[::-1])
     if readings.shape[1] == 1:
         histories = histories[:, :, 0]
     return (histories, runs.order[ends]) if return_index else histories

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skmanifoldot import DelayEmbedder
-from skmanifoldot.delay._completion import complete_from_nearest
+from skmanifoldot.delay._completion import nearest_donors
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -72,8 +72,7 @@ def test_the_search_for_many_windows_agrees_with_comparing_all_pairs(seed, n_don
     donors, windows = rng.normal(size=(n_donors, n_known + 1, 1)), rng.standard_t(2, (200, n_known + 1, 1))
     windows[:, -1] = np.nan
     best = np.square(windows[:, None, :-1] - donors[:, :-1]).sum(axis=(2, 3)).argmin(axis=1)
-    completed = complete_from_nearest(windows, np.isnan(windows[:, :, 0]), donors)
-    assert_array_equal(completed[:, -1], donors[best, -1])
+    assert_array_equal(nearest_donors(windows, donors), donors[best])
 
 
 def test_a_constant_channel_does_not_change_the_completion():

@@ -45,8 +45,22 @@ def test_two_tones_need_four_readings(noise):
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
-def test_a_train_of_spikes_is_a_closed_curve_however_long_it_rests(noise):
-    assert choices(noisy(np.exp(8 * sine(48.3)), noise))[1] == 1
+def test_the_window_of_a_spike_train_reaches_across_its_rest(noise):
+    spikes = np.exp(40 * sine(148.3, 6000))
+    delay, n_delays = choices(noisy(spikes, noise))
+    assert 0.7 * 148.3 < delay * n_delays < 1.2 * 148.3
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("period", [45.2, 410.7])
+def test_a_finely_sampled_wave_needs_delays_at_any_spacing(period, noise):
+    assert DelayEmbedder("auto").fit(noisy(sine(period, 8000), noise)).n_delays_ >= 1
+
+
+@pytest.mark.parametrize("drift", [lambda t: 20 * t, lambda t: 12 * t**2, lambda t: 3 * np.sin(15 * t)])
+def test_drift_does_not_move_the_choices(drift):
+    series = noisy(sine(44.4), 0.03) + drift(np.linspace(0, 1, 3000))[:, None]
+    assert choices(series) == (pytest.approx(11, abs=2), 1)
 
 
 def test_the_logistic_map_depends_on_its_last_value():

@@ -1,0 +1,170 @@
+"""The period and the correlation time of a series, read from its variogram.
+
+The variogram is the variance of the change over each lag. Unlike the autocorrelation, it needs no mean
+level, so a trend or a wandering baseline hardly moves it at the lags of one cycle.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+from scipy.signal import find_peaks
+from sklearn.utils.extmath import randomized_svd
+
+from skmanifoldot._typing import Complexes, Floats, Integers
+from skmanifoldot.delay._runs import run_bounds, thin
+
+# The share of readings clipped at each end, so that a few outliers do not set the scale.
+OUTLIER_SHARE = 0.005
+# More channels than this are replaced by their principal components, which keep the same rhythm.
+MAX_CHANNELS = 8
+# Lags are examined as long as this share of the rows has a reading that far back.
+LEAST_PAIRS = 0.3
+# A dip of the variogram is a cycle if it is this many standard errors deeper than chance makes the deepest.
+SIGNIFICANCE = 1.0
+# Multiples of the period dip too. The period is the first dip with this share of the depth of the deepest.
+FIRST_DIP = 0.7
+# Drift is the mean over at least this many periods and steps, which holds little of the motion itself.
+DRIFT_PERIODS, DRIFT_STEPS = 2, 100
+# A moving mean with less than this share of the variance is the trace of irregular cycles, and no drift.
+LEAST_DRIFT = 0.02
+# Of a Gaussian. Pulses that fill a share q of the time have a kurtosis of about this over q.
+GAUSSIAN_KURTOSIS = 3
+# Rows that give the quartiles, and the least interquartile range, for series that mostly rest at one value.
+MAX_QUANTILE_ROWS, LEAST_RANGE = 10_000, 0.02
+
+
+@dataclass(frozen=True)
+class TimeScale:
+    """How fast a series moves, in steps."""
+
+    correlation_time: int
+    """The first lag with under 1/e of the autocorrelation at lag 1, drift aside."""
+    period: float | None = None
+    """The length of a typical cycle, if there is one."""
+    diffusive: bool = False
+    """Whether the series moves like a random walk over short times, and not smoothly."""
+
+
+def time_scale(series: Floats, age: Integers) -> TimeScale:
+    """Measure a standardised series, whose rows have `age` earlier readings in their run."""
+    variogram, n_pairs = _variogram(_compressed(series), age)
+    if len(variogram) < 2 or not variogram.any():
+        return TimeScale(1)
+    period = _period(variogram, n_pairs)
+    # The variogram's level is twice the variance. Over one cycle it has not yet taken in the drift.
+    correlation = 1 - variogram / variogram[1 : round(period) + 1 if period else None].mean()
+    # Noise on the readings lowers the correlation at all lags but 0 alike. White noise stays below 3/√n.
+    faded = correlation <= np.maximum(correlation[1] / np.e, 3 / np.sqrt(n_pairs))
+    correlation_time = int(faded[1:].argmax()) + 1
+    return TimeScale(correlation_time, period, not period and _is_diffusive(variogram, correlation_time))
+
+
+def standardise(series: Floats) -> Floats:
+    """Clip the outliers of each channel and scale it to unit variance. A constant one is dropped."""
+    series = series[:, np.fmax.reduce(series) > np.fmin.reduce(series)]
+    if not series.size:
+        return np.zeros((len(series), 1))
+    quantile = np.nanquantile if np.isnan(series).any() else np.quantile
+    low, high = quantile(series, [OUTLIER_SHARE, 1 - OUTLIER_SHARE], axis=0)
+    series = np.where(low < high, series.clip(low, high), series)
+    series = (series - np.nanmean(series, axis=0)) / np.nanstd(series, axis=0)
+    if series.shape[1] <= MAX_CHANNELS:
+        return series
+    series = np.where(np.isnan(series).all(axis=1, keepdims=True), np.nan, np.nan_to_num(series))
+    components = series @ randomized_svd(np.nan_to_num(series), MAX_CHANNELS, random_state=0)[2].T
+    return components / np.nanstd(components[:, 0])
+
+
+def without_drift(series: Floats, age: Integers, period: float) -> Floats:
+    """Subtract the mean of the whole cycles around each row, within its run."""
+    first, stop = run_bounds(age)
+    n_periods = np.clip((stop - first) // period, 1, max(DRIFT_PERIODS, DRIFT_STEPS // period))
+    width = np.rint(n_periods * period).astype(np.intp)
+    start = np.maximum(np.minimum(np.arange(len(age)) - width // 2, stop - width), first)
+    stop = np.minimum(start + width, stop)
+
+    def moving_sum(values: Floats) -> Floats:
+        sums = np.cumsum(np.vstack([np.zeros_like(values[:1]), values]), axis=0)
+        return sums[stop] - sums[start]
+
+    drift = moving_sum(np.nan_to_num(series)) / np.maximum(moving_sum(1.0 - np.isnan(series)), 1)
+    return series - drift * (drift.var(axis=0) > LEAST_DRIFT * np.nanvar(series, axis=0))
+
+
+def rest_between_pulses(series: Floats, period: float) -> float:
+    """Return the steps of each cycle in which a series without drift hardly moves: 0 for a wave."""
+    squares = np.square(series - np.nanmean(series, axis=0))
+    kurtosis = np.nanmean(squares**2, axis=0).sum() / np.square(np.nanmean(squares, axis=0)).sum()
+    return period * max(0.0, 1 - GAUSSIAN_KURTOSIS / kurtosis)
+
+
+def _compressed(series: Floats) -> Floats:
+    """Take the logarithm of large deviations, or the few tallest pulses alone would set the period."""
+    sample = np.nan_to_num(series[thin(np.arange(len(series)), MAX_QUANTILE_ROWS)])
+    low, middle, high = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
+    unit = np.maximum(high - low, LEAST_RANGE)
+    return unit * np.arcsinh((series - middle) / unit)
+
+
+def _variogram(series: Floats, age: Integers) -> tuple[Floats, Floats]:
+    """Return the variance of the change, summed over channels, and the number of pairs, at lags 0, 1, ..."""
+    longest = int(np.quantile(age, 1 - LEAST_PAIRS))
+    first, stop = run_bounds(age)
+    in_long_run = stop - first > longest
+    series, age = series[in_long_run], age[in_long_run]
+    # With this much room after each run, one correlation by FFT pairs no rows of different runs.
+    place = np.arange(len(age)) + longest * (np.cumsum(age == 0) - 1)
+    size = fft.next_fast_len(place[-1] + longest + 1, real=True)
+
+    def spectrum(values: Floats) -> Complexes:
+        spaced = np.zeros(size)
+        spaced[place] = values
+        return fft.rfft(spaced)
+
+    def lagged_sums(product: Complexes | Floats) -> Floats:
+        return fft.irfft(product, size)[: longest + 1]
+
+    variogram, most_pairs = np.zeros(longest + 1), np.ones(longest + 1)
+    for channel in series.T:
+        present, values = spectrum(1.0 - np.isnan(channel)).conj(), np.nan_to_num(channel)
+        linear, squared = spectrum(values), spectrum(values**2)
+        n_pairs = np.maximum(lagged_sums(np.abs(present) ** 2), 1)
+        mean = lagged_sums(2j * (linear * present).imag) / n_pairs
+        variogram += lagged_sums(2 * (squared * present).real - 2 * np.abs(linear) ** 2) / n_pairs - mean**2
+        most_pairs = np.maximum(most_pairs, n_pairs)
+    # What is left of an exact repeat, or of a straight line, is rounding.
+    return np.where(variogram > 1e-12, variogram, 0), most_pairs
+
+
+def _period(variogram: Floats, n_pairs: Floats) -> float | None:
+    """Return the lag of the first deep dip, if any dip is deeper than chance."""
+    lags = np.arange(1, len(variogram) + 1)
+    level = np.cumsum(variogram) / np.maximum(lags - 1, 1)
+    dips, shape = find_peaks(-variogram, prominence=0)
+    # The lowest point of a parabola through three lags: a period is seldom a whole number of steps.
+    before, at, after = variogram[dips - 1], variogram[dips], variogram[dips + 1]
+    offset = (before - after) / np.maximum(2 * (before - 2 * at + after), 1e-300)
+    bottom = np.maximum(at - (before - after) * offset / 4, 1e-12)
+    # Bartlett's formula, from the sum of the squared autocorrelations up to each dip.
+    top = np.maximum.accumulate(variogram)[dips]
+    squared_correlations = np.cumsum(variogram**2)[dips] / level[dips] ** 2 - (dips - 1)
+    error = 2 * np.sqrt(squared_correlations / n_pairs[dips])
+    # The range of m independent normal values is about 2 √log m standard errors of a difference.
+    chance = 2 * np.sqrt(np.log(np.maximum(dips / squared_correlations, 1)))
+    rim = np.minimum(top, variogram[shape["left_bases"]])
+    depth = np.where(np.log(rim / bottom) > (chance + SIGNIFICANCE) * error, 1 - bottom / top, 0)
+    if not (depth > 0).any():
+        return None
+    # Noise splits a dip into many. Take the lowest of those before the variogram has risen again.
+    first = np.argmax(depth >= FIRST_DIP * depth.max())
+    best = first + depth[first:][dips[first:] < 1.4 * dips[first]].argmax()
+    return float(dips[best] + offset[best])
+
+
+def _is_diffusive(variogram: Floats, correlation_time: int) -> bool:
+    """With the lag, the variogram's rise doubles for a random walk, and quadruples for a smooth path."""
+    if correlation_time < 8:
+        return False
+    first, second = np.diff(variogram[max(1, correlation_time // 16) * np.array([1, 2, 4])])
+    return bool(second < 2.5 * first)
