@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.integrate import odeint
 from scipy.spatial.distance import pdist
 
 from skmanifoldot import datasets
@@ -19,7 +20,7 @@ def test_a_seed_repeats_and_noise_touches_only_the_readings(make):
     clean, state, *_ = make(1000, random_state=3)
     noisy, same_state, *_ = make(1000, noise=0.1, random_state=3)
     assert_array_equal(state, same_state)
-    assert np.std(noisy - clean) == pytest.approx(0.1, rel=0.06)
+    assert np.std(np.asarray(noisy - clean)) == pytest.approx(0.1, rel=0.06)
     assert not np.allclose(make(1000, random_state=np.random.RandomState(0))[1], state)
 
 
@@ -72,3 +73,12 @@ def test_the_walk_fills_the_square_in_small_steps():
     assert_allclose(X[:, 0], state[:, 0] + state[:, 1] ** 3)
     assert_allclose(np.diff(state, axis=0).std(axis=0), 0.02, rtol=0.03)
     assert_allclose([state.min(), state.max()], [0, 1], atol=1e-3)
+
+
+def test_the_lorenz_states_follow_the_equations():
+    def flow(state, _):
+        x, y, z = state
+        return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+    state = datasets.make_lorenz(20, step=0.05, random_state=0)[1]
+    assert_allclose(state, odeint(flow, state.iloc[0], 0.05 * np.arange(20)), atol=1e-2)
