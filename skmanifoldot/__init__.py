@@ -4,6 +4,8 @@ from skmanifoldot.delay.embedder import DelayEmbedder
 from skmanifoldot.delay.histories import to_histories
 from skmanifoldot.density.pushforward import pushforward_density
 from skmanifoldot.density.singularities import find_singularities
+from skmanifoldot.dynamics.delay_transport import DelayTransport
+from skmanifoldot.dynamics.phase import Phase
 from skmanifoldot.manifold.arclength import ArcLength
 from skmanifoldot.manifold.diffusion_map import DiffusionMap
 from skmanifoldot.manifold.dimension import intrinsic_dimension
@@ -22,12 +24,14 @@ __all__ = [
     "ArcLength",
     "CumulativeTransport1D",
     "DelayEmbedder",
+    "DelayTransport",
     "DiffusionMap",
     "DomainAdapter",
     "FoldedTransport1D",
     "GaussianTransport",
     "MahalanobisDiffusionMap",
     "OrthogonalTransport",
+    "Phase",
     "WassersteinTransport",
     "find_singularities",
     "intrinsic_dimension",

@@ -18,12 +18,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 TRANSFORMERS = [
     sm.DelayEmbedder(),
+    sm.DelayTransport(np.random.default_rng(0).normal(size=(400, 2))),
     sm.DiffusionMap(),
     sm.DiffusionMap(metric="manhattan"),
     sm.MahalanobisDiffusionMap(),
     sm.MahalanobisDiffusionMap(coordinates="isometric"),
     sm.CumulativeTransport1D(),
     sm.FoldedTransport1D("normal"),
+    sm.GaussianTransport("normal"),
     sm.WassersteinTransport(),
     sm.WassersteinTransport(reg=0.1),
     sm.OrthogonalTransport("uniform"),
@@ -33,14 +35,18 @@ OTHERS = [
     sm.DomainAdapter(sm.CumulativeTransport1D("normal"), LogisticRegression()),
     sm.DomainAdapter(sm.CumulativeTransport1D("normal"), Ridge()),
 ]
-# ArcLength refuses those clouds, as they are not curves. It joins the tests below, which use one.
-every_transformer = pytest.mark.parametrize("model", [*TRANSFORMERS, sm.ArcLength()], ids=repr)
+# ArcLength and Phase refuse those clouds. They join the tests below, which go to and fro along a curve.
+every_transformer = pytest.mark.parametrize("model", [*TRANSFORMERS, sm.ArcLength(), sm.Phase()], ids=repr)
 
 
 def exceptions(estimator):
-    if isinstance(estimator, sm.DelayEmbedder):
+    if isinstance(estimator, sm.DelayEmbedder | sm.DelayTransport):
         checks = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
-        return dict.fromkeys(checks, "rows are time steps, so their order matters")
+        reasons = dict.fromkeys(checks, "rows are time steps, so their order matters")
+        if isinstance(estimator, sm.DelayTransport):
+            checks = ["check_estimators_nan_inf", "check_fit2d_1feature"]
+            reasons |= dict.fromkeys(checks, "ten time steps are too few cycles")
+        return reasons
     if isinstance(estimator, sm.MahalanobisDiffusionMap):
         return {"check_sample_weight_equivalence_on_dense_data": "a repeated row is a step of length zero"}
     return {}
@@ -71,7 +77,7 @@ def test_checks_of_names_and_output(model, check):
 def walk_along_a_curve():
     """Whole numbers, which every type holds exactly."""
     rng = np.random.default_rng(0)
-    t = np.abs(np.cumsum(rng.normal(0, 0.05, 400)) % 2 - 1)
+    t = np.abs(np.cumsum(rng.normal(0.04, 0.03, 400)) % 2 - 1)
     return np.round(np.c_[1000 * t, 800 * t**2] + rng.normal(0, 3, (400, 2)))
 
 
@@ -122,5 +128,5 @@ def test_text_columns_and_infinities_are_named(model):
 
 
 @every_transformer
-def test_transformers_have_no_score(model):
-    assert not hasattr(model, "score")
+def test_only_a_transformer_that_is_judged_against_a_fixed_target_has_a_score(model):
+    assert hasattr(model, "score") == isinstance(model, sm.DelayTransport)

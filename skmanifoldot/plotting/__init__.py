@@ -3,6 +3,7 @@
 from skmanifoldot.plotting._delays import DelaySelectionDisplay
 from skmanifoldot.plotting._diffusion import BandwidthDisplay, SpectrumDisplay
 from skmanifoldot.plotting._embedding import EmbeddingDisplay
+from skmanifoldot.plotting._translation import TranslationDisplay
 from skmanifoldot.plotting._transport import TransportDisplay
 
 __all__ = [
@@ -10,5 +11,6 @@ __all__ = [
     "DelaySelectionDisplay",
     "EmbeddingDisplay",
     "SpectrumDisplay",
+    "TranslationDisplay",
     "TransportDisplay",
 ]

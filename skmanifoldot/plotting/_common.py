@@ -19,6 +19,18 @@ def axes_or_new(ax: Any, **options: Any) -> Any:
     return plt.subplots(layout="constrained", **options)[1] if ax is None else ax
 
 
+def panel_axes(ax: Any, n_panels: int) -> Any:
+    """Return one Axes for each panel: new ones, those in `ax`, or the parts of a single one."""
+    axes = np.ravel(axes_or_new(ax, ncols=n_panels, figsize=(4.5 * n_panels, 3.5)))
+    if len(axes) == 1 < n_panels:
+        axes[0].set_axis_off()
+        grid = axes[0].get_subplotspec().subgridspec(1, n_panels)
+        return np.array([axes[0].figure.add_subplot(place) for place in grid])
+    if len(axes) != n_panels:
+        raise ValueError(f"ax holds {len(axes)} Axes, but there are {n_panels} panels. Pass one for each.")
+    return axes
+
+
 def scatter_style(n_points: int) -> dict[str, Any]:
     """Return options under which a cloud of any size neither vanishes nor becomes a blot or a huge file."""
     return {"s": float(np.clip(20_000 / n_points, 0.5, 25)), "linewidths": 0, "rasterized": n_points > 5000}

@@ -2,11 +2,10 @@
 
 from typing import Any, Self
 
-import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.plotting._common import ACCENT, axes_or_new, last_step_with
+from skmanifoldot.plotting._common import ACCENT, last_step_with, panel_axes
 
 
 class DelaySelectionDisplay:
@@ -88,7 +87,7 @@ class DelaySelectionDisplay:
             raise ValueError(
                 "There is no curve to draw. Fit the DelayEmbedder with delay or n_delays 'auto'."
             )
-        self.ax_ = _axes(ax, len(panels))
+        self.ax_ = panel_axes(ax, len(panels))
         self.figure_, self.lines_, self.choices_ = self.ax_[0].figure, [], []
         for axes, (curve, measure, parameter, choice) in zip(self.ax_, panels, strict=True):
             self.lines_ += axes.plot(curve, ".-")
@@ -97,14 +96,3 @@ class DelaySelectionDisplay:
             axes.set(xlabel=parameter, ylabel=measure)
             axes.legend(loc="upper right", framealpha=1)
         return self
-
-
-def _axes(ax: Any, n_panels: int) -> Any:
-    axes = np.ravel(axes_or_new(ax, ncols=n_panels, figsize=(4.5 * n_panels, 3.5)))
-    if len(axes) == 1 < n_panels:
-        axes[0].set_axis_off()
-        grid = axes[0].get_subplotspec().subgridspec(1, n_panels)
-        return np.array([axes[0].figure.add_subplot(place) for place in grid])
-    if len(axes) != n_panels:
-        raise ValueError(f"ax holds {len(axes)} Axes, but there are {n_panels} curves. Pass one for each.")
-    return axes

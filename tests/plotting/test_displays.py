@@ -11,16 +11,18 @@ from sklearn.pipeline import make_pipeline
 from skmanifoldot import (
     CumulativeTransport1D,
     DelayEmbedder,
+    DelayTransport,
     DiffusionMap,
     FoldedTransport1D,
     WassersteinTransport,
 )
-from skmanifoldot.datasets import fold
+from skmanifoldot.datasets import fold, make_fold, make_lorenz
 from skmanifoldot.plotting import (
     BandwidthDisplay,
     DelaySelectionDisplay,
     EmbeddingDisplay,
     SpectrumDisplay,
+    TranslationDisplay,
     TransportDisplay,
 )
 
@@ -135,3 +137,24 @@ def test_what_cannot_be_drawn_is_named(model, draw, message):
 def test_an_unfitted_estimator_is_refused():
     with pytest.raises(NotFittedError):
         SpectrumDisplay.from_estimator(DiffusionMap())
+
+
+def test_a_translation_is_drawn_in_order_of_time_over_the_truth():
+    readings = make_lorenz(8000, random_state=0)[0].assign(t=np.arange(8000))
+    early, late = readings[:4000], readings[4000:].sample(frac=1, random_state=0)
+    model = DelayTransport(late[["t", "y", "z"]].assign(y=lambda frame: frame["y"] ** 2), time="t")
+    model.fit(early[["t", "x"]])
+    display = TranslationDisplay.from_estimator(model, late[["t", "x"]], truth=late, channel="z")
+    truth, translation = (line.get_ydata() for line in display.ax_[1].lines)
+    assert_allclose(truth, readings["z"][-len(truth) :])
+    assert_allclose(translation, model.transform(readings[["t", "x"]])[-len(truth) :, 1])
+    assert_allclose(display.target[: -display.lag, 0], display.target[display.lag :, 1])
+    with pytest.raises(ValueError, match="channel must be"):
+        TranslationDisplay.from_estimator(model, late[["t", "x"]], channel="w")
+
+
+def test_translated_histories_are_drawn_against_their_last_reading():
+    histories, others = (make_fold(1000, random_state=seed)[0] for seed in (0, 1))
+    model = DelayTransport(2 * others, layout="histories").fit(histories)
+    reading, translation = TranslationDisplay.from_estimator(model, histories).ax_[1].lines[0].get_data()
+    assert np.median(abs(translation - 2 * reading)) < 0.05

@@ -1,0 +1,1 @@
+"""Estimators that use the motion of a system: the map between two sensors, and the phase of a cycle."""

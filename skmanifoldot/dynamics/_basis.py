@@ -1,0 +1,129 @@
+"""Functions of a window of readings, in a basis of overlapping cells."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse import csr_array, vstack
+
+from skmanifoldot._geometry.cells import build_tree, centroids
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
+from skmanifoldot._typing import Floats, Integers
+
+# A longer window is read at this many evenly spaced lags.
+MAX_LAGS = 32
+# Principal components of a window that are kept. The rest is mostly noise.
+N_COMPONENTS = 8
+# The oldest reading of a window counts e^-1.5 times as much as the newest, so cells resolve the present best.
+FADING = 1.5
+# Cells that a window belongs to: those around it on a surface.
+OVERLAP = 6
+# A cell needs this many windows, on average, for its mean to say anything.
+WINDOWS_PER_CELL = 8
+# The slopes of a cell are shrunk as if it held this many more windows that show no slope.
+RIDGE = 4.0
+# A direction with less than this share of a cell's variance gets hardly any slope.
+THIN_DIRECTION = 1e-3
+
+
+def spaced_lags(length: int, at_most: int = MAX_LAGS) -> Integers:
+    """Return evenly spaced lags from 0 to `length - 1`."""
+    return np.linspace(0, length - 1, min(length, at_most)).round().astype(np.intp)
+
+
+def principal_axes(centred: Floats, n_axes: int) -> Floats:
+    """Return the leading axes as columns, each with its largest entry positive."""
+    axes = eigh(centred.T @ centred)[1][:, ::-1][:, :n_axes]
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+
+
+def first_component(rows: Floats) -> Floats:
+    """Return the first principal component of each row."""
+    centred = rows - rows.mean(axis=0)
+    return centred @ principal_axes(centred, 1)[:, 0]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Windows as seen by a basis."""
+
+    shares: csr_array
+    """Each window's share in each cell. A row sums to 1."""
+    coordinates: Floats
+    """1, and each window's principal components."""
+
+    def joined(self, other: Self) -> Self:
+        """Return these windows, followed by the others."""
+        shares = vstack([self.shares, other.shares], format="csr")
+        return type(self)(shares, np.vstack([self.coordinates, other.coordinates]))
+
+
+@dataclass(frozen=True)
+class CellBasis:
+    """A partition of unity on the leading principal components of windows."""
+
+    projection: Floats
+    offset: Floats
+    centres: Floats
+
+    @classmethod
+    def fit(cls, windows: Floats, n_cells: int, fading: float = FADING) -> Self:
+        """Cover windows of shape (rows, lags, channels) with cells of equal size, so rare ones get theirs."""
+        weights = np.repeat(np.exp(-np.linspace(0, fading, windows.shape[1])), windows.shape[2])
+        flat = windows.reshape(len(windows), -1) * weights
+        mean = flat.mean(axis=0)
+        axes = principal_axes(flat - mean, N_COMPONENTS)
+        components = (flat - mean) @ axes
+        tree = build_tree(components)
+        n_cells = min(n_cells, 2 + len(windows) // WINDOWS_PER_CELL, int(np.count_nonzero(tree.split_size)))
+        starts = np.sort(np.argsort(-tree.split_size, kind="stable")[:n_cells])
+        centres = centroids(components[tree.order], np.ones(len(windows)), starts)
+        return cls(weights[:, None] * axes, mean @ axes, centres)
+
+    def encode(self, windows: Floats) -> Encoding:
+        """Share each window among its nearest cells. A share falls to 0 where the next cell takes over."""
+        components = windows.reshape(len(windows), -1) @ self.projection - self.offset
+        squared, cells = nearest(Points.euclidean(components), Points.euclidean(self.centres), OVERLAP + 1)
+        shares = np.square(squared[:, -1:] - squared) + 1e-300
+        shares /= shares.sum(axis=1, keepdims=True)
+        bounds = cells.shape[1] * np.arange(len(cells) + 1)
+        return Encoding(
+            csr_array((shares.ravel(), cells.ravel(), bounds), shape=(len(cells), len(self.centres))),
+            np.column_stack([np.ones(len(cells)), components]),
+        )
+
+
+@dataclass(frozen=True)
+class LocalLinearMap:
+    """A plane in each cell, blended, and kept within the range that it was fitted to."""
+
+    basis: CellBasis
+    coefficients: Floats
+    """Shape (cells, coordinates, channels)."""
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def fit(cls, basis: CellBasis, encoding: Encoding, values: Floats, weights: Floats) -> Self:
+        """Fit each cell's plane to the windows that have a share in it, by ridge regression."""
+        shares, coordinates, mean = encoding.shares.T, encoding.coordinates, values.mean(axis=0)
+        size, both = coordinates.shape[1], np.column_stack([coordinates, values - mean])
+        sums = np.stack([shares @ (both * (weights * column)[:, None]) for column in coordinates.T], axis=1)
+        gram, mass = sums[:, :, :size], sums[:, 0, 0] + 1e-9
+        spread = np.einsum("kii->k", gram[:, 1:, 1:]) - np.square(gram[:, 0, 1:]).sum(axis=1) / mass
+        ridge = np.full((len(gram), size), 1e-9)
+        ridge[:, 1:] += RIDGE * np.median(spread / mass) + THIN_DIRECTION * spread[:, None]
+        coefficients = np.linalg.solve(gram + ridge[:, :, None] * np.eye(size), sums[:, :, size:])
+        coefficients[:, 0] += mean
+        return cls(basis, coefficients, values.min(axis=0), values.max(axis=0))
+
+    def at(self, encoding: Encoding) -> Floats:
+        """Return the values at windows that are encoded already."""
+        planes = encoding.shares @ self.coefficients.reshape(len(self.coefficients), -1)
+        planes = planes.reshape(-1, *self.coefficients.shape[1:])
+        return np.einsum("nd,ndc->nc", encoding.coordinates, planes).clip(self.low, self.high)
+
+    def __call__(self, windows: Floats) -> Floats:
+        return self.at(self.basis.encode(windows))

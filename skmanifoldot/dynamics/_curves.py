@@ -1,0 +1,80 @@
+"""The map between histories of a state with one degree of freedom (section 3 of the paper).
+
+Each sensor's histories lie on a curve, and the first diffusion coordinate ranks them along it. Equal ranks
+are the same state, in one of two directions. In the right one, both sensors see the same motion of the rank.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
+
+from skmanifoldot._typing import Floats
+from skmanifoldot.manifold.diffusion_map import DiffusionMap
+
+# Stretches of equally many histories into which a curve is cut: as many as can each hold a few.
+MAX_LEVELS, HISTORIES_PER_LEVEL = 256, 4
+FEWEST_LEVELS = 8
+# Histories lie on a curve if their rank leaves less than this share of their variance.
+OFF_CURVE = 0.1
+# Two motions are the same if they differ by less than this share of their size.
+SAME_MOTION = 0.35
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Histories, ranked along the curve that they form."""
+
+    ranks: Floats
+    moves: Floats
+    """How far the rank of each level moves in a third of a history."""
+
+    @classmethod
+    def of(cls, histories: Floats, n_levels: int, n_threads: int) -> Self | None:
+        """Rank histories of shape (rows, lags, channels), newest first; None if they form no open curve."""
+        flat = histories.reshape(len(histories), -1)
+        if len(np.unique(flat, axis=0)) < FEWEST_LEVELS:
+            return None
+        coordinate = DiffusionMap(2, drop_harmonics=False, n_jobs=n_threads).fit_transform(flat)[:, 0]
+        ranks = (rankdata(coordinate) - 0.5) / len(flat)
+        means = level_means(ranks, histories, n_levels)
+        if np.square(histories - at_ranks(ranks, means)).mean() > OFF_CURVE * flat.var(axis=0).mean():
+            return None
+        # The newer part of a history is the older part of the one that it turns into.
+        steps = max(1, histories.shape[1] // 3)
+        newer, older = (part.reshape(n_levels, -1) for part in (means[:, :-steps], means[:, steps:]))
+        return cls(ranks, (cdist(newer, older).argmin(axis=1) - np.arange(n_levels)) / n_levels)
+
+
+def matching_ranks(source: Floats, target: Floats, n_threads: int) -> tuple[list[Floats], Floats] | None:
+    """Rank the source's histories in each direction that moves like the target's, and rank the target's."""
+    n_levels = count_levels(min(len(source), len(target)))
+    if n_levels < FEWEST_LEVELS or not (ours := Curve.of(source, n_levels, n_threads)):
+        return None
+    if not (theirs := Curve.of(target, n_levels, n_threads)):
+        return None
+    directions = [(ours.ranks, ours.moves), (1 - ours.ranks, -ours.moves[::-1])]
+    # Medians, as histories near an end move out of the sample.
+    errors = [np.median(np.abs(moves - theirs.moves)) for _, moves in directions]
+    limit = SAME_MOTION * np.median(np.abs(theirs.moves))
+    fitting = [directions[index][0] for index in np.argsort(errors) if errors[index] < limit]
+    return (fitting, theirs.ranks) if fitting else None
+
+
+def count_levels(n_histories: int) -> int:
+    """How finely that many histories resolve a curve."""
+    return min(MAX_LEVELS, n_histories // HISTORIES_PER_LEVEL)
+
+
+def level_means(ranks: Floats, values: Floats, n_levels: int) -> Floats:
+    """Return the means of `values` over equally many consecutive ranks."""
+    starts = len(ranks) * np.arange(n_levels) // n_levels
+    sums = np.add.reduceat(values[ranks.argsort(kind="stable")], starts)
+    return (sums.T / np.diff(starts, append=len(ranks))).T
+
+
+def at_ranks(ranks: Floats, means: Floats) -> Floats:
+    """Return the mean of the level that each rank in (0, 1) falls in."""
+    return means[(ranks * len(means)).astype(np.intp)]

@@ -1,0 +1,65 @@
+"""Applying a function of recent readings to every row of a recording."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.delay._completion import nearest_donors
+from skmanifoldot.delay._runs import thin
+from skmanifoldot.dynamics._signal import Signal
+
+# Several complete windows for each cell of a basis, which cannot tell closer matches apart.
+N_DONORS = 2048
+# Rows whose windows take a few megabytes.
+ROWS_PER_JOB = 8192
+
+
+@dataclass(frozen=True)
+class WindowReader:
+    """Reads each row's window, and completes those that lack readings from the nearest training window."""
+
+    lags: Integers
+    donors: Floats
+    relative: bool
+    """Whether readings count from the present one, so that a window matches those at any other level."""
+
+    @classmethod
+    def fit(cls, signal: Signal, lags: Integers, relative: bool = False) -> Self:
+        """Keep some complete windows of the training signal."""
+        donors = signal.windows(thin(np.flatnonzero(signal.age >= lags[-1]), N_DONORS), lags)
+        return cls(lags, donors - donors[:, :1] if relative else donors, relative)
+
+    def apply(
+        self,
+        function: Callable[[Floats], Floats],
+        values: Floats,
+        age: Integers,
+        rows: Integers,
+        n_threads: int,
+    ) -> Floats:
+        """Return `function` of the windows of scaled `values` at `rows`; NaN where a row has no reading."""
+        if age.max() < self.lags[-1]:
+            raise ValueError(
+                f"No row of X has a whole window. Pass at least {self.lags[-1] + 1} consecutive readings, "
+                "ending with the row that you want."
+            )
+
+        def apply_to_block(block: slice) -> Floats:
+            ends = rows[block]
+            windows = values.take(ends[:, None] - self.lags, axis=0, mode="clip")
+            young = np.flatnonzero(age[ends] < self.lags[-1])
+            windows[young] = np.where((age[ends[young], None] < self.lags)[..., None], np.nan, windows[young])
+            blank = np.isnan(windows[:, :1]).all(axis=2)
+            windows[blank[:, 0]] = 0
+            if self.relative:
+                windows -= windows[:, :1].copy()
+            if len(partial := np.flatnonzero(np.isnan(windows.sum(axis=(1, 2))))):
+                known = windows[partial]
+                windows[partial] = np.where(np.isnan(known), nearest_donors(known, self.donors), known)
+            return np.where(blank, np.nan, function(windows))
+
+        return np.concatenate(thread_map(apply_to_block, blocks(len(rows), ROWS_PER_JOB), n_threads))

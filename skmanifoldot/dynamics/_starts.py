@@ -1,0 +1,82 @@
+"""First guesses at the map from one sensor to another.
+
+Each is a monotone transport between one coordinate of the source and one of the target.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from skmanifoldot._parallel import thread_map
+from skmanifoldot._typing import Complexes, Floats, Integers
+from skmanifoldot.dynamics._basis import CellBasis, first_component, spaced_lags
+from skmanifoldot.dynamics._curves import at_ranks, level_means
+from skmanifoldot.dynamics._operator import OPERATOR_STEP, TransferOperator
+from skmanifoldot.dynamics._scales import Scales
+from skmanifoldot.dynamics._signal import Signal
+
+# Enough cells for the slowest few eigenfunctions.
+N_CELLS = 64
+# The levels at which two coordinates are matched.
+N_LEVELS = 40
+# Shares of the readings below the place where a guess folds. A fold at 0 is a monotone map.
+FOLDS = 0, 0.25, 0.5, 0.75
+# A map of a long window soon moves a fold, so it starts from these alone.
+LONG_FOLDS = 0, 0.5
+# The target's oscillations that are looked for in the source, and the phases at which each is tried.
+N_OSCILLATIONS, N_PHASES = 2, 2
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """What one sensor shows of the system's state, at some of its rows."""
+
+    slowest_mode: Floats
+    eigenvalues: Complexes
+    angles: Floats
+    """The angle of each oscillating eigenfunction, in turns."""
+
+    @classmethod
+    def at(cls, signal: Signal, rows: Integers, lags: Integers, step: int) -> Self:
+        """Estimate the transfer operator over `step`, on windows that read `lags` before `rows`."""
+        windows = signal.windows(rows, lags)
+        basis = CellBasis.fit(windows, N_CELLS)
+        shares = basis.encode(windows).shares
+        moved = np.flatnonzero(signal.age[rows] >= lags[-1] + step)
+        earlier = basis.encode(signal.windows(rows[moved] - step, lags)).shares
+        operator = TransferOperator.between(earlier, shares[moved])
+        eigenvalues, eigenfunctions = operator.oscillations()
+        return cls(
+            shares @ operator.slowest_mode(), eigenvalues, np.angle(shares @ eigenfunctions) / (2 * np.pi)
+        )
+
+
+def first_guesses(
+    source: Signal, rows: Integers, target: Signal, target_rows: Integers, scales: Scales, n_threads: int
+) -> list[tuple[int, Floats]]:
+    """Return guesses at the source's `rows`, each with the length of the window that is to follow it up."""
+    shortest, longest = scales.windows[0], scales.windows[-1]
+    readings = target.values[target_rows]
+    ours, theirs = first_component(source.values[rows]), first_component(readings)
+    guesses = []
+    for fold in FOLDS:
+        folded = np.abs(ours - np.quantile(ours, fold))
+        for window in sorted({shortest, longest} if fold in LONG_FOLDS else {shortest}):
+            guesses += [(window, _rearrange(sign * folded, theirs, readings)) for sign in (1, -1)]
+
+    lags = spaced_lags(longest)
+    step = max(1, min(round(OPERATOR_STEP * scales.cycle), int(scales.lags[-1]) // 2))
+    sides = [(source, rows), (target, target_rows)]
+    first, second = thread_map(lambda side: Coordinates.at(*side, lags, step), sides, n_threads)
+    matched = [(sign * first.slowest_mode, second.slowest_mode) for sign in (1, -1)]
+    for mode, eigenvalue in enumerate(second.eigenvalues[: min(N_OSCILLATIONS, len(first.eigenvalues))]):
+        angle = first.angles[:, np.abs(first.eigenvalues - eigenvalue).argmin()]
+        matched += [((angle + turn / N_PHASES) % 1, second.angles[:, mode]) for turn in range(N_PHASES)]
+    return guesses + [(longest, _rearrange(*coordinates, readings)) for coordinates in matched]
+
+
+def _rearrange(ours: Floats, theirs: Floats, readings: Floats) -> Floats:
+    """Give each of our rows the mean of the target's readings at the same rank."""
+    means = level_means(theirs, readings, min(N_LEVELS, len(theirs)))
+    return at_ranks(ours.argsort().argsort() / len(ours), means)

@@ -1,0 +1,247 @@
+"""The map from one sensor to another, from recordings that were not made at the same time."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._parallel import thread_count
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_length, check_number, check_sample, select_by_name
+from skmanifoldot.delay._clock import check_same_step
+from skmanifoldot.delay._recording import Recording, read_histories, read_input, read_series
+from skmanifoldot.dynamics._scales import choose_scales
+from skmanifoldot.dynamics._signal import ChannelScaler, Signal, bridge_dropouts
+from skmanifoldot.dynamics._translation import Problem
+
+# Between the mismatch of pairs that have a map and those that have none; see the manual's performance page.
+LARGE_MISMATCH = 0.15
+
+
+class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Translate one sensor into another that watched the same system at another time.
+
+    Many maps give the target's histogram. This one also gives its motion: it is a function of the source's
+    recent readings whose windows are distributed like the target's. It needs no simultaneous readings.
+
+    If a map fits, so does the same map some steps later. Without anchors, it is aligned so that the source's
+    present reading tells the most about the output.
+
+    Parameters
+    ----------
+    target : array-like or data frame
+        A recording of the second sensor at the same sampling step, of any length and any number of channels,
+        in the same layout as `X`. A frame has the same `group` and `time` columns.
+    window : int or "auto", default="auto"
+        How many steps the map reads, the present one included. "auto" tries the present reading alone,
+        0.3 cycles and 0.8 cycles, and takes a longer window only if it fits clearly better. Histories that
+        lie on a curve are read whole.
+    layout : {"series", "histories"}, default="series"
+        As in :class:`DelayEmbedder`. A history is translated into the target's reading at its last step.
+    group, time : column names, optional
+        As in :class:`DelayEmbedder`.
+    n_jobs : int, optional
+        Threads; by default all cores. The result does not depend on it.
+    random_state : int, RandomState or None, default=0
+        Seeds the choice of the windows that are matched.
+    verbose : bool, default=False
+        Whether to show the progress of the search.
+
+    Attributes
+    ----------
+    window_ : int
+        The steps that the map reads.
+    cycle_ : int
+        The steps in a typical cycle of the system, or what stands in for it where there is none.
+    mismatch_ : float
+        How much worse held-out rows of the translation follow the target's motion than the target's own do,
+        as a share of its variance. It is about 0 where the map exists. Above 0.15, `fit` warns.
+    n_channels_ : int
+        The source's readings at each time step.
+    n_features_in_ : int
+        Columns seen in `fit`, those of `group` and `time` included.
+    feature_names_in_ : ndarray of str
+        Their names, if they had any.
+
+    See Also
+    --------
+    CumulativeTransport1D : The monotone map, for sensors whose readings rise together.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities. arXiv:1907.08260.
+
+    Examples
+    --------
+    >>> from skmanifoldot import DelayTransport
+    >>> from skmanifoldot.datasets import make_lorenz
+    >>> readings, _ = make_lorenz(20_000, random_state=0)
+    >>> model = DelayTransport(target=readings[["z"]][10_000:]).fit(readings[["x"]][:10_000])
+    >>> model.get_feature_names_out()
+    array(['z'], dtype=object)
+    >>> model.mismatch_ < 0.1
+    True
+    """
+
+    def __init__(
+        self,
+        target: Any,
+        *,
+        window: int | str = "auto",
+        layout: str = "series",
+        group: Hashable | Sequence[Hashable] = None,
+        time: Hashable = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.target = target
+        self.window = window
+        self.layout = layout
+        self.group = group
+        self.time = time
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, *, anchors: Any = None) -> Self:
+        """Find the map from the sensor that recorded `X` to the target's.
+
+        Parameters
+        ----------
+        X : array-like or data frame
+            A recording of the first sensor. NaN is a missing reading.
+        y : ignored
+        anchors : array-like of shape (n_rows,) or (n_rows, n_target_channels), optional
+            The target sensor's readings at the rows of `X` where they are known, and NaN elsewhere. A few
+            settle the shift and any symmetry, more pull the map toward them, and all give a regression.
+
+        Returns
+        -------
+        self
+        """
+        check_number(self.window, "window", integer=True, at_least=1, auto=True)
+        n_threads = thread_count(self.n_jobs)
+        recording = read_input(self, X, "auto", None)
+        theirs, self._names = self._read_target()
+        check_same_step(recording.runs.rule, theirs.runs.rule)
+        known = None if anchors is None else self._read_anchors(anchors, recording, theirs.readings.shape[1])
+
+        self._scaler = ChannelScaler.fit(recording.readings, "X")
+        scaler = ChannelScaler.fit(theirs.readings, "target")
+        ages = self._ages(recording, theirs)
+        source = Signal.of(self._scaler(bridge_dropouts(recording.readings, recording.runs.age)), ages[0])
+        readings = scaler.tidy(bridge_dropouts(theirs.readings, theirs.runs.age))
+        target = Signal.of(scaler(readings), ages[1])
+
+        window = None if self.window == "auto" else int(self.window)
+        scales = choose_scales(source, target, window)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        problem = Problem(source, target, readings, scaler, known, scales, rng, n_threads, self.verbose)
+        found = problem.solve_on_curves(window) if self.layout == "histories" else None
+        self._translation, misfit = found or problem.solve_by_matching()
+        self.mismatch_ = max(0.0, misfit)
+        self._gap_rule, self._n_features_out = recording.runs.rule, readings.shape[1]
+        self.n_channels_, self.cycle_ = recording.readings.shape[1], scales.cycle
+        self.window_ = int(self._translation.reader.lags[-1]) + 1
+        if self.mismatch_ > LARGE_MISMATCH:
+            warnings.warn(
+                f"The translation does not move like the target: mismatch_ is {self.mismatch_:.2f} of its "
+                "variance, so do not trust it. The recordings may come from different systems, regimes or "
+                "sampling steps, X may not tell apart states that the target does, or `window` may be too "
+                "short.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """Return the target sensor's readings at each row of `X`, from that row and earlier ones.
+
+        Readings that a window lacks, at the start of a run or as NaN, come from the nearest training window.
+        A row without any reading of its own gives NaN.
+        """
+        check_is_fitted(self)
+        if self.layout == "histories":
+            return self._transform_histories(X)
+        recording = self._read(X)
+        return recording.runs.unsort(self._translate(recording, np.arange(len(recording.readings))))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return minus the misfit of the translation of `X`, measured like `mismatch_`.
+
+        It can be a little above 0, as the translation lacks the target's noise. The windows that it is
+        measured on do not depend on `window`, so a search can compare those.
+        """
+        check_is_fitted(self)
+        recording = self._read(X)
+        age = recording.runs.age
+        signal = Signal.of(self._scaler(bridge_dropouts(recording.readings, age)), age)
+        rows = self._last_steps(recording) if self.layout == "histories" else np.arange(len(age))
+        return -self._translation.misfit(signal, rows, thread_count(self.n_jobs))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the target's column names, or ``delaytransport0, delaytransport1, ...`` if it has none."""
+        numbered = super().get_feature_names_out(input_features)
+        return numbered if self._names is None else np.array(self._names, dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = self.layout == "histories"
+        return tags
+
+    def _read(self, X: Any) -> Recording:
+        return read_input(self, X, self._gap_rule, self.n_channels_)
+
+    def _read_target(self) -> tuple[Recording, list[str] | None]:
+        if self.target is None or np.isscalar(self.target) or hasattr(self.target, "rvs"):
+            raise ValueError(f"target must be a recording of the second sensor; got {self.target!r}.")
+        if self.layout == "histories":
+            return read_histories(self.target, "target"), None
+        recording, names = read_series(self.target, "target", self.group, self.time)
+        return recording, names if names and all(isinstance(name, str) and name for name in names) else None
+
+    def _read_anchors(self, anchors: Any, recording: Recording, n_channels: int) -> Floats:
+        """Return the anchors at each step of the sorted recording."""
+        if self._names is not None:
+            anchors = select_by_name(anchors, self._names, "anchors", "target")
+        known = check_sample(anchors, "anchors", ensure_all_finite="allow-nan")
+        steps = self.n_features_in_ if self.layout == "histories" else 1
+        check_length(known, len(recording.readings) // steps, "anchors")
+        if known.shape[1] != n_channels:
+            raise ValueError(
+                f"anchors has {known.shape[1]} columns, but target has {n_channels} channels. "
+                "Pass one column for each, with NaN for the readings that are not known."
+            )
+        at_steps = np.full((len(recording.readings), n_channels), np.nan)
+        at_steps[steps - 1 :: steps] = known
+        return at_steps[recording.runs.order]
+
+    def _ages(self, *recordings: Recording) -> list[Integers]:
+        """Histories end at the same time, so the longer ones begin anew where the shorter ones do."""
+        ages = [recording.runs.age for recording in recordings]
+        if self.layout == "histories":
+            spare = [age[-1] - min(age[-1] for age in ages) for age in ages]
+            return [(age - early).clip(0) for age, early in zip(ages, spare, strict=True)]
+        return ages
+
+    def _translate(self, recording: Recording, rows: Integers) -> Floats:
+        values, n_threads = self._scaler(recording.readings), thread_count(self.n_jobs)
+        return self._translation.reader.apply(
+            self._translation.function, values, recording.runs.age, rows, n_threads
+        )
+
+    @rowwise
+    def _transform_histories(self, X: Any) -> Floats:
+        recording = self._read(X)
+        return self._translate(recording, self._last_steps(recording))
+
+    def _last_steps(self, histories: Recording) -> Integers:
+        return np.flatnonzero(histories.runs.age == self.n_features_in_ - 1)

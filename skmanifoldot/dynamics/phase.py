@@ -1,0 +1,144 @@
+"""The phase of a cyclic recording."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from skmanifoldot._lazy import rowwise
+from skmanifoldot._parallel import thread_count
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_number, check_sample
+from skmanifoldot.delay._recording import read_input
+from skmanifoldot.delay._time_scale import standardise, time_scale, without_drift
+from skmanifoldot.dynamics._cycle import fit_cycle
+from skmanifoldot.dynamics._signal import ChannelScaler, Signal, bridge_dropouts
+
+
+class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Give each row its place in the cycle of a heartbeat, a season or an oscillator.
+
+    The phase is in [0, 1), rises evenly with time, and is 0 at the peak of the mean waveform. It is read
+    from the shape of the last period, so drift, trends and changes of amplitude do not disturb it, and no
+    row uses a later one.
+
+    Parameters
+    ----------
+    period : float or "auto", default="auto"
+        The rough length of a cycle in steps. State it to pick one of several rhythms.
+    group, time : column names, optional
+        As in :class:`DelayEmbedder`.
+    n_jobs : int, optional
+        Threads; by default all cores. The result does not depend on it.
+    random_state : int, RandomState or None, default=0
+        Seeds the choice of training windows in a long recording.
+
+    Attributes
+    ----------
+    period_ : float
+        The mean length of a cycle, in steps.
+    n_channels_ : int
+        Readings at each time step. The peak is that of the first channel that varies.
+    n_features_in_ : int
+        Columns seen in `fit`, those of `group` and `time` included.
+    feature_names_in_ : ndarray of str
+        Their names, if they had any.
+
+    See Also
+    --------
+    ArcLength : The place along a closed curve, for rows that are not in order of time.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, figure 6. arXiv:1907.08260.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmanifoldot import Phase
+    >>> steps = np.arange(2000)[:, None]
+    >>> series = np.exp(np.cos(2 * np.pi * steps / 40.3)) + steps / 100
+    >>> model = Phase().fit(series)
+    >>> round(model.period_, 1)
+    40.3
+    >>> model.transform(series)[[411, 423, 435], 0].round(1)
+    array([0.2, 0.5, 0.8])
+    """
+
+    _n_features_out = 1
+
+    def __init__(
+        self,
+        period: float | str = "auto",
+        *,
+        group: Hashable | Sequence[Hashable] = None,
+        time: Hashable = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.period = period
+        self.group = group
+        self.time = time
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the cycle of the series `X`, in which NaN is a missing reading, and return the estimator."""
+        check_number(self.period, "period", above=2, auto=True)
+        readings, runs = read_input(self, X, "auto", None)
+        readings = bridge_dropouts(readings, runs.age)
+        period = (
+            time_scale(standardise(readings), runs.age).period
+            if self.period == "auto"
+            else float(self.period)
+        )
+        if period is None:
+            raise ValueError(
+                f"X shows no cycle in its {len(readings)} samples: no stretch of it recurs more closely than "
+                "chance would have it. Record more cycles, or state a rough `period`."
+            )
+        cycles = without_drift(readings - np.nanmean(readings, axis=0), runs.age, period)
+        scaler = ChannelScaler.fit(cycles, "X")
+        # A trend may carry later readings past any that were seen here.
+        self._scaler = replace(
+            scaler, low=np.full_like(scaler.low, -np.inf), high=np.full_like(scaler.low, np.inf)
+        )
+        signal = Signal.of(self._scaler(readings), runs.age)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        waves = scaler.tidy(cycles) + np.nanmedian(readings - cycles, axis=0)
+        self._cycle = fit_cycle(signal, waves, int(scaler.varies.argmax()), period, rng)
+        self._gap_rule, self.n_channels_, self.period_ = runs.rule, readings.shape[1], self._cycle.period
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """Return the phase of each row, as one column. A row without any reading of its own gives NaN."""
+        check_is_fitted(self)
+        readings, runs = read_input(self, X, self._gap_rule, self.n_channels_)
+        rows, n_threads = np.arange(len(readings)), thread_count(self.n_jobs)
+        return runs.unsort(
+            self._cycle.reader.apply(self._cycle, self._scaler(readings), runs.age, rows, n_threads)
+        )
+
+    @rowwise
+    def inverse_transform(self, X: Any) -> Floats:
+        """Return the mean waveform at the phases `X`, one column for each channel, at the median level."""
+        check_is_fitted(self)
+        phases = check_sample(X, "X", ensure_all_finite="allow-nan")
+        if phases.shape[1] != 1:
+            raise ValueError(f"X has {phases.shape[1]} columns. Pass the phases as one column.")
+        return self._cycle.waveform(phases[:, 0])
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the one name ``phase``."""
+        check_is_fitted(self)
+        return np.full_like(super().get_feature_names_out(input_features), "phase")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,157 @@
+"""Display of one sensor translated into another."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_length, check_sample, select_by_name
+from skmanifoldot.delay._recording import Recording, read_histories, read_series
+from skmanifoldot.delay._runs import thin, windows_at
+from skmanifoldot.plotting._common import ACCENT, MUTED, last_step_with, panel_axes, scatter_style, steps
+
+# Enough windows to show an attractor, and enough steps to follow by eye.
+MAX_WINDOWS, N_CYCLES, FEWEST_STEPS = 5000, 6, 100
+# In cycles: the lag at which a spike still overlaps itself, and a wave already opens into a ring.
+LAG = 0.1
+
+
+class TranslationDisplay:
+    """The windows of a translation over those of its target, and its course in time over the truth.
+
+    Where the map exists, the two clouds in the first panel cover each other. Histories are translated at
+    their last step alone, so they show two histograms, and the output against the source's last reading.
+
+    Parameters
+    ----------
+    target, translation : ndarray of shape (n_windows, 2) or (n_histories, 1)
+        Each reading, and the one `lag` steps earlier.
+    trace : ndarray of shape (n_steps, 2) or (n_steps, 3)
+        Some steps or source readings, the translation at them, and perhaps the truth.
+    lag : int
+        The steps between the two readings of a window; 0 for histories.
+    name : str
+        The name of the channel.
+
+    Attributes
+    ----------
+    ax_ : ndarray of matplotlib Axes
+        The two panels.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from skmanifoldot import DelayTransport
+    >>> from skmanifoldot.datasets import make_lorenz
+    >>> from skmanifoldot.plotting import TranslationDisplay
+    >>> readings, _ = make_lorenz(10_000, random_state=0)
+    >>> early, late = readings[:5000], readings[5000:]
+    >>> model = DelayTransport(late[["z"]]).fit(early[["x"]])
+    >>> TranslationDisplay.from_estimator(model, late[["x"]], truth=late[["z"]]).name
+    'z'
+    """
+
+    def __init__(self, target: Floats, translation: Floats, trace: Floats, lag: int, name: str) -> None:
+        self.target = target
+        self.translation = translation
+        self.trace = trace
+        self.lag = lag
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, *, truth: Any = None, channel: int | str = 0, ax: Any = None
+    ) -> Self:
+        """Translate `X` and draw the result.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted `DelayTransport`, or a pipeline or search that holds one.
+        X : array-like or data frame
+            A recording of the source's sensor.
+        truth : array-like or data frame, optional
+            The target sensor's readings at the rows of `X`.
+        channel : int or str, default=0
+            The position or name of the target's channel to draw.
+        ax : matplotlib Axes or two of them, default=None
+            Where to draw; by default in a new figure. A single Axes is split in two.
+
+        Returns
+        -------
+        TranslationDisplay
+        """
+        model = last_step_with(estimator, "mismatch_", "DelayTransport")
+        for step in steps(estimator)[: steps(estimator).index(model)]:
+            X = step.transform(X)
+        names = list(model.get_feature_names_out())
+        if channel not in names and channel not in range(len(names)):
+            raise ValueError(f"channel must be one of {names}, or its position; got {channel!r}.")
+        column = names.index(channel) if isinstance(channel, str) else channel
+        curves = np.asarray(model.transform(X))[:, [column]]
+        if truth is not None:
+            truth = check_sample(
+                select_by_name(truth, names, "truth", "target"), "truth", ensure_all_finite="allow-nan"
+            )
+            check_length(truth, len(curves), "truth")
+            curves = np.column_stack([curves, truth[:, column]])
+
+        if model.layout == "histories":
+            source, target = (_last_readings(read_histories(part, "X")) for part in (X, model.target))
+            trace = np.column_stack([source[:, 0], curves])[thin(np.arange(len(curves)), MAX_WINDOWS)]
+            return cls(target[:, [column]], curves[:, :1], trace, 0, names[column]).plot(ax)
+        runs = read_series(X, "X", model.group, model.time)[0].runs
+        theirs = read_series(model.target, "target", model.group, model.time)[0]
+        curves, lag = curves[runs.order], max(1, round(LAG * model.cycle_))
+        # The end of the longest run, where no window had to be completed.
+        last = runs.age.argmax()
+        shown = np.arange(last - min(runs.age[last], max(N_CYCLES * model.cycle_, FEWEST_STEPS)), last + 1)
+        return cls(
+            _delay_pairs(theirs, column, lag),
+            _delay_pairs(Recording(curves, runs), 0, lag),
+            np.column_stack([runs.age[shown], curves[shown]]),
+            lag,
+            names[column],
+        ).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes or two of them, default=None
+            Where to draw; by default in a new figure. A single Axes is split in two.
+
+        Returns
+        -------
+        self
+        """
+        self.ax_ = panel_axes(ax, 2)
+        self.figure_, (windows, course) = self.ax_[0].figure, self.ax_
+        for points, colour, label in (
+            (self.target, MUTED, "target"),
+            (self.translation, ACCENT, "translation"),
+        ):
+            if self.lag:
+                windows.scatter(*points.T, color=colour, alpha=0.6, label=label, **scatter_style(len(points)))
+            else:
+                windows.hist(points[:, 0], 50, density=True, histtype="step", color=colour, label=label)
+        style = {} if self.lag else {"linestyle": "", "marker": "."}
+        if self.trace.shape[1] > 2:
+            course.plot(*self.trace[:, ::2].T, color=MUTED, linewidth=3, label="truth", **style)
+        course.plot(*self.trace[:, :2].T, color=ACCENT, markersize=2, label="translation", **style)
+        windows.set(xlabel=self.name, ylabel=f"{self.name} at lag {self.lag}" if self.lag else "density")
+        course.set(xlabel="step" if self.lag else "last reading of the source", ylabel=self.name)
+        for axes in self.ax_:
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, markerscale=3)
+        return self
+
+
+def _delay_pairs(recording: Recording, column: int, lag: int) -> Floats:
+    ends = thin(np.flatnonzero(recording.runs.age >= lag), MAX_WINDOWS)
+    return windows_at(recording.readings, ends, np.array([0, lag]))[:, :, column]
+
+
+def _last_readings(histories: Recording) -> Floats:
+    return histories.readings[histories.runs.age == histories.runs.age[-1]]

@@ -1,0 +1,221 @@
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
+from sklearn.metrics import r2_score
+
+from skmanifoldot import DelayTransport, to_histories
+from skmanifoldot.datasets import fold, make_fold, make_lorenz, make_many_folds
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@cache
+def lorenz(day):
+    return make_lorenz(8000, noise=0.2, random_state=day)[0]
+
+
+def x_of(day):
+    return lorenz(day)[["x"]].copy()
+
+
+def z_of(day):
+    return lorenz(day)[["z"]].copy()
+
+
+@cache
+def x_to_z():
+    return DelayTransport(z_of(1)).fit(x_of(0))
+
+
+def skill(guess, truth, shifts=0):
+    """R² away from the ends, at the best shift."""
+    guess, truth = np.asarray(guess), np.asarray(truth)[100:-100]
+    kept = [np.roll(guess, shift, axis=0)[100:-100] for shift in range(-shifts, shifts + 1)]
+    return max(r2_score(truth, shifted) for shifted in kept)
+
+
+def sparse_readings(truth, count):
+    known = np.full(np.shape(truth), np.nan)
+    rows = np.random.default_rng(0).choice(len(known), count, replace=False)
+    known[rows] = np.asarray(truth)[rows]
+    return known
+
+
+def test_lorenz_x_gives_z_up_to_a_shift():
+    model = x_to_z()
+    assert skill(model.transform(x_of(2)), z_of(2), shifts=10) > 0.96
+    assert model.cycle_ == pytest.approx(0.75 / 0.02, abs=2)
+    assert 1 < model.window_ <= model.cycle_
+    assert model.mismatch_ < 0.1
+
+
+@pytest.mark.parametrize(("count", "limit"), [(20, 0.96), (8000, 0.995)])
+def test_anchors_settle_the_shift_and_all_of_them_give_the_regression(count, limit):
+    model = DelayTransport(z_of(1)).fit(x_of(0), anchors=sparse_readings(z_of(0), count))
+    assert skill(model.transform(x_of(2)), z_of(2)) > limit
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_anchors_settle_a_symmetry(sign):
+    """Lorenz's y and -y have the same distribution and the same motion."""
+    anchors = sparse_readings(sign * lorenz(0)["y"], 10)
+    model = DelayTransport(lorenz(1)["y"]).fit(x_of(0), anchors=anchors)
+    assert skill(model.transform(x_of(2)), sign * lorenz(2)[["y"]]) > 0.9
+
+
+def test_anchors_are_matched_by_name_and_may_lack_a_channel():
+    def readings(day):
+        return pd.DataFrame({"z": lorenz(day)["z"], "power": lorenz(day)["y"] ** 2})
+
+    anchors = pd.DataFrame({"Power": np.nan, "Z": sparse_readings(z_of(0), 30)[:, 0]})
+    model = DelayTransport(readings(1)).fit(x_of(0), anchors=anchors).set_output(transform="pandas")
+    out = model.transform(x_of(2))
+    assert list(out.columns) == ["z", "power"]
+    assert skill(out, readings(2)) > 0.9
+
+
+def test_a_function_of_the_present_reading_of_a_map_needs_no_past():
+    x = [0.3]
+    while len(x) < 6000:
+        x.append(3.9 * x[-1] * (1 - x[-1]))
+    x = np.array(x)[:, None]
+    model = DelayTransport(np.sin(7 * x[3000:])).fit(x[:3000])
+    assert model.window_ == 1
+    assert skill(model.transform(x), np.sin(7 * x)) > 0.99
+
+
+def test_a_fold_of_a_noise_driven_state():
+    """The state is skewed, or its mirror image would fit as well."""
+    kicks = np.random.default_rng(0).normal(size=(80_000, 2))
+    state = np.linalg.norm(lfilter([0.2], [1, -0.98], kicks, axis=0), axis=1, keepdims=True)
+    model = DelayTransport(np.cos(2 * state[40_000:] - 2)).fit(np.exp(state[:40_000]))
+    assert model.window_ == 1
+    assert skill(model.transform(np.exp(state)), np.cos(2 * state - 2)) > 0.92
+
+
+@pytest.mark.parametrize("their_length", [4, 6])
+def test_histories_on_curves_are_matched_whole(their_length):
+    ours, _ = make_many_folds(3000, length=4, step=0.08, noise=0.005, random_state=0)
+    theirs, _ = make_fold(2500, length=their_length, step=0.08, noise=0.005, random_state=1)
+    new, state = make_many_folds(500, length=4, step=0.08, random_state=2)
+    model = DelayTransport(theirs, layout="histories").fit(ours)
+    assert model.window_ == 4
+    assert r2_score(fold(state), model.transform(new)) > 0.98
+    assert model.score(new) > -0.02
+
+
+def test_histories_of_an_attractor():
+    ours, theirs = (to_histories(series, 50, stride=5) for series in (x_of(0), z_of(1)))
+    model = DelayTransport(theirs, layout="histories").fit(ours)
+    assert skill(model.transform(to_histories(x_of(2), 50, stride=1)), z_of(2)[49:], shifts=38) > 0.93
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        pytest.param(lambda: z_of(0), lambda: x_of(1), id="z is blind to the wing"),
+        pytest.param(lambda: x_of(0), lambda: z_of(1)[::2], id="another sampling step"),
+        pytest.param(lambda: x_of(0).sample(frac=1, random_state=0), lambda: z_of(1), id="no motion"),
+    ],
+)
+def test_a_map_that_does_not_exist_is_reported(source, target):
+    with pytest.warns(UserWarning, match="mismatch_ is 0"):
+        model = DelayTransport(target()).fit(source())
+    assert model.score(source()) < -0.15
+
+
+def test_the_score_prefers_a_window_that_tells_the_state():
+    with pytest.warns(UserWarning, match="mismatch"):
+        blind = DelayTransport(z_of(1), window=1).fit(x_of(0))
+    assert x_to_z().score(x_of(2)) > blind.score(x_of(2)) + 0.1
+
+
+def test_no_row_depends_on_later_ones_or_on_the_threads():
+    whole = x_to_z().transform(x_of(2))
+    assert_allclose(x_to_z().transform(x_of(2)[:50]), whole[:50])
+    assert_array_equal(DelayTransport(z_of(1), n_jobs=3).fit(x_of(0)).transform(x_of(2)), whole)
+    with pytest.raises(ValueError, match=f"at least {x_to_z().window_} consecutive"):
+        x_to_z().transform(x_of(2)[:3])
+
+
+def test_units_and_constant_channels_do_not_matter():
+    model = DelayTransport((1e6 + 1e3 * z_of(1)).assign(idle=7)).fit((1e-7 * x_of(0)).assign(off=0.1))
+    out = model.transform((1e-7 * x_of(2)).assign(off=0.1))
+    assert skill((out[:, :1] - 1e6) / 1e3, x_to_z().transform(x_of(2))) > 0.99
+    assert_allclose(out[:, 1], 7)
+
+
+def test_dropouts_and_glitches_spoil_only_their_own_rows():
+    def spoiled(frame):
+        frame[np.random.default_rng(0).random(len(frame)) < 0.05] = np.nan
+        frame.iloc[3000:3200], frame.iloc[[500, 5000]] = np.nan, 1e9
+        return frame
+
+    new = spoiled(x_of(2))
+    out = DelayTransport(spoiled(z_of(1))).fit(spoiled(x_of(0))).transform(new)
+    assert_array_equal(np.isnan(out), new.isna())
+    assert skill(pd.DataFrame(out).interpolate()[3300:], z_of(2)[3300:], shifts=10) > 0.92
+
+
+def test_many_channels_on_both_sides():
+    mixing = np.random.default_rng(0).normal(size=(2, 2, 40))
+
+    def seen(day, side):
+        state = lorenz(day) / 8
+        return (state[["x", "z"]] if side == 0 else state[["y", "z"]] ** 2).to_numpy() @ mixing[side]
+
+    model = DelayTransport(seen(1, 1)).fit(seen(0, 0), anchors=sparse_readings(seen(0, 1), 30))
+    assert skill(model.transform(seen(2, 0)), seen(2, 1)) > 0.9
+
+
+def runs(readings, every="1s"):
+    run, step = np.divmod(np.arange(len(readings)), 500)
+    times = pd.Timestamp("2024-05-01") + step * pd.Timedelta(every)
+    return readings.assign(run=run, at=times).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas])
+def test_shuffled_long_frames_with_their_anchors(kind):
+    source, new = runs(x_of(0)), runs(x_of(2))
+    model = DelayTransport(kind(runs(z_of(1))), group="run", time="at")
+    model.fit(kind(source), anchors=sparse_readings(z_of(0), 30)[source.index])
+    assert list(model.get_feature_names_out()) == ["z"]
+    assert skill(model.transform(kind(new)), z_of(2).loc[new.index]) > 0.93
+
+
+def test_progress_is_shown_on_request(capsys):
+    DelayTransport(z_of(1), verbose=True).fit(x_of(0))
+    assert "Trying starts" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        (lambda: DelayTransport(z_of(1)[:150]).fit(x_of(0)), "target has 150 samples.*too few cycles"),
+        (lambda: DelayTransport(z_of(1)).fit(x_of(0)[:150]), "X has 150 samples.*too few cycles"),
+        (lambda: DelayTransport(0 * z_of(1)).fit(x_of(0)), "target is constant"),
+        (lambda: DelayTransport(z_of(1)).fit(x_of(0).assign(lost=np.nan)), r"channels \[1\] of X"),
+        (lambda: DelayTransport("normal").fit(x_of(0)), "target must be a recording"),
+        (lambda: DelayTransport(z_of(1), window=0).fit(x_of(0)), "window must be"),
+        (lambda: DelayTransport(z_of(1), window=9000).fit(x_of(0)), "at least 9001 consecutive"),
+        (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=np.ones(9)), "one entry for each row"),
+        (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=np.ones((8000, 2))), "2 columns"),
+        (
+            lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=np.r_[1, np.full(7999, np.nan)]),
+            "later in the runs",
+        ),
+        (lambda: DelayTransport(z_of(1), group="run").fit(runs(x_of(0))[["x", "run"]]), "column of target"),
+        (
+            lambda: DelayTransport(runs(z_of(1), "2s"), group="run", time="at").fit(runs(x_of(0))),
+            "sampling step",
+        ),
+    ],
+)
+def test_bad_input_is_named(job, message):
+    with pytest.raises(ValueError, match=message):
+        job()

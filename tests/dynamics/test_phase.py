@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.signal import lfilter
+
+from skmanifoldot import Phase
+
+WAVEFORMS = {
+    "sine": lambda angle: np.cos(angle),
+    "spike": lambda angle: np.exp(60 * (np.cos(angle) - 1)),
+    "two humps": lambda angle: np.exp(4 * np.cos(angle) - 4) + 0.4 * np.exp(6 * np.cos(angle - 2.5) - 6),
+}
+
+
+def wandering_turns(period, n=6000):
+    return np.cumsum(1 + lfilter([0.004], [1, -0.99], np.random.default_rng(0).normal(size=n))) / period
+
+
+def recording(turns, waveform="sine"):
+    return np.random.default_rng(1).normal(WAVEFORMS[waveform](2 * np.pi * turns), 0.02)[:, None]
+
+
+def error(phase, turns):
+    """RMS distance on the circle, in turns, with no freedom of origin or direction."""
+    return np.sqrt(np.mean(np.square((np.ravel(phase) - turns + 0.5) % 1 - 0.5)))
+
+
+@pytest.mark.parametrize("period", [37.3, 211.8])
+@pytest.mark.parametrize("waveform", WAVEFORMS)
+def test_the_phase_is_even_and_starts_at_the_peak(waveform, period):
+    turns = wandering_turns(period)
+    model = Phase()
+    phase = model.fit_transform(recording(turns, waveform))[300:, 0]
+    assert error(phase, turns[300:]) < 0.03
+    assert stats.kstest(phase, "uniform").statistic < 0.02
+    assert model.period_ == pytest.approx(len(turns) / turns[-1], rel=0.01)
+
+
+@pytest.mark.parametrize("period", [4, 7, 12, 24])
+def test_a_period_of_a_whole_number_of_steps(period):
+    turns = np.arange(40 * period) / period
+    for series in (recording(turns), np.cos(2 * np.pi * turns)[:, None]):
+        model = Phase().fit(series)
+        assert model.period_ == pytest.approx(period, rel=0.01)
+        assert error(model.transform(series)[period:], turns[period:]) < 0.03
+        assert_allclose(model.inverse_transform(turns[:period]), series[:period], atol=0.2)
+
+
+def test_a_trend_and_a_growing_amplitude_do_not_disturb_it_even_past_the_training_range():
+    turns, growth = wandering_turns(52.2), np.linspace(1, 3, 6000)[:, None]
+    series = growth * recording(turns) + 8 * growth**2
+    assert error(Phase().fit(series[:2000]).transform(series[4000:])[60:], turns[4060:]) < 0.03
+
+
+def test_the_inverse_is_the_mean_waveform_of_each_channel():
+    turns, grid = wandering_turns(80.4), np.linspace(0, 1, 50)
+    series = np.c_[np.full(6000, 3.0), 10 + recording(turns, "two humps"), -5 * recording(turns)]
+    expected = np.c_[
+        np.full(50, 3), 10 + WAVEFORMS["two humps"](2 * np.pi * grid), -5 * np.cos(2 * np.pi * grid)
+    ]
+    assert_allclose(Phase().fit(series).inverse_transform(grid) / [1, 1, 5], expected / [1, 1, 5], atol=0.08)
+
+
+@pytest.mark.parametrize("period", [24, 170])
+def test_a_stated_period_picks_one_of_two_rhythms(period):
+    steps = np.arange(8000)
+    series = recording(steps / 23.3) + recording(steps / 163.7)
+    turns = steps / {24: 23.3, 170: 163.7}[period]
+    assert error(Phase(period).fit_transform(series)[200:], turns[200:]) < 0.06
+
+
+def test_shuffled_runs_with_missing_readings():
+    turns = wandering_turns(41.7)
+    frame = pd.DataFrame({"id": np.arange(6000) // 600, "t": np.arange(6000), "y": recording(turns)[:, 0]})
+    frame.loc[::37, "y"] = np.nan
+    model = Phase(group="id", time="t").set_output(transform="pandas")
+    phase = model.fit_transform(frame.sample(frac=1, random_state=0)).sort_index()["phase"]
+    assert_array_equal(phase.isna(), frame["y"].isna())
+    assert error(phase.dropna(), turns[phase.notna()]) < 0.04
+
+
+def test_no_row_depends_on_later_ones():
+    series = recording(wandering_turns(30.1))
+    model = Phase().fit(series)
+    assert_allclose(model.transform(series[:40]), model.transform(series)[:40])
+
+
+@pytest.mark.parametrize("memory", [0, 0.95, 1])
+def test_noise_has_no_cycle(memory):
+    with pytest.raises(ValueError, match="no cycle"):
+        Phase().fit(lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(4000, 1)), axis=0))
+
+
+def test_too_few_cycles_are_refused():
+    with pytest.raises(ValueError, match="at least 3 cycles"):
+        Phase(100).fit(recording(np.arange(220) / 100))
