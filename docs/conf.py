@@ -23,8 +23,8 @@ numpydoc_show_class_members = False
 numpydoc_attributes_as_param_list = True
 
 sphinx_gallery_conf = {
-    "examples_dirs": ["../examples/real_data", "../examples/paper"],
-    "gallery_dirs": ["gallery/real_data", "gallery/paper"],
+    "examples_dirs": ["../examples/motion", "../examples/real_data", "../examples/paper"],
+    "gallery_dirs": ["gallery/motion", "gallery/real_data", "gallery/paper"],
     "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,
     "write_computation_times": False,

@@ -1,6 +1,6 @@
-"""Unfold a folded density.
+"""Find the right map between two distributions.
 
-With no argument, recover a folded map from short generated histories of its readings.
+With no argument, translate one generated sensor into another, and recover a folded map from short histories.
 With a CSV file and a column name, delay-embed that series and unfold it.
 """
 
@@ -10,14 +10,42 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from sklearn.metrics import root_mean_squared_error
+from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 
-from skmanifoldot import CumulativeTransport1D, DelayEmbedder, DiffusionMap, WassersteinTransport
-from skmanifoldot.datasets import fold, make_fold
+from skmanifoldot import (
+    CumulativeTransport1D,
+    DelayEmbedder,
+    DelayTransport,
+    DiffusionMap,
+    WassersteinTransport,
+)
+from skmanifoldot.datasets import fold, make_fold, make_lorenz
+from skmanifoldot.plotting import TranslationDisplay
 
 CSV_FORMAT = "UTF-8, commas, names in line 1, then one line per time step, numbers like -1234.5"
 DOTS = {"s": 3, "linewidths": 0}
+
+
+def translate_sensors():
+    """Translate Lorenz's x into its z, from recordings of different days. Return the picture."""
+    monday, tuesday, friday = (make_lorenz(noise=0.2, random_state=day)[0] for day in range(3))
+    model = DelayTransport(tuesday[["z"]]).fit(monday[["x"]])
+    plain = CumulativeTransport1D(tuesday[["z"]]).fit(monday[["x"]])
+
+    print("R² of z from x, with no simultaneous readings, at the best shift in time")
+    for name, fitted in (("motion matched:", model), ("histograms matched:", plain)):
+        guess = fitted.transform(friday[["x"]])
+        best = max(
+            r2_score(friday["z"], np.roll(guess, shift)) for shift in range(-model.cycle_, model.cycle_)
+        )
+        print(f"  {name:30}{best:.3f}")
+
+    figure, axes = plt.subplots(1, 2, figsize=(12, 4), width_ratios=[1, 2], layout="constrained")
+    TranslationDisplay.from_estimator(model, friday[["x"]], truth=friday[["z"]], ax=axes)
+    axes[0].set_title("The translation moves like the target", pad=28)
+    axes[1].set_title("So it follows the truth, up to a shift in time", pad=28)
+    return figure
 
 
 def unfold_histories():
@@ -118,6 +146,8 @@ def main(arguments=None):
         coordinates.to_csv(options.output / "unfolded.csv", index_label="line")
         print(f"Saved {options.output / 'unfolded.csv'}")
     else:
+        translate_sensors().savefig(options.output / "translated.png", dpi=130)
+        print(f"Saved {options.output / 'translated.png'}")
         figure = unfold_histories()
     figure.savefig(options.output / "unfolded.png", dpi=130)
     print(f"Saved {options.output / 'unfolded.png'}")

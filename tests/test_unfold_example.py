@@ -18,9 +18,12 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def test_without_arguments_it_recovers_the_fold(capsys):
+def test_without_arguments_it_translates_a_sensor_and_recovers_the_fold(capsys):
     SCRIPT["main"]([])
-    unfolded, plain = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    translated, monotone, unfolded, plain = map(float, re.findall(r"-?\d\.\d+", capsys.readouterr().out))
+    assert translated > 0.96
+    assert monotone < 0
+    assert plt.imread("translated.png").std() > 0.05
     # The ranks of 5000 uniform states are themselves about 0.006 from those states.
     assert unfolded < 0.015
     assert plain > 0.1

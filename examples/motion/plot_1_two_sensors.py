@@ -1,0 +1,39 @@
+"""
+Translate one sensor into another
+=================================
+
+One sensor records the *x* of the Lorenz system on Monday, and another its *z* on Tuesday. What would the
+second have read on Friday, when only the first was there? Matching the histograms gives a monotone map, and
+*z* is no function of *x* at all. Matching the motion finds the answer, up to a shift in time, which twenty
+simultaneous readings then fix.
+"""
+
+import matplotlib.pyplot as plt
+from sklearn.metrics import r2_score
+
+from skmanifoldot import CumulativeTransport1D, DelayTransport
+from skmanifoldot.datasets import make_lorenz
+from skmanifoldot.plotting import TranslationDisplay
+
+monday, tuesday, friday = (make_lorenz(noise=0.2, random_state=day)[0] for day in range(3))
+anchors = monday[["z"]].sample(20, random_state=0).reindex(monday.index)
+
+models = {
+    "No simultaneous readings": DelayTransport(tuesday[["z"]]).fit(monday[["x"]]),
+    "Twenty of them": DelayTransport(tuesday[["z"]]).fit(monday[["x"]], anchors=anchors),
+}
+figure, rows = plt.subplots(2, 2, figsize=(12, 8), width_ratios=[1, 2], layout="constrained")
+for (title, model), axes in zip(models.items(), rows, strict=True):
+    TranslationDisplay.from_estimator(model, friday[["x"]], truth=friday[["z"]], ax=axes)
+    axes[1].set_title(f"{title}: R² = {r2_score(friday['z'], model.transform(friday[['x']])):.2f}", pad=28)
+
+monotone = CumulativeTransport1D(tuesday[["z"]]).fit(monday[["x"]])
+print(f"R² of the monotone map: {r2_score(friday['z'], monotone.transform(friday[['x']])):.2f}")
+
+# %%
+# The other way round there is no map, because *z* is the same on both wings of the attractor. The fit sees
+# that without any pairs, and warns.
+
+backward = DelayTransport(tuesday[["x"]]).fit(monday[["z"]])
+TranslationDisplay.from_estimator(backward, friday[["z"]], truth=friday[["x"]])
+plt.show()
