@@ -88,12 +88,12 @@ class Search:
 
     def run(self) -> Candidate:
         """Return the best map that the search finds."""
-        candidates = self._anchored_starts() + self._likeliest_starts()
+        candidates = self._likeliest_starts()
         if self.scales.diffusive and self.source.values.shape[1] == 1:
             # Matching windows would only blur these, so it is left to the anchors to prefer another.
             finalists = candidates if self.anchors else candidates[:1]
         else:
-            survivors = self._advance(EXPLORE, candidates + self._guessed_starts())
+            survivors = self._advance(EXPLORE, candidates + self._anchored_starts() + self._guessed_starts())
             finalists = self._advance(REFINE, thread_map(self._aligned, survivors, self.n_threads))
         best = self._aligned(self._advance(COMPARE, finalists)[0]) if finalists[1:] else finalists[0]
         translation = self.design.features[best.window].rows @ best.values
