@@ -29,8 +29,6 @@ _MASS_CAP = 3.0
 SPARSER = 4.0
 # Below this share of the bandwidth that covers its neighbours, a node would lose them all.
 _LEAST_WIDENING = 0.35
-# A group is a background if this share of its nodes have the last of their neighbours outside it.
-_BACKGROUND_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -104,12 +102,6 @@ class LocalBandwidths:
         """Mark lone nodes beside a much denser region. They could join sheets that its kernel does not."""
         return self.is_alone & (self.needed > np.maximum(SPARSER * self.needed[self.anchors], epsilon))
 
-    def is_background(self, groups: Integers, epsilon: float) -> Mask:
-        """Tell for each group whether it is a thin scatter around the others, not a cluster apart."""
-        sizes, outward = np.bincount(groups), np.bincount(groups, groups[self.anchors] != groups)
-        sparse = np.bincount(groups, self.needed > SPARSER * epsilon)
-        return (outward > _BACKGROUND_SHARE * sizes) & (sparse > sizes / 2)
-
 
 @dataclass(frozen=True)
 class Graph:
@@ -162,7 +154,7 @@ class Graph:
 
     @cached_property
     def large_components(self) -> Mask:
-        """The nodes that are neither outliers, nor background, nor in small components."""
+        """The nodes that are neither outliers nor in small components."""
         return self.large_among(~self.local.outliers(self.epsilon))
 
     @property
@@ -171,6 +163,11 @@ class Graph:
 
     def share_of(self, nodes: Mask) -> float:
         return float(np.maximum(self.mass, self.capped_mass) @ nodes)
+
+    def is_background(self, nodes: Mask) -> bool:
+        """Tell whether nodes are a thin scatter around the others, and not a thin stretch of their curve."""
+        is_thin = np.median(self.local.needed[nodes]) > SPARSER * self.epsilon
+        return bool(is_thin and (not self.is_curve or nodes[self.local.anchors[nodes]].mean() < 0.75))
 
     def components(self, among: Mask) -> Integers:
         """Number the connected components of some nodes from 1. The other nodes get 0."""
@@ -182,7 +179,7 @@ class Graph:
     def large_among(self, among: Mask) -> Mask:
         labels = self.components(among)
         is_large = np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_share
-        return among & (is_large & ~self.local.is_background(labels, self.epsilon))[labels]
+        return among & is_large[labels]
 
 
 def fill_missing(squared: Floats) -> Floats:

@@ -16,8 +16,6 @@ from skmanifoldot.manifold._diffusion.affinity import N_NEIGHBORS, REACH, SMALL_
 
 # Below this dimension, neighbours lie along a curve.
 CURVE_DIMENSION = 1.4
-# Edges and curvature give even independent rows up to this dispersion. More than that means clumps.
-_EVEN_DISPERSION = 1.5
 # From this dispersion on, the lists of neighbours hardly leave their clump, and show no manifold.
 _CLUMPED = 6.0
 # No path along a smooth manifold is this many times as long as a short chord.
@@ -78,13 +76,9 @@ class FineScale:
         return float(min((mean * (high - low) / 2 / max(middle, 1e-100)) ** 2 / variance, _CLUMPED))
 
     @property
-    def _clump(self) -> float:
-        return max(1, self.dispersion / _EVEN_DISPERSION)
-
-    @property
     def n_neighbors(self) -> int:
         """The rows that a kernel must cover. A curve needs more, as one gap would cut it."""
-        return int(min(N_NEIGHBORS * max(1 + self.is_curve, self._clump), self.counts.sum() // 10 + 2))
+        return int(min(N_NEIGHBORS * (1 + self.is_curve), self.counts.sum() // 10 + 2))
 
     @cached_property
     def spacing(self) -> float:
@@ -106,7 +100,7 @@ class FineScale:
     def _geodesics(self) -> tuple[Floats, Floats]:
         """Return distances along the manifold from two far-apart places, and the length of a node's links."""
         # More links would pass through a thin background. A curve needs some log n to stay whole.
-        n_links = max(7 * self._clump, 1.5 * np.log2(len(self.starts)) * self.is_curve)
+        n_links = max(7, 1.5 * np.log2(len(self.starts)) * self.is_curve)
         squared, found = self.index.query(
             self.queries, min(round(n_links) + 1, len(self.starts)), self.n_threads
         )

@@ -11,8 +11,8 @@ from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import SPARSER, Graph, submatrix, with_entries
 from skmanifoldot.manifold._diffusion.eigensolver import Eigensolver
 
-# Nodes that carry a localized mode are left out until they add up to this share of the sample.
-_LOCALIZED_SHARE = 0.08
+# A tail or a background that carries a mode is left out if it holds less than this share of the sample.
+_LOCALIZED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Spectrum:
     def without_localized_modes(
         self, tolerance: float, readmit: Callable[[Mask], Mask] = np.copy
     ) -> "Spectrum":
-        """Leave out the few nodes, or the background, that carry a vector which is flat on all the rest."""
+        """Leave out the few nodes that carry a vector which is flat on all the rest."""
         spectrum, graph, k = self, self.operator.graph, len(self.rates) - self.operator.n_contrasts
         while (carriers := spectrum._carriers()).any():
             kept = spectrum.operator.kept & readmit(graph.large_among(spectrum.operator.kept & ~carriers))
@@ -166,10 +166,9 @@ class Spectrum:
         operator, graph = self.operator, self.operator.graph
         localized, first = np.zeros(len(operator.kept), bool), operator.n_contrasts
         for vector, share in zip(self.vectors.T[first:], self.participation[first:], strict=True):
-            if share < max(_LOCALIZED_SHARE, graph.small_share):
-                squares = (vector - operator.mass @ vector) ** 2
-                carriers = np.zeros(len(localized), np.intp)
-                carriers[operator.kept] = squares * share > 0.25 * operator.mass @ squares
-                if share < graph.small_share or graph.local.is_background(carriers, graph.epsilon)[-1]:
-                    localized |= carriers > 0
+            # A mode's typical square on its carriers is its mean square over their share.
+            squares, carriers = (vector - operator.mass @ vector) ** 2, np.zeros(len(localized), bool)
+            carriers[operator.kept] = 4 * squares * share > operator.mass @ squares
+            if share < graph.small_share or (share < _LOCALIZED_SHARE and graph.is_background(carriers)):
+                localized |= carriers
         return localized
