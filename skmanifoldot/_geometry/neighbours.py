@@ -92,7 +92,7 @@ class MetricIndex(NeighborIndex):
             return (squared if self.metric == "sqeuclidean" else squared / 2) ** 2, found
 
         def search(block: slice) -> tuple[Floats, Integers]:
-            distances = pairwise_distances(rows[block], self.nodes, metric=self.metric)
+            distances = self._distances(rows[block])
             if not np.isfinite(distances).all():
                 raise ValueError(
                     f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."
@@ -101,6 +101,20 @@ class MetricIndex(NeighborIndex):
             return distances**2, found
 
         return _in_blocks(search, rows.shape[0], self.nodes.shape[0], n_threads)
+
+    def _distances(self, rows: Any) -> Floats:
+        if not issparse(rows) or self.metric not in ("euclidean", "cosine"):
+            return pairwise_distances(rows, self.nodes, metric=self.metric)
+        # scikit-learn would normalise and transpose the nodes again for each block.
+        columns, lengths = self._sparse_columns
+        products, own = (rows @ columns).toarray(), (rows * rows).sum(axis=1)[:, None]
+        if self.metric == "cosine":
+            return (1 - products * lengths**-0.5 * own**-0.5).clip(0)
+        return np.sqrt((lengths - 2 * products + own).clip(0))
+
+    @cached_property
+    def _sparse_columns(self) -> tuple[csr_array, Floats]:
+        return self.nodes.T.tocsr(), (self.nodes * self.nodes).sum(axis=1)
 
     @property
     def power(self) -> int:

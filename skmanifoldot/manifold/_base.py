@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,9 +32,8 @@ from skmanifoldot.manifold._diffusion.coordinates import (
     is_clustered,
     is_loop,
 )
-from skmanifoldot.manifold._diffusion.diagnostics import with_compact_groups
 from skmanifoldot.manifold._diffusion.knn import MAX_NODES, KNNSample, distinct_rows
-from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum
+from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum, with_compact_groups
 
 # Up to this many distinct rows, making every row a node takes a fraction of a second.
 _EXACT_ROWS = 1500
@@ -170,7 +168,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             distinct = self._nodes_among(distinct_rows(positions, weights))
             nodes = self._local_metric(positions[distinct.rows])
             sample = KNNSample(distinct, NeighborIndex(nodes), nodes, n_threads)
-            if self._is_high_dimensional(sample):
+            if sample.dimension > _HIGH_DIMENSION:
                 return sample
         return CellSample(positions, weights, self._local_metric, n_threads)
 
@@ -180,12 +178,13 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             return distinct
         return distinct[np.arange(MAX_NODES) * len(distinct) // MAX_NODES]
 
-    def _is_high_dimensional(self, sample: KNNSample) -> bool:
-        return sample.dimension > _HIGH_DIMENSION
-
     def _coordinates(self, X: Any) -> Floats:
         progress = "Extending to rows" if self.verbose else None
         return self._extension.coordinates(self._queries(X), thread_count(self.n_jobs), progress)
+
+    @property
+    def _returns_eigenvectors(self) -> bool:
+        return True
 
     @property
     def _has_rows(self) -> bool:
@@ -223,9 +222,9 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return _EXACT_TOLERANCE if self.solver_ == "exact" and self.epsilon != "auto" else _TOLERANCE
 
     def _check_memory(self, n_rows: int) -> None:
-        # The result, and the eigensolver's dozen blocks on the fewest nodes that can carry them.
+        # The eigensolver holds some sixteen blocks of vectors on the nodes.
         k = min(self._wanted or 1, n_rows)
-        n_bytes = 8 * k * 12 * min(n_rows, 4 * k)
+        n_bytes = 8 * k * 16 * min(n_rows, max(4 * k, MAX_NODES))
         check_memory(n_bytes, f"n_components={self.n_components}", "Lower n_components.")
 
     def _require_nodes(self, n_nodes: int, cause: str) -> None:
@@ -236,18 +235,13 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             )
 
     def _graph(self, sample: Sample) -> tuple[Graph, Spectrum | None]:
-        """Return the graph to solve, and a rough solution to start from if the scan has left one."""
+        """Return the graph to solve, and a rough solution to start from if a scan has left one."""
+        self.solver_ = self._route(sample)
         self.ladder_epsilons_, self.ladder_eigenvalues_ = np.empty(0), np.empty((0, 2))
-        exact = self.solver == "exact" or (self.solver == "auto" and len(sample) <= _EXACT_ROWS)
-        if isinstance(sample, KNNSample):
-            exact, self.solver_ = True, "subsample" if sample.distinct.is_subsample else "exact"
-        else:
-            self.solver_ = "exact" if exact else "cells"
-        n_vectors = self._wanted or 1
+        n_nodes = min(len(sample), 4 * (self._wanted or 1)) if self.solver_ == "cells" else len(sample)
         if not isinstance(self.epsilon, str):
-            return textbook_graph(sample, float(self.epsilon * self.epsilon_factor), exact, n_vectors), None
-        if isinstance(sample, KNNSample) and self._is_high_dimensional(sample):
-            self.solver_ = "neighbors"
+            return textbook_graph(sample, float(self.epsilon * self.epsilon_factor), n_nodes), None
+        if isinstance(sample, KNNSample) and self.solver_ == "neighbors":
             return sample.neighbor_graph(self.epsilon_factor), None
 
         candidates = scan(sample, self.verbose)
@@ -255,32 +249,30 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.ladder_eigenvalues_ = np.array([candidate.eigenvalues for candidate in candidates])
         rough = select(candidates).candidate.spectrum
         graph = rough.operator.graph
-        if self.epsilon_factor != 1 or len(graph.starts) < min(
-            len(sample), np.inf if exact else 4 * n_vectors
-        ):
-            graph = sample.graph(
-                self.epsilon_factor * graph.epsilon, adaptive=True, exact=exact, n_vectors=n_vectors
-            )
+        if self.epsilon_factor != 1 or len(graph.starts) < n_nodes:
+            graph = sample.graph(self.epsilon_factor * graph.epsilon, adaptive=True, n_nodes=n_nodes)
         return graph, rough
+
+    def _route(self, sample: Sample) -> str:
+        if isinstance(sample, CellSample):
+            return self.solver.replace("auto", "exact" if len(sample) <= _EXACT_ROWS else "cells")
+        if self.epsilon == "auto" and sample.dimension > _HIGH_DIMENSION:
+            return "neighbors"
+        return "subsample" if sample.distinct.is_subsample else "exact"
 
     def _spectrum(self, sample: Sample, graph: Graph, rough: Spectrum | None) -> Spectrum:
         """Leave the outliers out, and solve for the leading eigenvectors."""
-        readmit = partial(with_compact_groups, sample, graph)
         kept = rough.operator.kept if rough and rough.operator.graph is graph else graph.large_components
-        kept = readmit(kept)
+        kept = with_compact_groups(sample, graph, kept)
         self._require_nodes(kept.sum(), f"Only {kept.sum()} distinct rows are not outliers")
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         operator = DiffusionOperator(graph, kept, self.alpha, self.epsilon == "auto", seed)
-        spectrum = rough
-        if rough:
-            spectrum = operator.solve(_LEADING_MODES, self._tolerance, rough)
-            spectrum = spectrum.without_localized_modes(self._tolerance, readmit)
-            operator = spectrum.operator
-        # Each contrast may have to wait for one of the other vectors.
-        n_modes = max(self._wanted or _LEADING_MODES, 2)
-        if spectrum is None or n_modes > _LEADING_MODES:
-            spectrum = operator.solve(n_modes, self._tolerance, spectrum)
-        return spectrum
+        # A second vector shows whether the first is half of a loop.
+        n_modes, tolerance = max(self._wanted or _LEADING_MODES, 2), self._tolerance
+        if rough is None:
+            return operator.solve(n_modes, tolerance)
+        leading = operator.solve(_LEADING_MODES, tolerance, rough).without_localized_modes(tolerance, sample)
+        return leading.operator.solve(n_modes, tolerance, leading) if n_modes > _LEADING_MODES else leading
 
     def _selection(self, spectrum: Spectrum) -> Selection:
         """Put the eigenvectors in the order in which they become coordinates."""
@@ -304,9 +296,8 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if self._has_rows and len(graph.starts) == len(distinct):
             self._node_rows = X[distinct.rows[kept]]
         elif self._has_rows:
-            self._node_rows = centroids(X.take(distinct.rows, axis=0), distinct.capped_mass, graph.starts)[
-                kept
-            ]
+            rows = X.take(distinct.rows, axis=0)
+            self._node_rows = centroids(rows, distinct.capped_mass, graph.starts)[kept]
         self._extension = Extension.of(spectrum, columns, self._node_rows, self.diffusion_time)
 
         self.epsilon_ = graph.epsilon
@@ -317,7 +308,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.eigenvalues_ = self.spectrum_[columns]
         self.laplacian_eigenvalues_ = spectrum.laplacian_eigenvalues[columns]
         self.n_components_ = self._n_features_out = len(columns)
-        if self._wanted == 1 and is_loop(spectrum):
+        if self._wanted == 1 and self._returns_eigenvectors and is_loop(spectrum):
             warnings.warn(
                 "The rows lie on a loop, and one diffusion coordinate is the same on both sides of it. Use "
                 "ArcLength for the position along it, Phase for the cycle of a series, or n_components=2.",

@@ -236,11 +236,10 @@ class DiffusionMap(BaseDiffusionMap):
             distinct = self._nodes_among(distinct_rows(X, weights))
             nodes = X[distinct.rows]
             return KNNSample(distinct, MetricIndex(nodes, self._metric), nodes, n_threads)
-        firsts = (
-            np.arange(len(weights))
-            if issparse(X)
-            else np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1)
-        )
+        # Equal rows are known by the first of them.
+        firsts = np.arange(len(weights))
+        if not issparse(X):
+            firsts = np.argmax((X == 0) | np.eye(len(X), dtype=bool), axis=1)
         order = np.flatnonzero(weights)[np.argsort(firsts[weights > 0], kind="stable")]
         distinct = DistinctRows.from_order(order, np.diff(firsts[order], prepend=-1) > 0, weights)
         queries = X if np.array_equal(distinct.rows, np.arange(len(weights))) else X[distinct.rows]

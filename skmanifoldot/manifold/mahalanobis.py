@@ -251,6 +251,10 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         return np.pad(hidden, ((0, 0), (0, self.n_components_ - hidden.shape[1])))
 
     @property
+    def _returns_eigenvectors(self) -> bool:
+        return self.coordinates == "diffusion"
+
+    @property
     def _given_dim(self) -> int | None:
         return None if isinstance(self.intrinsic_dim, str) else int(self.intrinsic_dim)
 

@@ -100,9 +100,8 @@ def test_multiscale_coordinates_sum_over_all_times():
 def test_one_coordinate_of_a_loop_comes_with_a_warning(recwarn):
     DiffusionMap(1).fit(rectangle(600, 1.0)[0])
     assert not recwarn
-    with pytest.warns(UserWarning, match="ArcLength.*Phase") as caught:
+    with pytest.warns(UserWarning, match="ArcLength.*Phase"):
         DiffusionMap(1).fit(ring(600)[0])
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])

@@ -17,8 +17,6 @@ REACH = 9.0
 FULL_REACH = 25.0
 # Pairs of nodes in one graph. Each takes about 45 bytes at the peak.
 MAX_PAIRS = 100_000_000
-# A kernel is widened until it covers this many rows, and a group with fewer is no cluster.
-N_NEIGHBORS = 10
 # A component with less than this share of the sample is small.
 SMALL_SHARE = 0.01
 # A graph with more than this share of its sample in small components is fragmented.
@@ -81,22 +79,16 @@ class LocalBandwidths:
     needed: Floats
     anchors: Integers
     is_alone: Mask
+    spacing: float = 1.0  # What a typical row needs.
+    on_curve: bool = False
 
     @classmethod
     def none(cls, n_nodes: int) -> "LocalBandwidths":
         return cls(np.zeros(n_nodes), np.arange(n_nodes), np.zeros(n_nodes, bool))
 
-    @classmethod
-    def covering(cls, n_rows: int, counts: Integers, squared: Floats, found: Integers) -> "LocalBandwidths":
-        """Cover `n_rows` other rows, given each node's number of rows and its list of nearest nodes."""
-        last = (np.cumsum(counts[found], axis=1) <= n_rows).sum(axis=1)
-        entries = np.arange(len(found)), last.clip(max=found.shape[1] - 1)
-        is_alone = (counts == 1) & (SPARSER * squared[:, min(1, found.shape[1] - 1)] > squared[entries])
-        return cls(squared[entries] / 2, found[entries], is_alone)
-
-    def bandwidths(self, epsilon: float, spacing: float) -> Floats:
-        """Widen the kernel where rows are sparse. One below the typical `spacing` narrows there too."""
-        return np.maximum(epsilon, np.clip(epsilon / spacing, _LEAST_WIDENING, 1) * self.needed)
+    def bandwidths(self, epsilon: float) -> Floats:
+        """Widen the kernel where rows are sparse. One below the typical spacing narrows there too."""
+        return np.maximum(epsilon, np.clip(epsilon / self.spacing, _LEAST_WIDENING, 1) * self.needed)
 
     def outliers(self, epsilon: float) -> Mask:
         """Mark lone nodes beside a much denser region. They could join sheets that its kernel does not."""
@@ -114,7 +106,6 @@ class Graph:
     starts: Integers
     distinct: DistinctRows
     local: LocalBandwidths
-    is_curve: bool = False
 
     @classmethod
     def gaussian(cls, kernel: Any, epsilon: float, exponents: csr_array, *rest: Any) -> "Graph":
@@ -167,7 +158,7 @@ class Graph:
     def is_background(self, nodes: Mask) -> bool:
         """Tell whether nodes are a thin scatter around the others, and not a thin stretch of their curve."""
         is_thin = np.median(self.local.needed[nodes]) > SPARSER * self.epsilon
-        return bool(is_thin and (not self.is_curve or nodes[self.local.anchors[nodes]].mean() < 0.75))
+        return bool(is_thin and (not self.local.on_curve or nodes[self.local.anchors[nodes]].mean() < 0.75))
 
     def components(self, among: Mask) -> Integers:
         """Number the connected components of some nodes from 1. The other nodes get 0."""

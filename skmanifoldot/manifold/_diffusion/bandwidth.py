@@ -14,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._diffusion.affinity import FULL_REACH, REACH, Graph, with_entries
+from skmanifoldot.manifold._diffusion.affinity import REACH, Graph, with_entries
 from skmanifoldot.manifold._diffusion.cells import CellSample
 from skmanifoldot.manifold._diffusion.diagnostics import CURVE_DIMENSION
 from skmanifoldot.manifold._diffusion.knn import KNNSample
@@ -22,6 +22,8 @@ from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectru
 
 # Accuracy of a candidate's eigenvectors; its eigenvalues are good to the square of this.
 _TOLERANCE = 0.08
+# In units of the spacing: the scan starts no lower than where a kernel covers some 15 rows, and ends at 5.
+_START, _FLOOR = 2**1.5, 0.6
 # Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
 _SHORTCUT_SHARE = 0.05
 # A score below the first is on a plateau. Below the second, no other candidate is worth the time.
@@ -72,9 +74,8 @@ class BandwidthCandidate:
         Few rows under the kernel lower the eigenvalues and widening raises them, so the two can fake a
         plateau between them. Each counts beside the slope, as does a kernel wide enough to blur.
         """
-        return float(
-            np.abs(self.slopes(neighbor)).max() + 2 * (self.noise + self.coverage) + self.widened_energy
-        )
+        slope = np.abs(self.slopes(neighbor)).max()
+        return float(slope + 2 * (self.noise + self.coverage) + self.widened_energy)
 
 
 class Choice(NamedTuple):
@@ -138,17 +139,11 @@ def _ends_on_plateau(candidates: list[BandwidthCandidate], epsilon: float) -> bo
 
 def _steps(sample: Sample, candidates: list[BandwidthCandidate]) -> Iterator[float]:
     """Yield the bandwidths to measure, given the growing list of candidates."""
-    spacing = sample.fine.spacing
-    # At the start a kernel covers some 15 rows, or as many as it takes to make the cells few.
-    start = spacing * 2 ** (
-        1.5
-        + bisect_left(range(400), True, key=lambda i: sample.is_affordable(spacing * 2 ** (1.5 + i / 2))) / 2
-    )
-    while sample.is_truncated(start) and start > spacing:
+    starts, floor = sample.fine.spacing * _START * np.sqrt(2) ** np.arange(400), sample.fine.spacing * _FLOOR
+    start = starts[bisect_left(starts[:-1], True, key=sample.is_affordable)]
+    while sample.is_truncated(start) and start > sample.fine.spacing:
         start /= 2
-    # At the floor it covers about five rows of a sheet, or eight of a curve.
-    floor = spacing * (0.3 if sample.fine.is_curve else 0.6)
-
+    floor /= 1 + sample.fine.is_curve
     low = high = start
     yield start
     while candidates and candidates[0].epsilon == low > 2 * floor and candidates[0].is_too_wide:
@@ -157,9 +152,7 @@ def _steps(sample: Sample, candidates: list[BandwidthCandidate]) -> Iterator[flo
         yield (high := 2 * high)
 
 
-def _measure(
-    sample: Sample, graph: Graph, shortcut_energy: float, near: Spectrum | None
-) -> BandwidthCandidate:
+def _measure(sample: Sample, graph: Graph, shortcuts: float, near: Spectrum | None) -> BandwidthCandidate:
     # The scan judges the geometry alone, so it divides the density out whatever alpha is.
     operator = DiffusionOperator(graph, graph.large_components, alpha=1.0, capped=True)
     spectrum = operator.solve(2, _TOLERANCE, near).without_localized_modes(_TOLERANCE)
@@ -169,7 +162,7 @@ def _measure(
     coverage = np.exp(graph.capped_mass @ np.log(graph.affinity @ graph.counts))
     return BandwidthCandidate(
         graph.epsilon,
-        shortcut_energy,
+        shortcuts,
         np.resize(np.r_[spectrum.laplacian_eigenvalues[modes], 1 / graph.epsilon], 2).clip(1e-300),
         operator.n_contrasts + 1,
         graph.dimension,
@@ -180,11 +173,11 @@ def _measure(
     )
 
 
-def textbook_graph(sample: Sample, epsilon: float, exact: bool, n_vectors: int) -> Graph:
+def textbook_graph(sample: Sample, epsilon: float, n_nodes: int) -> Graph:
     """Return the graph of a given bandwidth or, if that is fragmented, name one that is not."""
 
     def graph_at(epsilon: float) -> Graph | None:
-        graph = sample.graph(epsilon, exact=exact, reach=FULL_REACH if exact else REACH, n_vectors=n_vectors)
+        graph = sample.graph(epsilon, adaptive=False, n_nodes=n_nodes)
         # Pairs beyond three kernel widths link a graph in name only.
         near = with_entries(graph.affinity, graph.affinity.data * (graph.exponents < REACH)).copy()
         near.eliminate_zeros()
@@ -192,9 +185,7 @@ def textbook_graph(sample: Sample, epsilon: float, exact: bool, n_vectors: int) 
 
     if graph := graph_at(epsilon):
         return graph
-    problem = (
-        f"epsilon={epsilon:.3g} (with epsilon_factor) leaves the graph in fragments: it links too few rows."
-    )
+    problem = f"epsilon={epsilon:.3g} (with epsilon_factor) leaves the graph in fragments."
     enough = max(epsilon, sample.fine.spacing)
     for _ in range(64):
         # Try round numbers, so that the one printed is the one that was tried.

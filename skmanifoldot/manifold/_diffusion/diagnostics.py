@@ -1,5 +1,6 @@
 """Measurements that choose the route and the bandwidth: dimension, spacing and shortcuts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,25 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.neighbours import NeighborIndex
-from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._diffusion.affinity import N_NEIGHBORS, REACH, SMALL_SHARE, Graph, fill_missing
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.manifold._diffusion.affinity import (
+    SMALL_SHARE,
+    SPARSER,
+    Graph,
+    LocalBandwidths,
+    fill_missing,
+)
 
+# A kernel is widened until it covers this many rows, and a group with fewer is no cluster.
+N_NEIGHBORS = 10
+# Rows whose neighbours are looked up to judge the spacing.
+_PROBES = 300
 # Below this dimension, neighbours lie along a curve.
 CURVE_DIMENSION = 1.4
 # From this dispersion on, the lists of neighbours hardly leave their clump, and show no manifold.
 _CLUMPED = 6.0
+# Shortest paths with more links would pass through a thin background. A curve needs more to stay whole.
+_LINKS, _LINKS_PER_DOUBLING = 7, 1.5
 # No path along a smooth manifold is this many times as long as a short chord.
 _DETOUR = 3.0
 
@@ -40,16 +52,14 @@ class FineScale:
 
     starts: Integers
     counts: Integers
-    index: NeighborIndex
-    queries: Any
-    n_threads: int
+    lists: Callable[[Any, int], tuple[Floats, Integers]]  # The nearest `k` nodes to some of them.
 
     @cached_property
     def _probed(self) -> tuple[Floats, Integers]:
         """Lists of neighbours for some typical rows."""
-        nodes = np.searchsorted(self.starts, subsample(self.counts.sum(), 300), side="right") - 1
+        nodes = np.searchsorted(self.starts, subsample(self.counts.sum(), _PROBES), side="right") - 1
         k = min(4 * N_NEIGHBORS, len(self.starts) // 4 + 4, len(self.starts) - 1)
-        squared, found = self.index.query(self.queries[nodes], k + 1, self.n_threads)
+        squared, found = self.lists(nodes, k + 1)
         n_listed = max(2, int(np.median(np.isfinite(squared).sum(axis=1))))
         return fill_missing(squared)[:, :n_listed], found[:, :n_listed]
 
@@ -83,27 +93,24 @@ class FineScale:
     @cached_property
     def spacing(self) -> float:
         """The bandwidth that covers the neighbours of a typical row."""
-        squared, found = (
-            self._probed[0][:, : self.n_neighbors + 1],
-            self._probed[1][:, 1 : self.n_neighbors + 1],
-        )
-        needed = (
-            squared[:, -1] / 2 * (self.n_neighbors / self.counts[found].sum(axis=1)) ** (2 / self.dimension)
-        )
+        (squared, found), k = self._probed, min(self.n_neighbors, self._probed[0].shape[1] - 1)
+        needed = squared[:, k] / 2 * (k / self.counts[found[:, 1 : k + 1]].sum(1)) ** (2 / self.dimension)
         if not needed.any():
-            raise ValueError(
-                "The distances between neighbours are zero. A diffusion map needs distinct rows."
-            )
+            raise ValueError("All neighbours are at distance zero. A diffusion map needs distinct rows.")
         return float(np.median(needed[needed > 0]))
+
+    def covering(self, n_rows: int, counts: Integers, squared: Floats, found: Integers) -> LocalBandwidths:
+        """Cover `n_rows` other rows, given each node's number of rows and its list of nearest nodes."""
+        last = (np.cumsum(counts[found], axis=1) <= n_rows).sum(axis=1)
+        entries = np.arange(len(found)), last.clip(max=found.shape[1] - 1)
+        is_alone = (counts == 1) & (SPARSER * squared[:, 1] > squared[entries])
+        return LocalBandwidths(squared[entries] / 2, found[entries], is_alone, self.spacing, self.is_curve)
 
     @cached_property
     def _geodesics(self) -> tuple[Floats, Floats]:
         """Return distances along the manifold from two far-apart places, and the length of a node's links."""
-        # More links would pass through a thin background. A curve needs some log n to stay whole.
-        n_links = max(7, 1.5 * np.log2(len(self.starts)) * self.is_curve)
-        squared, found = self.index.query(
-            self.queries, min(round(n_links) + 1, len(self.starts)), self.n_threads
-        )
+        n_links = max(_LINKS, _LINKS_PER_DOUBLING * np.log2(len(self.starts)) * self.is_curve)
+        squared, found = self.lists(slice(None), round(n_links) + 1)
         lengths, radius = np.sqrt(squared), np.sqrt(fill_missing(squared)[:, -1])
         # A stray row between two sheets would link them, but it is not near to either by their measure.
         linked = lengths <= 2 * radius[found]
@@ -134,18 +141,6 @@ class FineScale:
         arrays = pairs.indptr, pairs.indices, pairs.data, graph.exponents, bandwidths, weights, slack
         total, shortcuts = _energies(*arrays, distances[fine])
         return float((shortcuts / total.clip(1e-300)).max())
-
-
-def with_compact_groups(sample: Any, graph: Graph, kept: Mask) -> Mask:
-    """Add to the `kept` nodes each group of enough rows that is farther from them than it is wide."""
-    if kept.all():
-        return kept
-    groups, bulk, kept = graph.components(~kept), np.flatnonzero(kept), kept.copy()
-    for group in 1 + np.flatnonzero(np.bincount(groups, graph.counts)[1:] >= N_NEIGHBORS):
-        nodes = np.flatnonzero(groups == group)
-        width = np.median(sample.squared_distances(graph, nodes, nodes[[len(nodes) // 2]]))
-        kept[nodes] = sample.squared_distances(graph, nodes, bulk).min() > max(width, REACH * graph.epsilon)
-    return kept
 
 
 @compiled()

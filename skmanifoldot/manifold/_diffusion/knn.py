@@ -14,8 +14,9 @@ from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import (
-    N_NEIGHBORS,
+    FULL_REACH,
     REACH,
+    SPARSER,
     DistinctRows,
     Graph,
     LocalBandwidths,
@@ -23,13 +24,15 @@ from skmanifoldot.manifold._diffusion.affinity import (
     refuse_too_many_pairs,
     with_entries,
 )
-from skmanifoldot.manifold._diffusion.diagnostics import FineScale, growth_dimension
+from skmanifoldot.manifold._diffusion.diagnostics import N_NEIGHBORS, FineScale, growth_dimension
 
 # Lists are found by comparing all pairs, so their nodes are limited to keep the time linear.
 MAX_NODES = 20_000
 # Under automatic epsilon a Gaussian kernel's lists hold about this many pairs, and this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 1_000_000, 150
-# The exponent at which a neighbour graph's kernel ends, at the first neighbour that is not linked.
+# The neighbour graph links each of up to 70 nodes to 4 others, and to 8 more for each tenfold increase.
+_FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 8
+# The exponent at which its kernel ends, at the first neighbour that is not linked.
 _NEIGHBOR_REACH = 2.0
 
 
@@ -172,54 +175,43 @@ class KNNSample:
 
     @cached_property
     def fine(self) -> FineScale:
-        return FineScale(
-            np.arange(len(self)), np.ones(len(self), np.intp), self.index, self.queries, self.n_threads
-        )
+        def lists(some: Any, k: int) -> tuple[Floats, Integers]:
+            squared, found = self._nearest(self._list_length)
+            return squared[some, :k], found[some, :k]
 
-    def graph(
-        self,
-        epsilon: float,
-        *,
-        adaptive: bool = False,
-        exact: bool = True,
-        reach: float = REACH,
-        n_vectors: int = 0,
-    ) -> Graph:
-        """Return the Gaussian graph of the nodes. Unless `adaptive`, the lists grow to hold all in reach."""
-        k = self._list_length if adaptive else self._length_to_reach(epsilon, reach)
-        local = self._local(self.fine.n_neighbors) if adaptive else LocalBandwidths.none(len(self))
-        bandwidths = local.bandwidths(epsilon, self.fine.spacing)
-        squared, found = self._nearest(k)
-        in_reach = np.searchsorted((squared / bandwidths[:, None]).min(axis=0), reach)
-        squared, found = squared[:, :in_reach], found[:, :in_reach]
-        exponents = squared / np.minimum(bandwidths[:, None], bandwidths[found])
+        return FineScale(np.arange(len(self)), np.ones(len(self), np.intp), lists)
+
+    def graph(self, epsilon: float, *, adaptive: bool, n_nodes: int = 0) -> Graph:
+        """Return the Gaussian graph of all nodes. Unless `adaptive`, the lists grow to hold all in reach."""
+        if adaptive:
+            k, reach, n_rows = self._list_length, REACH, self.fine.n_neighbors
+            squared, found = self._nearest(n_rows + 1)
+            local = self.fine.covering(n_rows, self.fine.counts, fill_missing(squared), found)
+        else:
+            k, reach, local = self._length_to_reach(epsilon), FULL_REACH, LocalBandwidths.none(len(self))
+        kernel = TruncatedKernel(self.index, k, local.bandwidths(epsilon), reach)
+        own = kernel.bandwidths[:, None]
+        squared, found = self._nearest(int(((self._nearest(k)[0] / own).min(axis=0) < reach).sum()))
         # Offsets from the end of the reach are positive, so sparse arithmetic keeps every pair.
-        room = _sparse((reach - exponents).clip(0), found, len(self))
+        room = _sparse(reach - squared / np.minimum(own, kernel.bandwidths[found]), found, len(self))
         room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
-        kernel, pairs = (
-            TruncatedKernel(self.index, k, bandwidths, reach),
-            with_entries(room, reach - room.data),
-        )
-        return Graph.gaussian(
-            kernel, epsilon, pairs, np.arange(len(self)), self.distinct, local, self.fine.is_curve
-        )
+        exponents = with_entries(room, reach - room.data)
+        return Graph.gaussian(kernel, epsilon, exponents, np.arange(len(self)), self.distinct, local)
 
     def neighbor_graph(self, factor: float) -> Graph:
         """Link each node to its nearest few. A `factor` above 1 adds links, and one below sharpens them."""
-        # From 4 links among up to 70 nodes, by 8 for each tenfold increase.
-        usual = max(factor, 1) * (4 + 8 * max(0, np.log10(len(self) / 70)))
+        self.index = replace(self.index, dimension=self.dimension)
+        usual = _FEWEST_LINKS + _LINKS_PER_DECADE * max(0, np.log10(len(self) / _FEW_NODES))
         # Clumps of near-duplicates link only among themselves, until the lists are longer than the clumps.
-        for n_links in usual * 4.0 ** np.arange(4):
-            if not (graph := self._neighbor_graph(n_links, 1 / min(factor, 1))).is_fragmented:
+        for n_links in max(factor, 1) * usual * 4.0 ** np.arange(4):
+            # A list starts with the node itself, and ends with the one at which the kernel vanishes.
+            graph = self._linking(*self._nearest(2 + round(n_links)), _NEIGHBOR_REACH / min(factor, 1))
+            if not graph.is_fragmented:
                 break
         return graph
 
-    def _neighbor_graph(self, n_links: float, sharpening: float) -> Graph:
-        self.index = replace(self.index, dimension=self.dimension)
-        # A list starts with the node itself, and ends with the one at which the kernel vanishes.
-        squared, found = self._nearest(2 + round(n_links))
+    def _linking(self, squared: Floats, found: Integers, reach: float) -> Graph:
         filled, k = fill_missing(squared), found.shape[1]
-        reach = _NEIGHBOR_REACH * sharpening
         kernel = KNNKernel(self.index, k, filled[:, -1], reach, self.dimension, (squared, found))
         heights = kernel.heights(squared)
         affinity = _sparse(heights / 2, found, len(self))
@@ -228,7 +220,8 @@ class KNNSample:
         steps = np.einsum("nk,nk->n", heights, filled) / heights.sum(axis=1).clip(1)
         epsilon = float(2 * np.median(steps[steps > 0]) / self.dimension)
         # A few rows far out would link to the rest by weights so small that they took a coordinate.
-        local = replace(self._local(min(N_NEIGHBORS, k - 1)), is_alone=np.ones(len(self), bool))
+        needed, anchors = filled[:, min(N_NEIGHBORS, k - 1)] / 2, found[:, min(N_NEIGHBORS, k - 1)]
+        local = LocalBandwidths(needed, anchors, needed > SPARSER**2 * np.median(needed))
         return Graph(kernel, epsilon, affinity, None, np.arange(len(self)), self.distinct, local)
 
     def is_affordable(self, epsilon: float) -> bool:
@@ -248,12 +241,8 @@ class KNNSample:
     def _list_length(self) -> int:
         return min(len(self), max(_SHORTEST_LIST, _LISTED_PAIRS // len(self)))
 
-    def _local(self, n_rows: int) -> LocalBandwidths:
-        squared, found = self._nearest(n_rows + 1)
-        return LocalBandwidths.covering(n_rows, np.ones(len(self), np.intp), fill_missing(squared), found)
-
-    def _length_to_reach(self, epsilon: float, reach: float) -> int:
-        probes = self.queries[subsample(len(self), 16)]
+    def _length_to_reach(self, epsilon: float) -> int:
+        probes, reach = self.queries[subsample(len(self), 16)], FULL_REACH
         in_reach = (self.index.query(probes, len(self), self.n_threads)[0] < reach * epsilon).sum(axis=1)
         k = min(len(self), int(1.25 * in_reach.max()) + 8)
         while True:

@@ -1,14 +1,15 @@
 """The diffusion operator of appendix B on a weighted graph, and its leading eigenvectors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._diffusion.affinity import SPARSER, Graph, submatrix, with_entries
+from skmanifoldot.manifold._diffusion.affinity import REACH, SPARSER, Graph, submatrix, with_entries
+from skmanifoldot.manifold._diffusion.diagnostics import N_NEIGHBORS
 from skmanifoldot.manifold._diffusion.eigensolver import Eigensolver
 
 # A tail or a background that carries a mode is left out if it holds less than this share of the sample.
@@ -63,7 +64,7 @@ class DiffusionOperator:
         dimensions the speed is welcome: it keeps thin tails from holding the slowest modes.
         """
         stretch = (self.graph.kernel.bandwidths[self.kept] / (SPARSER * self.graph.epsilon)).clip(1)
-        return stretch if self.graph.is_curve else np.ones(len(stretch))
+        return stretch if self.graph.local.on_curve else np.ones(len(stretch))
 
     @cached_property
     def degrees(self) -> Floats:
@@ -80,21 +81,18 @@ class DiffusionOperator:
         root, k = np.sqrt(self.stationary)[:, None], min(k, len(self.mass) - self.n_contrasts - 1)
         guess = None if near is None else near.at(self.graph)[self.kept, near.operator.n_contrasts :] * root
         rates, vectors = self._eigensolver(k, tolerance, guess)
-        return Spectrum(
-            self, np.r_[np.zeros(self.n_contrasts), rates], np.c_[self._contrasts(), vectors] / root
-        )
+        rates, vectors = np.r_[np.zeros(self.n_contrasts), rates], np.c_[self._contrasts(), vectors]
+        return Spectrum(self, rates, vectors / root)
 
     @cached_property
     def _eigensolver(self) -> Eigensolver:
         K, times = self.affinity, self.holding_times
         factor = self.weights / np.sqrt(self.degrees * times)
         S = with_entries(K, K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr)))
-        if self.graph.is_curve:
+        if self.graph.local.on_curve:
             S.setdiag(S.diagonal() + 1 - 1 / times)
-        shares = self.stationary / np.bincount(self.components, self.stationary)[self.components]
-        return Eigensolver(
-            S, np.sqrt(shares)[:, None] * np.eye(self.n_contrasts + 1)[self.components], self.seed
-        )
+        null = np.sqrt(self.stationary)[:, None] * np.eye(self.n_contrasts + 1)[self.components]
+        return Eigensolver(S, null / np.linalg.norm(null, axis=0), self.seed)
 
     def _contrasts(self) -> Floats:
         """Return a basis whose first vector tells all components apart, and whose others single one out."""
@@ -102,8 +100,7 @@ class DiffusionOperator:
         levels = np.argsort(np.argsort(np.unique(self.components, return_index=True)[1]))
         singled_out = np.eye(len(volumes))[:, np.argsort(-self.component_rows, kind="stable")[1:-1]]
         basis = np.c_[np.ones(len(volumes)), levels, singled_out] * np.sqrt(volumes)[:, None]
-        shares = np.sqrt(self.stationary / volumes[self.components])
-        return np.linalg.qr(basis)[0][self.components, 1:] * shares[:, None]
+        return self._eigensolver.null @ np.linalg.qr(basis)[0][:, 1:]
 
     @property
     def component_rows(self) -> Floats:
@@ -135,11 +132,9 @@ class Spectrum:
     def local_energies(self) -> Floats:
         """Each node's mean squared change of each vector in one step."""
         operator, vectors = self.operator, self.vectors
-        sums = operator.affinity @ (operator.weights[:, None] * vectors**2)
-        squares = sums * (operator.weights / operator.degrees)[:, None]
-        return ((squares - vectors**2) / operator.holding_times[:, None] + 2 * self.rates * vectors**2).clip(
-            0
-        )
+        weights = operator.weights[:, None]
+        after = operator.affinity @ (weights * vectors**2) * (weights / operator.degrees[:, None])
+        return (after - vectors**2) / operator.holding_times[:, None] + 2 * self.rates * vectors**2
 
     def at(self, graph: Graph) -> Floats:
         """Return the vectors on another graph of the sample, with zeros where they are not known."""
@@ -148,16 +143,14 @@ class Spectrum:
         middles = graph.starts + graph.counts // 2
         return vectors[np.searchsorted(self.operator.graph.starts, middles, side="right") - 1]
 
-    def without_localized_modes(
-        self, tolerance: float, readmit: Callable[[Mask], Mask] = np.copy
-    ) -> "Spectrum":
-        """Leave out the few nodes that carry a vector which is flat on all the rest."""
+    def without_localized_modes(self, tolerance: float, sample: Any = None) -> "Spectrum":
+        """Leave out the few nodes that carry a vector alone, but for compact groups of a `sample`."""
         spectrum, graph, k = self, self.operator.graph, len(self.rates) - self.operator.n_contrasts
         while (carriers := spectrum._carriers()).any():
-            kept = spectrum.operator.kept & readmit(graph.large_among(spectrum.operator.kept & ~carriers))
-            if (kept == spectrum.operator.kept).all() or graph.share_of(
-                self.operator.kept & ~kept
-            ) > _LOCALIZED_SHARE:
+            kept = graph.large_among(spectrum.operator.kept & ~carriers)
+            kept = spectrum.operator.kept & (with_compact_groups(sample, graph, kept) if sample else kept)
+            is_too_much = graph.share_of(self.operator.kept & ~kept) > _LOCALIZED_SHARE
+            if is_too_much or (kept == spectrum.operator.kept).all():
                 break
             spectrum = replace(self.operator, kept=kept).solve(k, tolerance, spectrum)
         return spectrum
@@ -172,3 +165,17 @@ class Spectrum:
             if share < graph.small_share or (share < _LOCALIZED_SHARE and graph.is_background(carriers)):
                 localized |= carriers
         return localized
+
+
+def with_compact_groups(sample: Any, graph: Graph, kept: Mask) -> Mask:
+    """Add to the `kept` nodes each group of enough rows that is farther from them than it is wide."""
+    if kept.all():
+        return kept
+    groups, bulk, kept = graph.components(~kept), np.flatnonzero(kept), kept.copy()
+    for group in 1 + np.flatnonzero(np.bincount(groups, graph.counts)[1:] >= N_NEIGHBORS):
+        nodes = np.flatnonzero(groups == group)
+        width = sample.squared_distances(graph, nodes, nodes[[len(nodes) // 2]]).max()
+        gap = sample.squared_distances(graph, nodes, bulk).min()
+        # In a neighbour graph, rows that list only one another are a cluster by that alone.
+        kept[nodes] = graph.exponents is None or gap > max(width, REACH * graph.epsilon)
+    return kept
