@@ -115,6 +115,11 @@ def slit_tube(n, rng):
     return Case(np.c_[np.cos(6.15 * u), np.sin(6.15 * u), 2 * v], ranks(u, v), 0.97)
 
 
+def close_sheets(n, rng):
+    side = rng.integers(2, size=n)
+    return Case(np.c_[rng.random((n, 2)), 0.035 * side], clusters(side), 0.95, 1)
+
+
 def cusp(n, rng):
     x, b = rng.uniform(-1, 1, (2, n))
     path = x[:, None] + [-0.5, 0, 0.5]
@@ -307,6 +312,7 @@ TUNING = {
     "strip 4:1, 600": partial(strip, 600, 4),
     "twisted strip": partial(strip, 4000, 9, twists=1),
     "strip, precomputed": partial(strip, 1000, 5, metric="precomputed"),
+    "two close sheets": partial(close_sheets, 60_000),
     "slit tube": partial(slit_tube, 50_000),
     "cusp": partial(cusp, 5000),
     "sphere": partial(sphere, 3000),
@@ -335,6 +341,7 @@ TUNING = {
     "Lorenz": partial(lorenz, 5000, 0.02),
     "Gaussian 300": partial(cloud, 300, [3, 1]),
     "Gaussian, both axes": partial(cloud, 10_000, [3, 1], n_judged=2, mark=0.8),
+    "Gaussian, three axes": partial(cloud, 20_000, [2.2, 1.5, 1], n_judged=3, mark=0.85),
     "t(2) 400": partial(cloud, 400, [3, 1], freedom=2),
     "t(3), both axes": partial(cloud, 10_000, [3, 1], freedom=3, n_judged=2, mark=0.7),
     "Gaussian in 12 columns": partial(cloud, 4000, [3] + [1] * 11),

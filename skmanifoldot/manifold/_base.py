@@ -35,8 +35,8 @@ from skmanifoldot.manifold._diffusion.coordinates import (
 from skmanifoldot.manifold._diffusion.knn import MAX_NODES, KNNSample, distinct_rows
 from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum, with_compact_groups
 
-# Up to this many distinct rows, making every row a node takes a fraction of a second.
-_EXACT_ROWS = 1500
+# Up to this many distinct rows every row is a node: for the textbook's kernel, and for an automatic one.
+_TEXTBOOK_ROWS, _EXACT_ROWS = 1500, 500
 # Above this dimension, cells as small as a useful kernel hold one row each. Estimates of it run low, so
 # rows with no more than `_FEW_COLUMNS` get cells anyway.
 _HIGH_DIMENSION, _FEW_COLUMNS = 3.3, 4
@@ -255,7 +255,8 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _route(self, sample: Sample) -> str:
         if isinstance(sample, CellSample):
-            return self.solver.replace("auto", "exact" if len(sample) <= _EXACT_ROWS else "cells")
+            is_small = len(sample) <= (_EXACT_ROWS if self.epsilon == "auto" else _TEXTBOOK_ROWS)
+            return self.solver.replace("auto", "exact" if is_small else "cells")
         if self.epsilon == "auto" and sample.dimension > _HIGH_DIMENSION:
             return "neighbors"
         return "subsample" if sample.distinct.is_subsample else "exact"

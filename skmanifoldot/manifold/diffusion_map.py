@@ -60,7 +60,8 @@ class DiffusionMap(BaseDiffusionMap):
         those in reach. Sparse rows take "euclidean", "cosine" and "manhattan".
     solver : {"auto", "exact", "cells"}, default="auto"
         "exact" makes every distinct row a node. "cells" merges rows that the kernel cannot tell apart,
-        and needs dense rows and the Euclidean metric. "auto" takes cells beyond 1500 distinct rows.
+        and needs dense rows and the Euclidean metric. "auto" takes cells beyond 500 distinct rows, or 1500
+        if `epsilon` is a number.
     n_jobs : int, default=None
         Number of threads. None uses every core that the process may use.
     random_state : int, RandomState or None, default=0

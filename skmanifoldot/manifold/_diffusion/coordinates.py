@@ -97,7 +97,7 @@ def directions_among(spectrum: Spectrum, wanted: float, blend: bool) -> tuple[Se
         # Over its rate's root, a vector changes by about the distance covered.
         fit = _LocalFit(spectrum.operator, vectors[:, chosen] / np.sqrt(rates[chosen]))
         residuals, is_open = fit.residuals(vectors), ~np.isin(np.arange(len(rates)), chosen)
-        is_harmonic = is_open & (fit.mass @ np.abs(residuals) < _NEW_DIRECTION)
+        is_harmonic = is_open & (fit.mass @ np.abs(residuals) < _NEW_DIRECTION * fit.spreads(vectors))
         is_open &= places < _DEEPEST
         is_new = is_open & ~is_harmonic
         last_rate = rates[is_new].min(initial=_FASTEST_RATE) * (_BLENDED_RATES if blend else 1)
@@ -145,6 +145,10 @@ class _LocalFit:
         n_nearer = np.add.reduceat(pairs.data > np.repeat(own, np.diff(pairs.indptr)), pairs.indptr[:-1])
         is_near = (own > 0) & (n_nearer <= min(12 * n_twins, n_nodes // 10 + 2))
         self.is_complete = bool(is_near.mean() > _COMPLETE)
+
+    def spreads(self, vectors: Floats) -> Floats:
+        """Return the rows' standard deviations, raised for vectors that vary in far tails alone."""
+        return np.sqrt(self.mass @ (vectors[self.probes] - self.mass @ vectors[self.probes]) ** 2 + 0.02)
 
     def residuals(self, vectors: Floats) -> Floats:
         return vectors[self.probes] - (self.weights[:, None] @ vectors[self.found])[:, 0]
