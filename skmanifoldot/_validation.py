@@ -1,5 +1,7 @@
 """Checks of rows, metadata and parameters. Each error names the cause and the remedy."""
 
+import sys
+import warnings
 from collections import Counter
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -7,10 +9,35 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
+from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats
+
+_TIMES = nw.Date, nw.Datetime, nw.Duration, nw.Time
+
+
+def is_lazy(values: Any) -> bool:
+    """Tell a dask array. Whoever holds one has imported dask, so this package never needs to."""
+    return isinstance(values, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def unmasked(values: Any) -> Any:
+    """Return `values` with NaN for masked entries, or NaT among times. NumPy would use what they hide."""
+    if is_lazy(values):
+        check_memory(np.nan_to_num(values.nbytes), "Loading this dask array", "Pass a sample of its rows.")
+        values = values.compute()
+    if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
+        values = np.ma.array(values)
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    if values.dtype.kind in "mM":
+        return values.filled(values.dtype.type("NaT"))
+    return values.astype(np.float64 if values.dtype.kind in "biuf" else object).filled(np.nan)
 
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Floats:
@@ -18,25 +45,42 @@ def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any)
 
     The result may be the caller's own array, so it is never written to. `options` go to `check_array`.
     """
-    refuse_text_columns(X, "X")
-    return validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", **options)
+    return validate_data(estimator, _readings(X, "X"), reset=reset, dtype=np.float64, order="C", **options)
 
 
 def check_sample(sample: Any, name: str, **options: Any) -> Floats:
     """Return a sample that is not an estimator's `X` as float64 rows; a flat one becomes a column."""
-    refuse_text_columns(sample, name)
-    rows = check_array(sample, dtype=np.float64, order="C", ensure_2d=False, input_name=name, **options)
+    rows = check_numbers(sample, name, **options)
     return rows[:, None] if rows.ndim == 1 else rows
 
 
-def refuse_text_columns(X: Any, name: str) -> None:
-    """Name the columns of a frame that hold text, categories or dates instead of readings."""
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
-        return
-    not_readings = (nw.String, nw.Categorical, nw.Enum, nw.Date, nw.Datetime, nw.Duration, nw.Time)
-    columns = [column for column, dtype in frame.schema.items() if dtype in not_readings]
-    if columns:
+def check_numbers(values: Any, name: str, **options: Any) -> Floats:
+    """Return data of any shape as C-ordered float64. `options` go to `check_array`."""
+    values = _readings(values, name)
+    return check_array(values, dtype=np.float64, order="C", ensure_2d=False, input_name=name, **options)
+
+
+def _readings(values: Any, name: str) -> Any:
+    """The gate that all data passes: whatever marks a missing reading becomes NaN, and text is refused."""
+    values = unmasked(values)
+    if not isinstance(values, np.ndarray):
+        table = nw.from_native(values, eager_only=True, pass_through=True, allow_series=True)
+        if isinstance(table, nw.DataFrame):
+            _refuse_text_columns(table, name)
+            has_objects = isinstance(values, pd.DataFrame) and nw.Object in table.schema.values()
+            return values.mask(values.isna(), np.nan) if has_objects else values
+        if isinstance(table, nw.Series):
+            values = table.to_numpy() if table.dtype in _TIMES or table.dtype == nw.Object else values
+    if getattr(getattr(values, "dtype", None), "kind", None) in ("m", "M"):
+        return np.where(np.isnat(values), np.nan, values.astype(np.int64))
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        return np.where(pd.isna(values), np.nan, values)
+    return values
+
+
+def _refuse_text_columns(frame: nw.DataFrame[Any], name: str) -> None:
+    not_readings = (nw.String, nw.Categorical, nw.Enum, *_TIMES)
+    if columns := [column for column, dtype in frame.schema.items() if dtype in not_readings]:
         raise ValueError(
             f"{name} has columns that are not numeric: {columns}. Drop them or convert them to numbers; "
             "ids and times belong in DelayEmbedder's `group` and `time`."
@@ -78,7 +122,7 @@ def select_by_name(sample: Any, names: list[str], name: str, owner: str = "X") -
 
 def check_length(values: Any, n_rows: int, name: str) -> None:
     """Refuse metadata that does not have one entry for each row."""
-    shape = np.shape(values)
+    shape = values.shape if hasattr(values, "shape") else np.asarray(values).shape
     if not shape or shape[0] != n_rows:
         raise ValueError(
             f"{name} has shape {shape}, but there are {n_rows} rows. Pass one entry for each row."
@@ -89,10 +133,8 @@ def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Flo
     """Return one finite, non-negative float64 weight for each row; `None` gives ones."""
     if weights is None:
         return np.ones(n_rows)
-    if not hasattr(weights, "shape"):
-        weights = np.asarray(weights)
     check_length(weights, n_rows, name)
-    weights = check_array(weights, dtype=np.float64, order="C", ensure_2d=False, input_name=name)
+    weights = check_numbers(weights, name)
     if weights.ndim != 1:
         raise ValueError(f"{name} has shape {weights.shape}. Pass a flat array with one weight for each row.")
     if weights.min() < 0:
@@ -129,3 +171,11 @@ def check_number(
     limits = " and".join(f" {sign} {bound:g}" for sign, bound in bounds.items() if np.isfinite(bound))
     kind = ("'auto' or " if auto else "") + ("an integer" if integer else "a finite number")
     raise ValueError(f"{name} must be {kind}{limits}; got {value!r}.")
+
+
+def warn_user(message: str) -> None:
+    """Warn at the line that called into this package, however deep the warning arises."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("skmanifoldot.", "sklearn.")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 
 import skmanifoldot as sm
 
@@ -28,6 +28,7 @@ TRANSFORMERS = [
     sm.GaussianTransport("normal"),
     sm.WassersteinTransport(),
     sm.WassersteinTransport(reg=0.1),
+    sm.WassersteinTransport(reg=0.1, reg_mass=10),
     sm.OrthogonalTransport("uniform"),
 ]
 OTHERS = [
@@ -130,3 +131,17 @@ def test_text_columns_and_infinities_are_named(model):
 @every_transformer
 def test_only_a_transformer_that_is_judged_against_a_fixed_target_has_a_score(model):
     assert hasattr(model, "score") == isinstance(model, sm.DelayTransport)
+
+
+@every_transformer
+def test_every_mark_of_a_missing_reading_is_read_as_nan(model):
+    X = walk_along_a_curve()
+    X[[50, 301], [0, 1]] = np.nan
+    masked = np.ma.array(np.nan_to_num(X, nan=-9999).astype(int), mask=np.isnan(X))
+    objects = pd.DataFrame(X).astype(object).where(~np.isnan(X), pd.NA)
+    for form in (masked, list(masked), objects, objects.to_numpy(), pd.DataFrame(X).astype("Int64")):
+        if get_tags(model).input_tags.allow_nan:
+            assert_allclose(clone(model).fit_transform(form), clone(model).fit_transform(X))
+        else:
+            with pytest.raises(ValueError, match="NaN"):
+                clone(model).fit(form)

@@ -11,12 +11,14 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skmanifoldot as sm
-from skmanifoldot.datasets import make_closed_curve, make_fold, make_mushroom_bursts
+from skmanifoldot import _fitting
+from skmanifoldot.datasets import fold, make_closed_curve, make_fold, make_mushroom_bursts
 from skmanifoldot.metrics import reconstruction_scorer
 
 CURVE = make_closed_curve(600, random_state=0)[0]
 FOLD, STATE = make_fold(1000, random_state=0)
 SURFACE, _, BURSTS = make_mushroom_bursts(200, 10, random_state=0)
+WAVE = np.random.default_rng(0).normal(np.sin(0.3 * np.arange(700)) + 0.5, 0.02)[:, None]
 UNFOLD = make_pipeline(sm.DelayEmbedder(layout="histories"), sm.DiffusionMap(1), sm.CumulativeTransport1D())
 
 # Each row-wise estimator, with its rows and its fit metadata.
@@ -78,8 +80,48 @@ def test_only_the_blocks_that_are_asked_for_are_read(client):
 def test_mistakes_are_refused_before_anything_is_computed():
     with pytest.raises(ValueError, match="2 features"):
         sm.DiffusionMap().fit(CURVE).transform(da.zeros((100, 2)))
-    with pytest.raises(ValueError, match="block by block"):
-        sm.DelayEmbedder().fit(CURVE).transform(da.zeros((100, 3)))
+    with pytest.raises(ValueError, match="2 features"):
+        sm.DelayEmbedder().fit(CURVE).transform(da.zeros((100, 2)))
+
+
+@pytest.mark.parametrize("rows", [7, 500])
+@pytest.mark.parametrize("model", [sm.DelayEmbedder(3, 4), sm.Phase(), sm.DelayTransport(WAVE**2)], ids=repr)
+def test_a_series_is_transformed_across_its_blocks(client, model, rows):
+    model = clone(model)
+    lazy = model.fit_transform(da.from_array(WAVE, chunks=(rows, 1)))
+    assert_allclose(client.compute(lazy).result(), clone(model).fit_transform(WAVE), atol=1e-9)
+
+
+def test_a_lazy_result_keeps_the_model_that_made_it():
+    model = sm.CumulativeTransport1D().fit(FOLD)
+    expected, lazy = model.transform(FOLD), model.transform(da.from_array(FOLD, chunks=300))
+    model.set_params(target="normal").fit(FOLD + 5)
+    assert_allclose(lazy.compute(scheduler="synchronous"), expected)
+
+
+def test_weights_follow_their_rows_into_the_sample_however_it_is_chunked(monkeypatch):
+    monkeypatch.setattr(_fitting, "SAMPLE_READINGS", 2000)
+    x = np.linspace(0, 1, 100_000)[:, None]
+    ranks = [
+        sm.CumulativeTransport1D().fit(da.from_array(x, rows), sample_weight=weights).transform(x[::999])
+        for rows, weights in ((30_000, x[:, 0]), (7000, da.from_array(x[:, 0], 11_000)))
+    ]
+    assert_allclose(ranks[0], ranks[1])
+    assert_allclose(ranks[0], x[::999] ** 2, atol=0.002)
+
+
+def test_a_long_series_is_sampled_in_stretches_that_lags_do_not_cross(monkeypatch):
+    monkeypatch.setattr(_fitting, "SAMPLE_READINGS", 20_000)
+    steps = da.arange(1_000_000, chunks=90_000)[:, None]
+    assert sm.Phase().fit(da.sin(2 * np.pi * steps / 41.3)).period_ == pytest.approx(41.3, rel=0.002)
+    assert_allclose(np.diff(sm.DelayEmbedder(2, 5).fit(steps)._donors, axis=1), -5)
+
+
+def test_a_filtered_masked_array_is_sampled_without_its_hidden_values(monkeypatch):
+    monkeypatch.setattr(_fitting, "SAMPLE_READINGS", 2000)
+    x = da.linspace(0, 4, 40_000, chunks=9000)
+    model = sm.CumulativeTransport1D().fit(da.ma.masked_greater(x[x < 3], 2)[:, None])
+    assert_allclose(model.transform([[0.5], [1.5]]), [[0.25], [0.75]], atol=0.002)
 
 
 def test_a_search_runs_on_the_workers(client):

@@ -26,9 +26,10 @@ LONGEST_HOLIDAY = 3
 YEAR_END_CLOSED = 0.1
 # The share of max_gap that is put down to floating point at most, so that a doubled step is always a gap.
 MAX_ROUNDING = 0.1
-SECONDS_IN_DAY = 86_400.0
-# Integers in this range may be dates written without separators.
-FIRST_DATE, LAST_DATE = 1500_01_01, 2500_12_31
+SECOND, SECONDS_IN_DAY = pd.Timedelta(seconds=1), 86_400.0
+# Whole numbers may be dates of these years, written without separators. Seconds since 1970 look like hours
+# of the 1700s and 1800s, so times of day count from a later year.
+FIRST_YEAR, FIRST_TIMED_YEAR, LAST_YEAR = 1500, 1900, 2500
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,23 @@ class Times:
         return Times(instants, instants if self.local is self.instants else self.local.take(rows))
 
     def unpack_dates(self) -> "Times":
-        """Read integers such as 20240131 as dates, if every one of them is a date."""
-        packed = self.instants
-        if packed.dtype.kind not in "iu" or int(packed.min()) < FIRST_DATE or int(packed.max()) > LAST_DATE:
+        """Read whole numbers such as 202401, 20240131 or 202401311230 as dates, if every one is a date."""
+        if not self.are_numbers:
             return self
-        packed = packed.astype(np.int64)
-        year, month, day = packed // 10_000, packed // 100 % 100, packed % 100
-        months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
-        dates = months.astype("datetime64[D]") + (day - 1)
-        exist = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
-        return Times(dates, dates) if exist.all() else self
+        first, last = self.instants.min(), self.instants.max()
+        n_fields, odd = divmod(len(str(int(first))) - 4, 2)
+        years = first // 100**n_fields, last // 100**n_fields
+        is_recent = years[0] >= (FIRST_YEAR if n_fields < 3 else FIRST_TIMED_YEAR) and years[1] <= LAST_YEAR
+        if odd or not 1 <= n_fields <= 5 or not is_recent or (self.instants % 1).any():
+            return self
+        packed = self.instants.astype(np.int64)
+        packed = (100 * packed + 1 if n_fields == 1 else packed) * 100 ** (5 - max(n_fields, 2))
+        month, day, hour, minute, second = (packed // 100**place % 100 for place in range(4, -1, -1))
+        months = (12 * (packed // 100**5 - 1970) + month - 1).astype("datetime64[M]")
+        days = months.astype("datetime64[D]") + (day - 1)
+        exist = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
+        dates = days.astype("datetime64[s]") + (3600 * hour + 60 * minute + second)
+        return Times(dates, dates) if (exist & (hour < 24) & (minute < 60) & (second < 60)).all() else self
 
     def argsort(self) -> Integers:
         # NumPy sorts integers with vector instructions, and dates without.
@@ -74,10 +82,11 @@ class GapRule:
     step: float | pd.Timedelta | None = None
     """The usual step, if the rule was learned from it."""
 
-    def gaps(self, times: Times) -> Mask:
-        """Tell for each step between sorted `times` whether it is a gap."""
+    def odd_steps(self, times: Times) -> tuple[Mask, Mask]:
+        """Mark the steps between sorted `times` that are gaps, and those that are unusually short."""
+        none = np.zeros(len(times.instants) - 1, dtype=bool)
         if self.max_gap == np.inf:
-            return np.zeros(len(times.instants) - 1, dtype=bool)
+            return none, none
         if isinstance(self.max_gap, pd.Timedelta):
             times = times.unpack_dates()
         if isinstance(self.max_gap, pd.Timedelta) == times.are_numbers:
@@ -89,14 +98,18 @@ class GapRule:
         if not isinstance(self.max_gap, pd.Timedelta):
             # In floating point, 0.4 - 0.3 is more than 0.1.
             rounding = np.spacing(np.abs(times.instants).max()) if times.instants.dtype.kind == "f" else 0
-            return _steps(times.instants) > self.max_gap + min(float(rounding), MAX_ROUNDING * self.max_gap)
-        limit = self.max_gap / pd.Timedelta(seconds=1)
+            steps, limit = (
+                _steps(times.instants),
+                self.max_gap + min(float(rounding), MAX_ROUNDING * self.max_gap),
+            )
+            return steps > limit, none if self.step is None else steps < self.step / STEP_SPREAD
+        limit = self.max_gap / SECOND
         # A day with a clock change is still one day, while an hour is always 3600 seconds.
         steps = _steps(times.local if limit >= SECONDS_IN_DAY else times.instants)
         if self.business_days:
             days = times.local.astype("datetime64[D]")
             steps -= SECONDS_IN_DAY * (np.diff(days).astype(int) - np.busday_count(days[:-1], days[1:]))
-        return steps > limit
+        return steps > limit, none if self.step is None else steps < self.step / SECOND / STEP_SPREAD
 
 
 def stated_rule(max_gap: Any, times: Times | None) -> GapRule | None:

@@ -10,8 +10,7 @@ import pandas as pd
 
 from skmanifoldot._typing import Integers
 from skmanifoldot.delay._clock import Times
-
-TIME_INDEXES = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex)
+from skmanifoldot.delay._dates import holds_times, read_times
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,13 @@ def split_frame(X: Any, group: Any, time: Hashable, name: str = "X") -> LongFram
             )
         return LongFrame(X)
     groups = _number_groups([_key_column(frame, key, name) for key in key_names(group)])
-    clock = _time_index(frame) if time is None else _key_column(frame, time, name)
+    times = (
+        _time_index(frame, keys) if time is None else read_times(_key_column(frame, time, name).to_native())
+    )
     readings = frame.drop([key for key in keys if key in frame.columns])
     if keys and not readings.columns:
         raise ValueError(f"{name} has no columns besides {keys}. Add at least one column of readings.")
-    return LongFrame(readings.to_native(), groups, None if clock is None else _read_times(clock))
+    return LongFrame(readings.to_native(), groups, times)
 
 
 def _key_column(frame: nw.DataFrame[Any], name: Any, owner: str) -> nw.Series[Any]:
@@ -64,13 +65,13 @@ def _key_column(frame: nw.DataFrame[Any], name: Any, owner: str) -> nw.Series[An
     )
 
 
-def _time_index(frame: nw.DataFrame[Any]) -> nw.Series[Any] | None:
-    """The index, or its last level that holds times. Integers are mere row labels."""
+def _time_index(frame: nw.DataFrame[Any], groups: list[Any]) -> Times | None:
+    """Read the index, or its last level that holds times and does not name the groups."""
     index = nw.maybe_get_index(frame)
     levels = [] if index is None else [index.get_level_values(level) for level in range(index.nlevels)]
     for level in reversed(levels):
-        if isinstance(level, TIME_INDEXES) or level.dtype.kind in "mM" or level.inferred_type == "date":
-            return _index_as_column(level)
+        if level.name not in groups and holds_times(level):
+            return read_times(pd.Series(level, name=level.name or "index"))
     return None
 
 
@@ -103,21 +104,3 @@ def _number_labels(column: nw.Series[Any]) -> Integers:
         return codes - codes.min()
     labels = column.to_native() if column.implementation.is_pandas() else column.to_numpy()
     return pd.factorize(labels, sort=True)[0]
-
-
-def _read_times(column: nw.Series[Any]) -> Times:
-    native = column.to_native()
-    if isinstance(native.dtype if column.implementation.is_pandas() else None, pd.PeriodDtype):
-        values = native.dt.start_time.to_numpy()
-    else:
-        values = (column.cast(nw.Float64) if column.dtype == nw.Decimal else column).to_numpy()
-    if pd.api.types.infer_dtype(values) == "date":
-        values = pd.to_datetime(values).to_numpy()
-    if values.dtype.kind not in "iufmM":
-        raise ValueError(
-            f"The times in {column.name!r} are of type {column.dtype}. Convert them to numbers or dates, "
-            "for instance with pandas.to_datetime."
-        )
-    if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
-        return Times(values, column.dt.replace_time_zone(None).to_numpy())
-    return Times(values, values)

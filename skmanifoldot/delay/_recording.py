@@ -6,6 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from skmanifoldot._fitting import Stretches
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_option, check_rows, check_sample
 from skmanifoldot.delay._clock import GapRule, stated_rule
@@ -42,8 +43,10 @@ def read_input(estimator: Any, X: Any, max_gap: Any, n_channels: int | None) -> 
                 f"X has {recording.readings.shape[1]} channels, but there were {n_channels} in fit."
             )
         return recording
+    X, stretches = (X.rows, X.labels) if isinstance(X, Stretches) else (X, None)
     _refuse_three_axes(X, "X")
     frame = split_frame(X, estimator.group, estimator.time)
+    frame = frame if stretches is None else LongFrame(X, stretches)
     if keys:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         readings = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")

@@ -7,6 +7,14 @@ import numpy as np
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.delay._clock import GapRule, Times, learn_rule
 
+# With more than one row in this many completed from others, the result would be largely made up.
+ROWS_PER_INCOMPLETE = 3
+# A short series may have this many gaps by chance, whatever share of it they spoil.
+FEW_GAPS = 3
+# A group is sampled at another rate if this share of its steps is off. That is no chance if it has this many
+# steps, or if such groups hold this share of all steps.
+OFF_STEPS, ENOUGH_STEPS, OFF_GROUPS = 0.8, 10, 0.05
+
 
 @dataclass(frozen=True)
 class Runs:
@@ -16,18 +24,41 @@ class Runs:
     """The row of the table at each sorted place."""
     age: Integers
     """How many readings of the same run come before each sorted place."""
+    group_starts: Integers
+    """The sorted place at which each group starts."""
     rule: GapRule | None = None
     """What counted as a gap, if the rows have times."""
 
     @classmethod
     def of_equal_length(cls, n_runs: int, length: int) -> "Runs":
-        return cls(np.arange(n_runs * length), np.tile(np.arange(length), n_runs))
+        return cls(np.arange(n_runs * length), np.tile(np.arange(length), n_runs), length * np.arange(n_runs))
 
     def unsort(self, values: Floats) -> Floats:
         """Put one value, or row of values, for each sorted place back in the table's order."""
         place = np.empty_like(self.order)
         place[self.order] = np.arange(len(place))
         return values.take(place, axis=0)
+
+    def refuse_made_up_past(self, reach: int) -> None:
+        """Refuse to complete windows that look `reach` steps back, where they would be largely made up.
+
+        The first rows of a group never have their past, so a short batch that ends in a whole window passes.
+        """
+        sizes = np.diff(self.group_starts, append=len(self.age))
+        whole = np.add.reduceat(self.age >= reach, self.group_starts, dtype=np.intp)
+        if ROWS_PER_INCOMPLETE * sizes[whole == 0].sum() > len(self.age):
+            where = f"{np.sum(whole == 0)} of the {len(sizes)} groups" if len(sizes) > 1 else "X"
+            raise ValueError(
+                f"No row of {where} has all of its lags. Pass at least {reach + 1} consecutive readings, "
+                "without a gap, ending with the row that you want."
+            )
+        lost, sizes = (np.r_[count, count.sum()] for count in ((sizes - reach).clip(0) - whole, sizes))
+        if len(torn := np.flatnonzero(lost > sizes / ROWS_PER_INCOMPLETE + FEW_GAPS * reach)):
+            raise ValueError(
+                f"Gaps leave {lost[torn[0]]} of the {sizes[torn[0]]} rows of a series without part of their "
+                "past, which is over a third. Pass consecutive readings, or resample the series to its usual "
+                "step. If those steps are no gaps, raise DelayEmbedder's max_gap."
+            )
 
     def clock(self) -> Integers:
         """Count the sorted places, jumping so far at each new run that two runs are never close in time."""
@@ -45,13 +76,20 @@ def find_runs(n_rows: int, groups: Integers | None, times: Times | None, rule: G
         packed = np.sort(groups.take(order).astype(np.int64, copy=False) << bits | places)
         order = order.take(packed & (1 << bits) - 1)
         continues = np.diff(packed >> bits) == 0
+    group_starts = np.flatnonzero(np.r_[True, ~continues])
     if times is not None:
         times = times.take(order)
         _refuse_repeats(times, continues, order)
         rule = rule or learn_rule(times, continues)
-        continues &= ~rule.gaps(times)
+        gaps, short = rule.odd_steps(times)
+        if rule.step is not None:
+            for off, rate in ((gaps, "longer"), (short, "shorter")):
+                _refuse_other_rates(
+                    off & continues, group_starts, order, f"{rate} than the usual {rule.step}"
+                )
+        continues &= ~gaps
     run_start = np.maximum.accumulate(np.where(np.r_[False, continues], 0, places))
-    return Runs(order, places - run_start, None if times is None else rule)
+    return Runs(order, places - run_start, group_starts, None if times is None else rule)
 
 
 def run_bounds(age: Integers) -> tuple[Integers, Integers]:
@@ -87,6 +125,20 @@ def thin(places: Integers, at_most: int) -> Integers:
     if len(places) <= at_most:
         return places
     return np.sort(np.random.default_rng(0).choice(places, at_most, replace=False))
+
+
+def _refuse_other_rates(off: Mask, group_starts: Integers, order: Integers, how: str) -> None:
+    if not off.any():
+        return
+    n_steps = np.diff(group_starts, append=len(order)) - 1
+    n_off = np.add.reduceat(np.r_[off, False], group_starts, dtype=np.intp)
+    other = n_off > np.maximum(OFF_STEPS * n_steps, 1)
+    if (n_steps[other] >= ENOUGH_STEPS).any() or n_steps[other].sum() > OFF_GROUPS * n_steps.sum():
+        raise ValueError(
+            f"The series that holds the row at position {order[group_starts[other][0]]} has another sampling "
+            f"rate: its steps are {how}. Its lags would not mean the same. Resample it, or embed it apart. "
+            "To count lags in rows whatever their times, set DelayEmbedder's max_gap=None."
+        )
 
 
 def _refuse_repeats(times: Times, within_group: Mask, order: Integers) -> None:

@@ -8,17 +8,16 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skmanifoldot._lazy import rowwise
+from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
+from skmanifoldot._lazy import causal
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_number, check_option
+from skmanifoldot._validation import check_number, check_option, is_lazy
 from skmanifoldot.delay._completion import nearest_donors
 from skmanifoldot.delay._frames import key_names
 from skmanifoldot.delay._recording import Recording, read_input
-from skmanifoldot.delay._runs import Runs, all_windows, complete_ends, thin, windows_at
+from skmanifoldot.delay._runs import ROWS_PER_INCOMPLETE, Runs, all_windows, complete_ends, thin, windows_at
 from skmanifoldot.delay._selection import choose_lags
 
-# With more than one row in this many completed from others, the result would be largely made up.
-ROWS_PER_INCOMPLETE = 3
 # Enough windows for a close match, and few enough to keep the model small and `transform` quick.
 MAX_DONORS, MAX_DONOR_READINGS = 20_000, 1_000_000
 
@@ -111,24 +110,16 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         self._fit(X)
         return self
 
+    @causal
     def transform(self, X: Any) -> Floats:
         """Return the windows of `X`, with shape `(n_rows, (n_delays_ + 1) * n_channels_)`."""
         check_is_fitted(self)
-        if self.layout == "histories":
-            return self._transform_histories(X)
-        if hasattr(X, "__dask_graph__"):
-            raise ValueError(
-                "A series cannot be embedded block by block, because its rows depend on earlier ones. "
-                "Call X.compute() first, or use layout='histories'."
-            )
-        return self._embed_series(*self._read(X, reset=False))
+        return self._embed(self._read(X, reset=False))
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:
         """Return ``fit(X).transform(X)``, sorting the rows once instead of twice."""
-        series, runs = self._fit(X)
-        if self.layout == "histories":
-            return self._embed_histories(series)
-        return self._embed_series(series, runs)
+        recording = self._fit(X)
+        return self.transform(X) if is_lazy(X) else self._embed(recording)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names ``a_lag0, b_lag0, a_lag3, b_lag3, ...``. Unnamed channels are ``x0, x1, ...``."""
@@ -156,6 +147,14 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
     def _lags(self) -> Integers:
         return self.delay_ * np.arange(self.n_delays_ + 1)
 
+    @property
+    def _reach(self) -> int:
+        return 0 if self.layout == "histories" else int(self._lags[-1])
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(n_stretches=None if self.layout == "histories" else N_STRETCHES)
+
+    @fitting
     def _fit(self, X: Any) -> Recording:
         self._check_parameters()
         series, runs = recording = self._read(X, reset=True)
@@ -165,6 +164,8 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         self.business_days_ = bool(runs.rule and runs.rule.business_days)
         self._choose_lags(series, runs)
         self._refuse_short_runs(runs)
+        if self._completes_rows():
+            runs.refuse_made_up_past(self._reach)
         self._donors = self._collect_donors(series, runs) if self._completes_rows() else None
         return recording
 
@@ -223,24 +224,15 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         n_donors = min(MAX_DONORS, 1 + MAX_DONOR_READINGS // (len(self._lags) * self.n_channels_))
         return windows_at(series, thin(ends, n_donors), self._lags)
 
-    def _embed_series(self, series: Floats, runs: Runs) -> Floats:
+    def _embed(self, recording: Recording) -> Floats:
+        series, runs = recording
+        if self.layout == "histories":
+            histories = series.reshape(-1, self.n_features_in_, self.n_channels_)
+            return histories.take(-1 - self._lags, axis=1).reshape(len(histories), -1)
         windows = all_windows(series, runs.age, self._lags)
         if self._donors is not None:
-            young = np.flatnonzero(runs.age < self._lags[-1])
-            if len(young) == len(series):
-                raise ValueError(
-                    f"No row of X has all of its lags. Pass at least {self._lags[-1] + 1} consecutive "
-                    "readings, ending with the row that you want."
-                )
-            lacking = runs.age[young, None] < self._lags
-            partial = windows.take(young, axis=0)
+            runs.refuse_made_up_past(self._reach)
+            young = np.flatnonzero(runs.age < self._reach)
+            partial, lacking = windows.take(young, axis=0), runs.age[young, None] < self._lags
             windows[young] = np.where(lacking[:, :, None], nearest_donors(partial, self._donors), partial)
         return runs.unsort(windows.reshape(len(series), -1))
-
-    @rowwise
-    def _transform_histories(self, X: Any) -> Floats:
-        return self._embed_histories(self._read(X, reset=False).readings)
-
-    def _embed_histories(self, readings: Floats) -> Floats:
-        histories = readings.reshape(-1, self.n_features_in_, self.n_channels_)
-        return histories.take(-1 - self._lags, axis=1).reshape(len(histories), -1)

@@ -42,11 +42,6 @@ class WindowReader:
         n_threads: int,
     ) -> Floats:
         """Return `function` of the windows of scaled `values` at `rows`; NaN where a row has no reading."""
-        if age.max() < self.lags[-1]:
-            raise ValueError(
-                f"No row of X has a whole window. Pass at least {self.lags[-1] + 1} consecutive readings, "
-                "ending with the row that you want."
-            )
 
         def apply_to_block(block: slice) -> Floats:
             ends = rows[block]

@@ -1,6 +1,5 @@
 """The map from one sensor to another, from recordings that were not made at the same time."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
@@ -9,10 +8,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skmanifoldot._lazy import rowwise
+from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
+from skmanifoldot._lazy import causal
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_length, check_number, check_sample, select_by_name
+from skmanifoldot._validation import check_length, check_number, check_sample, select_by_name, warn_user
 from skmanifoldot.delay._clock import check_same_step
 from skmanifoldot.delay._recording import Recording, read_histories, read_input, read_series
 from skmanifoldot.dynamics._scales import choose_scales
@@ -110,6 +110,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.random_state = random_state
         self.verbose = verbose
 
+    @fitting
     def fit(self, X: Any, y: Any = None, *, anchors: Any = None) -> Self:
         """Find the map from the sensor that recorded `X` to the target's.
 
@@ -151,16 +152,15 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.n_channels_, self.cycle_ = recording.readings.shape[1], scales.cycle
         self.window_ = int(self._translation.reader.lags[-1]) + 1
         if self.mismatch_ > LARGE_MISMATCH:
-            warnings.warn(
+            warn_user(
                 f"The translation does not move like the target: mismatch_ is {self.mismatch_:.2f} of its "
                 "variance, so do not trust it. The recordings may come from different systems, regimes or "
                 "sampling steps, X may not tell apart states that the target does, or `window` may be too "
-                "short.",
-                UserWarning,
-                stacklevel=2,
+                "short."
             )
         return self
 
+    @causal
     def transform(self, X: Any) -> Floats:
         """Return the target sensor's readings at each row of `X`, from that row and earlier ones.
 
@@ -168,9 +168,10 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         A row without any reading of its own gives NaN.
         """
         check_is_fitted(self)
-        if self.layout == "histories":
-            return self._transform_histories(X)
         recording = self._read(X)
+        if self.layout == "histories":
+            return self._translate(recording, self._last_steps(recording))
+        recording.runs.refuse_made_up_past(self._reach)
         return recording.runs.unsort(self._translate(recording, np.arange(len(recording.readings))))
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -190,6 +191,13 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """Return the target's column names, or ``delaytransport0, delaytransport1, ...`` if it has none."""
         numbered = super().get_feature_names_out(input_features)
         return numbered if self._names is None else np.array(self._names, dtype=object)
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(n_stretches=None if self.layout == "histories" else N_STRETCHES, sparse="anchors")
+
+    @property
+    def _reach(self) -> int:
+        return 0 if self.layout == "histories" else self.window_ - 1
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -237,11 +245,6 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self._translation.reader.apply(
             self._translation.function, values, recording.runs.age, rows, n_threads
         )
-
-    @rowwise
-    def _transform_histories(self, X: Any) -> Floats:
-        recording = self._read(X)
-        return self._translate(recording, self._last_steps(recording))
 
     def _last_steps(self, histories: Recording) -> Integers:
         return np.flatnonzero(histories.runs.age == self.n_features_in_ - 1)

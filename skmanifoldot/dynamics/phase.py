@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skmanifoldot._lazy import rowwise
+from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
+from skmanifoldot._lazy import causal, rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_sample
@@ -87,6 +88,7 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the cycle of the series `X`, in which NaN is a missing reading, and return the estimator."""
         check_number(self.period, "period", above=2, auto=True)
@@ -115,10 +117,12 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._gap_rule, self.n_channels_, self.period_ = runs.rule, readings.shape[1], self._cycle.period
         return self
 
+    @causal
     def transform(self, X: Any) -> Floats:
         """Return the phase of each row, as one column. A row without any reading of its own gives NaN."""
         check_is_fitted(self)
         readings, runs = read_input(self, X, self._gap_rule, self.n_channels_)
+        runs.refuse_made_up_past(self._reach)
         rows, n_threads = np.arange(len(readings)), thread_count(self.n_jobs)
         return runs.unsort(
             self._cycle.reader.apply(self._cycle, self._scaler(readings), runs.age, rows, n_threads)
@@ -137,6 +141,13 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Return the one name ``phase``."""
         check_is_fitted(self)
         return np.full_like(super().get_feature_names_out(input_features), "phase")
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(n_stretches=N_STRETCHES)
+
+    @property
+    def _reach(self) -> int:
+        return int(self._cycle.reader.lags[-1])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_length
+from skmanifoldot._validation import check_length, unmasked
 
 # A class that sends a target this share of an even split, or less, counts as absent from it.
 _ABSENT = 0.01
@@ -16,9 +16,7 @@ def read_labels(y: Any, n_rows: int) -> Integers:
     """Return a number for each row's class."""
     if y is None:
         raise ValueError("class_reg requires y to be passed, but the target y is None. Call fit(X, y).")
-    if np.ma.isMaskedArray(y):
-        y = y.tolist()
-    y = np.asarray(y, dtype=None if hasattr(y, "shape") else object)
+    y = np.asarray(unmasked(y), dtype=None if hasattr(y, "shape") else object)
     check_length(y, n_rows, "y")
     if y.size != n_rows:
         raise ValueError(f"y has shape {y.shape}, but class_reg needs one class label for each row.")

@@ -15,8 +15,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from skmanifoldot._fitting import ENTROPIC_PLAN_ROWS, Sampling, fitting
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot._validation import check_length, check_number, check_rows, check_weights
+from skmanifoldot._validation import (
+    check_length,
+    check_number,
+    check_rows,
+    check_weights,
+    unmasked,
+    warn_user,
+)
 from skmanifoldot.transport._class_shares import estimate_class_shares
 from skmanifoldot.transport._columns import check_matching_sample
 from skmanifoldot.transport._domain import Domains
@@ -86,6 +94,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         self.estimator = estimator
         self.class_shares = class_shares
 
+    @fitting
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, target_rows: Any = None, anchors: Any = None
     ) -> Self:
@@ -188,6 +197,9 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         moved = self.transport_.transform(self._like(X, check_rows(self, X, reset=False)))
         return self.estimator_.score(self._like(X, np.asarray(moved)), y, **self._given(sample_weight))
 
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(ENTROPIC_PLAN_ROWS, sparse="anchors")
+
     def _ask(self, method: str, X: Any, **arguments: Any) -> Any:
         check_is_fitted(self)
         rows = check_rows(self, X, reset=False)
@@ -199,12 +211,11 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
                     "scaler. Stack it under X, and mark it with fit(X, y, target_rows=mask). If these are "
                     "source rows, use score_source, or transport_.transform first."
                 )
-            warnings.warn(
+            warn_user(
                 "These rows do not look like the target, but DomainAdapter predicts on rows as they are. "
                 "If they are source rows, use score_source, or transport_.transform first. If earlier "
                 "pipeline steps changed them, the target must take those steps too: pass it in X, "
-                "with fit(X, y, target_rows=mask).",
-                stacklevel=3,
+                "with fit(X, y, target_rows=mask)."
             )
         return getattr(self.estimator_, method)(self._like(X, rows), **arguments)
 
@@ -309,10 +320,9 @@ def _weights_for(step: Any, weights: Floats, factors: Floats) -> dict[str, Float
     if _takes_weights(step):
         return {} if (weights * factors == 1).all() else {"sample_weight": weights * factors}
     if np.ptp(weights) or np.ptp(factors):
-        warnings.warn(
+        warn_user(
             f"{type(step).__name__} takes no sample_weight, so it counts all source rows alike. "
-            "To reach the steps of a pipeline, enable metadata routing and request the weights there.",
-            stacklevel=3,
+            "To reach the steps of a pipeline, enable metadata routing and request the weights there."
         )
     return {}
 
@@ -340,7 +350,7 @@ def _read_mask(target_rows: Any, n_rows: int) -> Mask:
     if target_rows is None:
         return np.zeros(n_rows, dtype=bool)
     check_length(target_rows, n_rows, "target_rows")
-    mask = np.asarray(target_rows)
+    mask = np.asarray(unmasked(target_rows))
     if mask.ndim != 1 or not set(mask.tolist()) <= {False, True}:
         raise ValueError(
             "target_rows must be a flat mask: True for a target row, and False for a source row."

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_length, check_option, check_rows, check_weights
@@ -79,6 +80,7 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         self.increasing = increasing
         self.out_of_bounds = out_of_bounds
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the map of each column.
 
@@ -146,6 +148,9 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         check_is_fitted(self, "maps_")
         X = check_matching_sample(self, X, "X", ensure_all_finite="allow-nan")
         return map_columns([transport.backward for transport in self.maps_], X)
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(sparse="y" if self.increasing == "auto" else None)
 
     def _directions(self, X: Floats, y: Any, weights: Floats) -> Mask:
         if self.increasing != "auto":

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._fitting import fitting
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
@@ -77,6 +78,7 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.target_weight = target_weight
         self.shrinkage = shrinkage
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the map from the rows of `X` to the target.
 

@@ -1,15 +1,15 @@
 """A rigid motion of a sample onto an unpaired target sample."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
-from skmanifoldot._validation import check_length, check_option, check_rows, check_weights
+from skmanifoldot._validation import check_length, check_option, check_rows, check_weights, warn_user
 from skmanifoldot.transport._alignment.rigid import Shape, fit_rigid_map
 from skmanifoldot.transport._columns import check_matching_sample
 from skmanifoldot.transport._targets import read_target
@@ -69,6 +69,7 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         self.target = target
         self.scale = scale
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, anchors: Any = None) -> Self:
         """Find the map from the rows of `X` to the target.
 
@@ -105,10 +106,9 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         )
         self.shift_ = self._map.target_centre - self.scale_ * self._map.source_centre @ self.rotation_
         if self.ambiguous_:
-            warnings.warn(
+            warn_user(
                 "Several different maps fit these samples equally well, as a symmetric shape or a short "
-                f"trajectory allows, so rows may not land on their true images. {_remedy(*points.shape)}",
-                stacklevel=2,
+                f"trajectory allows, so rows may not land on their true images. {_remedy(*points.shape)}"
             )
         return self
 
@@ -147,6 +147,9 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         check_is_fitted(self)
         centred = check_matching_sample(self, X, "X") - self._map.target_centre
         return self._map.source_centre + centred @ (self.rotation_.T / self.scale_)
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(sparse="anchors")
 
     def _read_anchors(self, X: Floats, weights: Floats, anchors: Any) -> tuple[Floats, Floats]:
         if anchors is None:

@@ -1,6 +1,5 @@
 """Optimal transport of a sample onto a target distribution."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 from scipy.sparse import csr_array
@@ -8,11 +7,12 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._fitting import ENTROPIC_PLAN_ROWS, PLAN_ROWS, Sampling, fitting
 from skmanifoldot._geometry.metrics import SCIPY_METRICS, check_metric_defined, resolve_metric
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
-from skmanifoldot._validation import check_number, check_option, check_rows, check_weights
+from skmanifoldot._validation import check_number, check_option, check_rows, check_weights, warn_user
 from skmanifoldot.transport._class_penalty import read_labels
 from skmanifoldot.transport._columns import check_matching_sample
 from skmanifoldot.transport._ground_metric import GroundMetric
@@ -149,6 +149,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         self.random_state = random_state
         self.verbose = verbose
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the optimal plan from the rows of `X` to the target.
 
@@ -193,10 +194,9 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         self.cost_, self.duality_gap_, self.reg_ = solution.cost, solution.duality_gap, solution.reg
         self.reg_mass_ = solution.reg_mass
         if solution.overlap < _LEAST_OVERLAP:
-            warnings.warn(
+            warn_user(
                 f"The unbalanced plan uses only about {solution.overlap:.1%} of the target, so all rows "
-                "move to a small part of it. Raise reg_mass. If the samples lie apart, centre them first.",
-                stacklevel=2,
+                "move to a small part of it. Raise reg_mass. If the samples lie apart, centre them first."
             )
         return self
 
@@ -245,6 +245,9 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         X = check_matching_sample(self, X, "X")
         check_metric_defined(self._metric, X)
         return self._solution.backward(X, self._threads(len(X)))
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling(PLAN_ROWS if self.reg == 0 else ENTROPIC_PLAN_ROWS)
 
     def _threads(self, n_rows: int) -> int:
         return 1 if self.n_jobs is None and n_rows <= _FEW_ROWS else thread_count(self.n_jobs)

@@ -131,7 +131,7 @@ def test_the_usual_step_is_learned_in_fit():
     embedder = DelayEmbedder(1, incomplete="nan").fit(frame)
     assert embedder.max_gap_ == pd.Timedelta(hours=36)
     frame.index = frame.index.as_unit("ns")
-    assert np.isnan(embedder.transform(frame[::2])[:, 1]).all()
+    assert np.isnan(embedder.transform(frame.iloc[[0, 1, 3, 4]])[:, 1]).tolist() == [True, False, True, False]
     assert not np.isnan(embedder.transform(frame)[1:]).any()
 
 
@@ -195,3 +195,79 @@ def test_bad_frames_are_explained(library, columns, parameters, message):
     frame = LIBRARIES[library](pd.DataFrame({**columns, "y": [1.0, 2.0, 3.0]}))
     with pytest.raises(ValueError, match=message):
         DelayEmbedder(1, **parameters).fit(frame)
+
+
+DAYS = pd.date_range("2023-12-20", periods=30)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        DAYS.strftime("%Y-%m-%d"),
+        DAYS.strftime("%Y-%m-%dT%H:%M:%S+01:00"),
+        DAYS.astype(object),
+        DAYS.to_period().astype(object),
+        pd.CategoricalIndex(DAYS),
+        pd.CategoricalIndex(DAYS.strftime("%Y-%m-%d")),
+        DAYS.strftime("%Y%m%d").astype(int),
+        pd.date_range("2024-03-30 12:00", periods=30, freq="h", tz="dateutil/Europe/Berlin"),
+    ],
+    ids=lambda index: f"{index.dtype} {index[0]}",
+)
+def test_a_newest_first_index_of_dates_in_any_form_gives_the_past(index):
+    frame = pd.DataFrame({"y": np.arange(30.0)}, index)[::-1]
+    lagged = DelayEmbedder(1, incomplete="nan").fit_transform(frame)[::-1, 1]
+    assert_array_equal(lagged, np.r_[np.nan, np.arange(29)])
+
+
+@pytest.mark.parametrize(
+    "layout", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d-%b-%y", "%b %d, %Y", "%H:%d"]
+)
+def test_an_index_of_dates_in_another_form_is_refused(layout):
+    with pytest.raises(ValueError, match="to_datetime"):
+        DelayEmbedder().fit(pd.DataFrame({"y": np.arange(30.0)}, DAYS.strftime(layout)))
+
+
+@pytest.mark.parametrize("label", ["row {}", "{}", "s-{}", "A{}", "20{:02}", "{}.5", "batch 10{:02}"])
+def test_an_index_of_mere_labels_leaves_the_rows_in_their_order(label):
+    frame = pd.DataFrame({"y": np.arange(30.0)}, [label.format(30 - row) for row in range(30)])
+    assert_array_equal(DelayEmbedder(1).fit_transform(frame)[1:, 1], np.arange(29))
+
+
+@pytest.mark.parametrize("kind", [int, float])
+@pytest.mark.parametrize(("layout", "every"), [("%Y%m", "MS"), ("%Y%m%d%H", "h"), ("%Y%m%d%H%M", "10min")])
+def test_dates_packed_into_numbers_have_no_false_gaps(layout, every, kind):
+    times = pd.date_range("2019-12-01", periods=200, freq=every).strftime(layout).astype(kind)
+    frame = pd.DataFrame({"t": times, "y": np.arange(200.0)}).drop(100)
+    lagged = DelayEmbedder(1, time="t", incomplete="nan").fit_transform(frame)[:, 1]
+    assert np.flatnonzero(np.isnan(lagged)).tolist() == [0, 100]
+
+
+def sensors(*steps_and_lengths):
+    parts = [pd.DataFrame({"t": step * np.arange(n)}) for step, n in steps_and_lengths]
+    frame = pd.concat(parts, keys=range(len(parts)), names=["id", None]).reset_index("id")
+    return frame.assign(y=np.sin(0.3 * frame["t"]))
+
+
+@pytest.mark.parametrize("odd", [[(12, 50)], [(1, 50)], [(12, 6)] * 30])
+def test_sensors_at_another_rate_are_refused_in_fit_and_in_transform(odd):
+    model = DelayEmbedder(group="id", time="t")
+    with pytest.raises(ValueError, match="another sampling rate"):
+        model.fit(sensors((4, 1000), *odd))
+    with pytest.raises(ValueError, match="another sampling rate"):
+        model.fit(sensors((4, 1000))).transform(sensors((4, 20), *odd))
+    assert np.isfinite(model.set_params(max_gap=None).fit_transform(sensors((4, 1000), *odd))).all()
+
+
+def test_no_group_or_batch_gets_lags_that_are_largely_made_up():
+    frame = sensors((1, 3000), (1, 300))
+    thinned = frame[(frame["id"] == 0) | (np.random.default_rng(0).random(3300) < 0.6)]
+    model = DelayEmbedder(3, group="id", time="t")
+    with pytest.raises(ValueError, match="Gaps leave"):
+        model.fit(thinned)
+    model.fit(frame)
+    with pytest.raises(ValueError, match="Gaps leave"):
+        model.transform(thinned[thinned["id"] == 1])
+    with pytest.raises(ValueError, match="No row of 20 of the 21 groups"):
+        model.transform(sensors((1, 4), *[(1, 1)] * 20))
+    assert np.isfinite(model.transform(sensors(*[(1, 4)] * 20))).all()

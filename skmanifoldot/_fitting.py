@@ -1,0 +1,126 @@
+"""What every `fit` shares: it leaves a whole model or none, and takes a sample of a dask array."""
+
+import inspect
+from dataclasses import dataclass
+from functools import wraps
+from numbers import Integral
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import _safe_indexing
+
+from skmanifoldot._lazy import Method, take_rows, with_known_chunks
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_length, is_lazy, unmasked
+
+# A million rows fix a rank to 0.001. Wide rows are fewer, so that the sample stays within 160 MB.
+SAMPLE_ROWS, SAMPLE_READINGS = 1_000_000, 20_000_000
+# A plan keeps its rows, and takes seconds on this many: exactly, and where it weighs all pairs.
+PLAN_ROWS, ENTROPIC_PLAN_ROWS = 100_000, 20_000
+# A series is sampled in stretches that are long enough for many cycles.
+N_STRETCHES = 32
+# Rows with a known value are added to the sample, which would miss them, but too few to distort it.
+KNOWN_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How an estimator's `_sampling` asks for a dask array to be reduced."""
+
+    n_rows: float = SAMPLE_ROWS
+    n_stretches: int | None = None
+    """If the rows are steps in time, the number of unbroken stretches that make up the sample."""
+    sparse: str | None = None
+    """The argument of `fit` that holds a few known values, and NaN elsewhere."""
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """A sample of a series: its rows, and which unbroken stretch each lies in."""
+
+    rows: Floats
+    labels: Integers
+
+
+def fitting(fit: Method) -> Method:
+    """Wrap `fit(self, X, ...)`, whose other arguments each have one entry for each row."""
+    signature = inspect.signature(fit)
+
+    @wraps(fit)
+    def whole_or_nothing(self: Any, *arguments: Any, **named: Any) -> Any:
+        _forget(self)
+        given = set(vars(self))
+        try:
+            call = signature.bind(self, *arguments, **named)
+            if is_lazy(call.arguments["X"]):
+                call.arguments.update(
+                    _sampled(self, {name: call.arguments[name] for name in list(call.arguments)[1:]})
+                )
+            return fit(*call.args, **call.kwargs)
+        except BaseException:
+            _forget(self, set(vars(self)) - given)
+            raise
+        finally:
+            self._learned = sorted(set(vars(self)) - given)
+
+    return cast(Method, whole_or_nothing)
+
+
+def _forget(estimator: Any, names: Any = None) -> None:
+    for name in vars(estimator).pop("_learned", ()) if names is None else names:
+        vars(estimator).pop(name, None)
+
+
+def _sampled(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return `X` and its metadata at the same sample of the rows."""
+    arguments = {
+        name: with_known_chunks(value) if is_lazy(value) else value
+        for name, value in arguments.items()
+        if value is not None
+    }
+    sampling: Sampling = estimator._sampling(arguments) if hasattr(estimator, "_sampling") else Sampling()
+    n_rows, seed = len(arguments["X"]), getattr(estimator, "random_state", 0)
+    for name, value in arguments.items():
+        check_length(value, n_rows, name)
+    size = min(sampling.n_rows, SAMPLE_READINGS // max(1, np.prod(arguments["X"].shape[1:])))
+    size = n_rows if sampling.n_rows == np.inf else int(min(n_rows, size))
+    rng = np.random.default_rng(seed if isinstance(seed, Integral) else 0)
+
+    # One draw from each of equal parts of the array, which covers sorted rows as evenly as shuffled ones.
+    n_parts = size if size == n_rows else min(size, sampling.n_stretches or size)
+    bounds, length = np.arange(n_parts + 1) * n_rows // max(n_parts, 1), size // max(n_parts, 1)
+    starts = rng.integers(bounds[:-1], bounds[1:] - length, endpoint=True)
+    if size < n_rows and sampling.sparse in arguments:
+        known = _known_rows(arguments[sampling.sparse])
+        known = rng.choice(
+            known, min(len(known), max(1, int(KNOWN_SHARE * size) // min(length, 100))), replace=False
+        )
+        if sampling.n_stretches:
+            # The stretches that hold known rows take the place of others.
+            starts[np.searchsorted(bounds, known, side="right") - 1] = (known - length // 2).clip(
+                0, n_rows - length
+            )
+        else:
+            starts = np.r_[starts, known]
+    rows = np.unique(starts[:, None] + np.arange(length))
+
+    sample = {
+        name: take_rows(value, rows) if is_lazy(value) else _safe_indexing(value, rows)
+        for name, value in arguments.items()
+    }
+    if sampling.n_stretches and size < n_rows:
+        sample["X"] = Stretches(sample["X"], np.cumsum(np.diff(rows, prepend=0) > 1))
+    return sample
+
+
+def _known_rows(values: Any) -> Integers:
+    """The rows that hold a value, if they are the exception."""
+    if is_lazy(values):
+        missing = values.map_blocks(
+            lambda block: pd.isna(unmasked(block)), meta=np.empty((0,) * values.ndim, bool)
+        )
+    else:
+        missing = np.asarray(pd.isna(unmasked(values)))
+    known = ~missing.all(axis=tuple(range(1, missing.ndim)))
+    return np.asarray(np.flatnonzero(known)) if int(known.sum()) <= SAMPLE_ROWS else np.empty(0, np.intp)
