@@ -85,7 +85,7 @@ def _sampled(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         check_length(value, n_rows, name)
     size = min(sampling.n_rows, SAMPLE_READINGS // max(1, np.prod(arguments["X"].shape[1:])))
     size = n_rows if sampling.n_rows == np.inf else int(min(n_rows, size))
-    rng = np.random.default_rng(seed if isinstance(seed, Integral) else 0)
+    rng = np.random.default_rng(int(seed) if isinstance(seed, Integral) else 0)
 
     # One draw from each of equal parts of the array, which covers sorted rows as evenly as shuffled ones.
     n_parts = size if size == n_rows else min(size, sampling.n_stretches or size)

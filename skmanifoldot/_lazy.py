@@ -27,8 +27,8 @@ def causal(method: Method) -> Method:
 
 def take_rows(X: Any, rows: Integers) -> Any:
     """Compute the ascending `rows` of a dask array. Each block is reduced to its rows where it is read."""
-    name, source, function = getattr(X, "_row_by_row", (None, None, None))
-    if name == X.name:
+    if (origin := getattr(X, "_row_by_row", None)) and origin[0] == X.name:
+        _, source, function = origin
         # The rows of a result are the result of the rows, which spares transforming all the others.
         return function(take_rows(source, rows))
     dask, bounds = sys.modules["dask"], np.cumsum([0, *X.chunks[0]])

@@ -5,6 +5,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
-Complexes = NDArray[np.complex128]
+Complexes = NDArray[np.complexfloating]
 Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]

@@ -37,7 +37,7 @@ def unmasked(values: Any) -> Any:
         return values.data
     if values.dtype.kind in "mM":
         return values.filled(values.dtype.type("NaT"))
-    return values.astype(np.float64 if values.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.ma.filled(values.astype(np.float64 if values.dtype.kind in "biuf" else object), np.nan)
 
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Floats:

@@ -48,13 +48,15 @@ class WindowReader:
             windows = values.take(ends[:, None] - self.lags, axis=0, mode="clip")
             young = np.flatnonzero(age[ends] < self.lags[-1])
             windows[young] = np.where((age[ends[young], None] < self.lags)[..., None], np.nan, windows[young])
-            blank = np.isnan(windows[:, :1]).all(axis=2)
-            windows[blank[:, 0]] = 0
+            blank = np.flatnonzero(np.isnan(windows[:, 0]).all(axis=1))
+            windows[blank] = 0
             if self.relative:
                 windows -= windows[:, :1].copy()
             if len(partial := np.flatnonzero(np.isnan(windows.sum(axis=(1, 2))))):
                 known = windows[partial]
                 windows[partial] = np.where(np.isnan(known), nearest_donors(known, self.donors), known)
-            return np.where(blank, np.nan, function(windows))
+            result = function(windows)
+            result[blank] = np.nan
+            return result
 
         return np.concatenate(thread_map(apply_to_block, blocks(len(rows), ROWS_PER_JOB), n_threads))
