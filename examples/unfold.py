@@ -1,15 +1,15 @@
 """Find the right map between two distributions.
 
 With no argument, translate one generated sensor into another, and recover a folded map from short histories.
-With a CSV file and a column name, delay-embed that series and unfold it.
+With a CSV file and a column name, delay-embed that series and unfold it (needs the extra `examples`).
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 
@@ -23,7 +23,6 @@ from skmanifoldot import (
 from skmanifoldot.datasets import fold, make_fold, make_lorenz
 from skmanifoldot.plotting import TranslationDisplay
 
-CSV_FORMAT = "UTF-8, commas, names in line 1, then one line per time step, numbers like -1234.5"
 DOTS = {"s": 3, "linewidths": 0}
 
 
@@ -75,21 +74,25 @@ def unfold_histories():
     return figure
 
 
-def unfold_series(series):
+def unfold_series(frame, group, time):
     """Return the diffusion coordinates of each reading, and the picture."""
-    embedder = DelayEmbedder("auto", "auto").set_output(transform="pandas")
-    windows = embedder.fit_transform(series.to_frame()).dropna()
+    embedder = DelayEmbedder("auto", "auto", group=group, time=time).set_output(transform="pandas")
+    windows = embedder.fit_transform(frame).dropna()
     coordinates = DiffusionMap(2).set_output(transform="pandas").fit_transform(windows)
 
+    series = frame.iloc[:, len(group or [])]
+    n_series = frame.groupby(group).ngroups if group else 1
     print(f"{len(series)} readings of {series.name}, {series.isna().sum()} of them missing")
+    print(f"{n_series} series, in the order of {time or 'the lines'}")
     print(f"{len(windows)} windows unfolded, with n_delays={embedder.n_delays_}, delay={embedder.delay_}")
 
-    readings, earlier = series[windows.index], series.shift(embedder.delay_)[windows.index]
+    lagged = DelayEmbedder(1, embedder.delay_, group=group, time=time, incomplete="nan")
+    earlier = lagged.set_output(transform="pandas").fit_transform(frame).iloc[:, 1]
     first, second = coordinates.to_numpy().T
-    figure, right = draw_readings(readings, earlier, embedder.delay_, colour=first)
+    figure, right = draw_readings(series[windows.index], earlier[windows.index], embedder.delay_, first)
     right.scatter(first, second, c=first, **DOTS)
     right.set(title="The diffusion map gives coordinates", xlabel="first", ylabel="second")
-    return coordinates.reindex(series.index), figure
+    return coordinates.reindex(frame.index), figure
 
 
 def draw_readings(readings, earlier, lag, colour):
@@ -102,49 +105,53 @@ def draw_readings(readings, earlier, lag, colour):
     return figure, right
 
 
-def read_series(path, column):
-    """Read one column of a CSV file, indexed by line number. An empty cell is a missing reading."""
-    # All as text and with no header, so that pandas guesses nothing and refuses a row with extra fields.
-    table = pd.read_csv(path, header=None, dtype=str, na_filter=False, skip_blank_lines=False)
-    table = table.set_axis(table.index + 1).map(str.strip)
-    names, filled = table.loc[1].tolist(), (table != "").any(axis=1)
-    if names.count(column) != 1:
-        raise ValueError(f"line 1 must name {column!r} once, but it holds {names}")
-    cells = table.loc[2 : table.index[filled][-1], names.index(column)]
-    if cells.empty:
-        raise ValueError("there are no rows below the header")
-    if not filled[cells.index].all():
-        raise ValueError(f"line {filled.idxmin()} is empty; delete it, or write NaN for a missing reading")
-    series = pd.to_numeric(cells, errors="coerce").rename(column)
-    unread = cells[~np.isfinite(series) & ~cells.str.lower().isin(["", "nan", "na", "n/a"])]
-    if len(unread):
-        raise ValueError(f"line {unread.index[0]} has {unread.iloc[0]!r}, which is not a plain number")
-    if abs(series.iloc[-1] - series.iloc[:-1].sum()) < 1e-6 * abs(series.iloc[-1]):
-        raise ValueError(f"line {series.index[-1]} is the total of the lines above it; delete it")
-    return series
+def make_parser():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", help="a table saved as text, with one line for each reading")
+    parser.add_argument("column", nargs="?", help="name of the column to unfold")
+    parser.add_argument("--output", type=Path, default=Path(), help="folder for the results")
+    flag = parser.add_argument_group("what the file may leave open").add_argument
+    several = {"nargs": "+", "action": "extend", "default": []}
+    flag("--na", metavar="CODE", help="what stands for a missing reading, such as -200", **several)
+    flag("--group", metavar="COLUMN", help="the columns that tell separate series apart", **several)
+    flag("--one-series", action="store_true", help="no column of labels marks separate series")
+    flag("--time", metavar="COLUMN", help="the columns of the time, if not named date, time, etc.", **several)
+    flag("--time-format", metavar="FORMAT", help="how dates are written, such as %%d/%%m/%%Y")
+    flag("--in-order", action="store_true", help="take the lines as consecutive steps of each series")
+    flag("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: a point or a comma")
+    flag("--encoding", help="the encoding, if not UTF-8")
+    return parser
+
+
+def unfold_file(file, column, output, **flags):
+    """Save the coordinates of each line of `file` in the folder `output`. Return the picture."""
+    try:
+        from series_file import read_series
+    except ModuleNotFoundError as error:
+        sys.exit(f'Reading a file needs {error.name}. In the repository, run: pip install ".[examples]"')
+    try:
+        frame, group, time = read_series(file, column, **flags)
+    except (OSError, LookupError, ValueError) as error:
+        sys.exit(f"Cannot read {file}: {error}")
+    try:
+        coordinates, figure = unfold_series(frame, group, time)
+    except ValueError as error:
+        hint = f"\nThe times came from {time}. To take the lines in their order, pass --in-order."
+        sys.exit(f"Cannot unfold {column}: {error}{hint if time and not flags['time'] else ''}")
+    coordinates.to_csv(output / "unfolded.csv", index_label="line")
+    print(f"Saved {output / 'unfolded.csv'}")
+    return figure
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", help=f"CSV file: {CSV_FORMAT}")
-    parser.add_argument("column", nargs="?", help="name of the column to unfold")
-    parser.add_argument("--output", type=Path, default=Path(), help="folder for the results")
+    parser = make_parser()
     options = parser.parse_args(arguments)
     if options.file and not options.column:
         parser.error("give the name of a column after the file")
 
     options.output.mkdir(parents=True, exist_ok=True)
     if options.file:
-        try:
-            series = read_series(options.file, options.column)
-        except (OSError, ValueError) as error:
-            parser.exit(1, f"Cannot read {options.file}: {str(error).strip()}\nExpected: {CSV_FORMAT}.\n")
-        try:
-            coordinates, figure = unfold_series(series)
-        except ValueError as error:
-            parser.exit(1, f"Cannot unfold {options.column}: {error}\n")
-        coordinates.to_csv(options.output / "unfolded.csv", index_label="line")
-        print(f"Saved {options.output / 'unfolded.csv'}")
+        figure = unfold_file(**vars(options))
     else:
         translate_sensors().savefig(options.output / "translated.png", dpi=130)
         print(f"Saved {options.output / 'translated.png'}")
