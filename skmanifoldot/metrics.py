@@ -10,12 +10,16 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 from sklearn.compose import ColumnTransformer
 from sklearn.metrics import r2_score
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_sample, check_weights
+from skmanifoldot.delay._clock import GapRule
 from skmanifoldot.delay._frames import split_frame
 from skmanifoldot.delay._neighbours import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, find_runs, thin
@@ -26,16 +30,41 @@ __all__ = ["make_forecast_scorer", "reconstruction_scorer", "simplest_best"]
 
 # Enough to average out noise, and few enough to stay local in a small fold.
 N_NEIGHBOURS = 5
-# Predicting more rows than this would not change the ranking of the candidates.
-MAX_SCORED_ROWS = 20_000
+# All candidates predict the same rows, so this many rank them, and the time grows only linearly with a fold.
+MAX_SCORED_ROWS = 2_000
 # Close times reach at most this share of the rows either way, so that a trend leaves some neighbours.
 MAX_CLOSE_SHARE = 0.05
 # Relative to the size of the embedding: far below any real distance, and well above rounding.
 TIE_JITTER = 1e-12
+# A splitter that draws half of the rows or fewer breaks at least half of the steps, and real gaps far fewer.
+MAX_BROKEN_STEPS = 1 / 3
+# A step skips a reading if it is about twice as long as the short steps, which are those at this quantile.
+SKIPPING_STEP, SHORT_STEP_QUANTILE = 1.9, 0.1
+# The test of serial dependence: its lags, the bins of each reading, and the chance that shuffled rows pass.
+DEPENDENCE_LAGS, DEPENDENCE_BINS, DEPENDENCE_LEVEL = 3, 4, 1e-4
+# Neighbours forecast shuffled rows with an R² of -1 / N_NEIGHBOURS, which chance seldom lifts above this.
+CHANCE_R2 = 0.2
+KEEP_ROWS_TOGETHER = (
+    "Halving searches and shuffled folds tear a series apart. Use GridSearchCV with TimeSeriesSplit or "
+    "GroupKFold, or cut the series with to_histories first."
+)
 # Where each composite keeps its fitted steps, among which the DelayEmbedder may be.
 NESTED_STEPS = {Pipeline: "steps", FeatureUnion: "transformer_list", ColumnTransformer: "transformers_"}
 
 
+def _weight_request() -> MetadataRequest:
+    request = MetadataRequest(owner="scorer")
+    request.score.add_request(param="sample_weight", alias=True)
+    return request
+
+
+def _requesting_weights(scorer: Any) -> Callable[..., float]:
+    """With metadata routing on, a search passes weights only to a scorer that asks for them."""
+    scorer.get_metadata_routing = _weight_request
+    return scorer
+
+
+@_requesting_weights
 def reconstruction_scorer(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
     """Score how well neighbours in the embedding reproduce the raw rows of `X`.
 
@@ -51,7 +80,7 @@ def reconstruction_scorer(estimator: Any, X: Any, y: Any = None, *, sample_weigh
         Held-out input of `estimator`. Rows with a NaN in their readings or embedding are left out.
     y : ignored
     sample_weight : array-like of shape (n_rows,), optional
-        Weight of each row's error.
+        Weight of each row's error. It is requested by default under metadata routing.
 
     Returns
     -------
@@ -77,7 +106,8 @@ def make_forecast_scorer(horizon: int = 1) -> Callable[..., float]:
     """Make a scorer of how well neighbours in the embedding predict the raw series `horizon` steps ahead.
 
     It works like :func:`reconstruction_scorer`. Groups, times and gaps are those of the pipeline's
-    :class:`~skmanifoldot.DelayEmbedder`, and a forecast never crosses the end of a run.
+    :class:`~skmanifoldot.DelayEmbedder`, and a forecast never crosses the end of a run. Rows that a
+    splitter has shuffled or drawn at random are refused, where their times, index or readings show it.
 
     Parameters
     ----------
@@ -102,7 +132,7 @@ def make_forecast_scorer(horizon: int = 1) -> Callable[..., float]:
     [False, True]
     """
     check_number(horizon, "horizon", integer=True, at_least=1)
-    return partial(_score, horizon=horizon)
+    return _requesting_weights(partial(_score, horizon=horizon))
 
 
 def simplest_best(cv_results: Mapping[str, Any], metric: str = "score") -> int:
@@ -174,7 +204,13 @@ def _score(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, 
     # From the raw rows and not from the lags, so that it is the same for every candidate.
     close = max(horizon, _close_times(raw, runs))
     rows = thin(rows, worth_searching(len(rows), close))
-    return _neighbour_r2(embedding[rows], raw[rows + horizon], weights[rows], runs.clock()[rows], close)
+    score = _neighbour_r2(embedding[rows], raw[rows + horizon], weights[rows], runs.clock()[rows], close)
+    if horizon and runs.rule is None and score < CHANCE_R2 and not _depends_on_past(raw, runs.age, horizon):
+        raise ValueError(
+            "The held-out readings do not depend on those before them, so they are out of order or pure "
+            f"noise, and no candidate can forecast them. {KEEP_ROWS_TOGETHER}"
+        )
+    return score
 
 
 def _steps(estimator: Any) -> Iterator[Any]:
@@ -195,10 +231,51 @@ def _raw_rows(X: Any, embedder: DelayEmbedder | None, horizon: int) -> tuple[Flo
         raw = check_sample(X, "X", allow_nd=True, ensure_all_finite="allow-nan")
         return raw.reshape(len(raw), -1), Runs.of_equal_length(len(raw), 1)
     frame = split_frame(X, embedder.group, embedder.time) if embedder else split_frame(X, None, None)
-    rule = embedder._gap_rule if embedder else None
+    has_rule = embedder and embedder.max_gap_ is not None
+    rule = GapRule(embedder.max_gap_, embedder.business_days_) if embedder and has_rule else None
     raw = check_sample(frame.readings, "X", ensure_all_finite="allow-nan")
     runs = find_runs(len(raw), frame.groups, frame.times, rule)
+    if frame.times is None:
+        _refuse_torn(_index_steps(X, runs), "index", "call reset_index(drop=True)")
+    elif embedder is None or embedder.max_gap == "auto":
+        steps = np.diff(frame.times.instants[runs.order]).astype(np.float64)
+        same_group = slice(None) if frame.groups is None else np.diff(frame.groups[runs.order]) == 0
+        _refuse_torn(steps[same_group], "times", "set DelayEmbedder's max_gap")
     return raw[runs.order], runs
+
+
+def _index_steps(X: Any, runs: Runs) -> Floats:
+    """How far an integer index rises between adjacent rows of a run. One that also falls tells nothing."""
+    if not isinstance(X, pd.DataFrame | pd.Series) or X.index.dtype.kind not in "iu":
+        return np.empty(0)
+    adjacent = (runs.age[1:] > 0) & (np.diff(runs.order) == 1)
+    steps = np.diff(X.index.to_numpy(np.float64)[runs.order])[adjacent]
+    return steps if np.all(steps > 0) else np.empty(0)
+
+
+def _refuse_torn(steps: Floats, source: str, remedy: str) -> None:
+    if not len(steps):
+        return
+    broken = np.mean(steps >= SKIPPING_STEP * np.quantile(steps, SHORT_STEP_QUANTILE))
+    if broken > MAX_BROKEN_STEPS:
+        raise ValueError(
+            f"By their {source}, {broken:.0%} of the held-out rows do not follow the row before. "
+            f"{KEEP_ROWS_TOGETHER} If the rows are consecutive steps, {remedy}."
+        )
+
+
+def _depends_on_past(raw: Floats, age: Integers, horizon: int) -> bool:
+    """Test each channel against its recent past by Pearson's χ², which sees nonlinear dependence too."""
+    series = standardise(raw)
+    edges = np.nanquantile(series, np.arange(1, DEPENDENCE_BINS) / DEPENDENCE_BINS, axis=0)
+    bins = (series > edges[:, None]).sum(axis=0)
+    p_values = []
+    for lag in {*range(1, DEPENDENCE_LAGS + 1), horizon}:
+        later = np.flatnonzero(age >= lag)
+        for channel in bins.T if len(later) else ():
+            counts = stats.contingency.crosstab(channel[later - lag], channel[later]).count
+            p_values.append(stats.chi2_contingency(counts).pvalue)
+    return bool(min(p_values) < DEPENDENCE_LEVEL / len(p_values))
 
 
 def _embed(estimator: Any, X: Any) -> Floats:

@@ -83,9 +83,31 @@ def test_a_long_trend_is_scored_from_beyond_its_close_times():
 
 
 def test_equal_rows_get_neighbours_of_their_own():
-    coin = np.random.default_rng(0).integers(2, size=(20_000, 1))
-    # The mean of five other tosses adds a fifth to the variance.
-    assert make_forecast_scorer()(DelayEmbedder(0).fit(coin), coin) == pytest.approx(-0.2, abs=0.03)
+    coins = np.random.default_rng(0).integers(2, size=(20_000, 2))
+    # The first coin is reproduced. The mean of five other tosses adds a fifth to the variance of the second.
+    score = reconstruction_scorer(FunctionTransformer(lambda X: X[:, :1]), coins)
+    assert score == pytest.approx((1 - 0.2) / 2, abs=0.03)
+
+
+def test_columns_of_zeros_and_an_offset_change_no_forecast():
+    wave = np.random.default_rng(0).normal(np.sin(0.05 * np.arange(3000)), 0.1)[:, None]
+    narrow = DelayEmbedder(2, 10).fit(wave)
+    wide = make_pipeline(narrow, FunctionTransformer(lambda X: 1e6 + np.pad(X, [(0, 0), (0, 27)])))
+    scorer = make_forecast_scorer(10)
+    assert scorer(wide, wave) == pytest.approx(scorer(narrow, wave), abs=1e-4)
+
+
+def test_a_chaotic_map_without_autocorrelation_is_not_taken_for_shuffled():
+    orbit = np.cos(2.0 ** np.arange(30) * np.random.default_rng(0).uniform(0, np.pi, (30, 1)))
+    frame = pd.DataFrame({"id": np.repeat(range(30), 30), "y": orbit.ravel()})
+    # After 15 doublings nothing is left to forecast.
+    assert make_forecast_scorer(15)(DelayEmbedder(0, group="id").fit(frame), frame) < 0
+
+
+@pytest.mark.parametrize("times", [pd.bdate_range("2020", periods=600), np.arange(0, 3000, 5)])
+def test_weekends_even_thinning_and_a_few_holes_tear_nothing(times):
+    frame = pd.DataFrame(WAVE, index=times).iloc[np.arange(600) % 40 > 0]
+    assert make_forecast_scorer(5)(DelayEmbedder().fit(frame), frame) > 0.7
 
 
 def test_missing_readings_are_left_out():

@@ -1,3 +1,6 @@
+import pickle
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -98,6 +101,35 @@ def test_a_search_on_a_long_frame_finds_the_smallest_window(library, routing):
     assert scores(fitted)[0] < 0.2 < 0.75 < scores(fitted)[1]
 
 
+@pytest.mark.parametrize(
+    ("kind", "form"), [("halving", "array"), *product(["halving", "shuffled"], ["index", "times"])]
+)
+def test_a_torn_series_is_refused(kind, form):
+    wave = np.sin(0.3 * np.arange(3000))[:, None]
+    hours = pd.date_range("2024", periods=3000, freq="h")
+    X = {"array": wave, "index": pd.DataFrame(wave), "times": pd.DataFrame(wave, hours)}[form]
+    options = {
+        "halving": {"kind": HalvingGridSearchCV, "cv": TimeSeriesSplit(2), "random_state": 0},
+        "shuffled": {"cv": KFold(3, shuffle=True, random_state=0)},
+    }[kind]
+    grid = {"n_delays": [0, 1, 2]}
+    with pytest.raises(ValueError, match="tear a series apart"):
+        search(DelayEmbedder(), grid, scoring=make_forecast_scorer(5), **options).fit(X)
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("scorer", [reconstruction_scorer, make_forecast_scorer(5)], ids=["rows", "forecast"])
+def test_routed_weights_reach_the_scorer(scorer, several):
+    X = np.random.default_rng(0).normal(np.sin(0.3 * np.arange(600)), 0.1)[:, None]
+    weights, train, test = 1.0 + 9 * (X[:, 0] > 0.9), np.arange(300), np.arange(300, 600)
+    model, scorer = DelayEmbedder().fit(X[train]), pickle.loads(pickle.dumps(scorer))
+    scoring = {"score": scorer} if several else scorer
+    with config_context(enable_metadata_routing=True):
+        fitted = search(model, {}, scoring=scoring, cv=[(train, test)], refit=False)
+        (score,) = scores(fitted.fit(X, sample_weight=weights))
+    assert score == scorer(model, X[test], sample_weight=weights[test]) != scorer(model, X[test])
+
+
 def test_labels_stay_aligned_in_a_supervised_search():
     phase = 0.3 * np.arange(900)
     model = make_pipeline(DelayEmbedder(delay=5), DiffusionMap(2), KNeighborsRegressor())
@@ -119,7 +151,9 @@ def test_fit_metadata_reaches_its_step_fold_by_fold(name, routing):
         model = unfolding()
     prefixed = f"{model.steps[-1][0]}__{name}"
     train, test = next(KFold(2).split(X))
-    expected = reconstruction_scorer(clone(model).fit(X[train], **{prefixed: values[train]}), X[test])
+    weights = values[test] if routing and name == "sample_weight" else None
+    trained = clone(model).fit(X[train], **{prefixed: values[train]})
+    expected = reconstruction_scorer(trained, X[test], sample_weight=weights)
     with config_context(enable_metadata_routing=routing):
         fitted = search(model, {}, cv=[(train, test)]).fit(X, **{name if routing else prefixed: values})
     assert fitted.best_score_ == pytest.approx(expected, abs=1e-12)

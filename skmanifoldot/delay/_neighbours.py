@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.spatial import KDTree
+from sklearn.neighbors import NearestNeighbors
 
 from skmanifoldot._typing import Floats, Integers, Mask
 
@@ -9,6 +10,8 @@ from skmanifoldot._typing import Floats, Integers, Mask
 GROWTH = 3
 # A search may have to pass all close times. A series with more of them moves so slowly that a sample serves.
 MAX_CLOSE_TIMES = 50
+# In more columns than this a tree visits most points, and matrix products are faster.
+MAX_TREE_COLUMNS = 15
 
 
 def worth_searching(n_points: int, exclusion: int) -> int:
@@ -21,19 +24,28 @@ def neighbours_apart_in_time(
 ) -> tuple[Integers, Mask]:
     """Find the nearest `points` to each of `points[queries]` that are over `exclusion` away on the `clock`.
 
-    Returns indices of shape (queries, n_neighbours), and which queries have that many.
+    The `clock` rises. Returns indices of shape (queries, n_neighbours), and which queries have that many.
     """
-    tree = KDTree(points)
+    if points.shape[1] <= MAX_TREE_COLUMNS or len(points) <= n_neighbours:
+        search, n_candidates = KDTree(points).query, GROWTH * n_neighbours
+    else:
+        # Matrix products lose digits far from the origin.
+        points = points - points.mean(axis=0)
+        search = NearestNeighbors(algorithm="brute").fit(points).kneighbors
+        # Each search costs a pass over all points, so the first asks for enough.
+        first, stop = np.searchsorted(clock, [clock[queries] - exclusion, clock[queries] + exclusion + 1])
+        n_candidates = n_neighbours + int((stop - first).max(initial=0))
     neighbours = np.zeros((len(queries), n_neighbours), dtype=np.intp)
     found = np.zeros(len(queries), dtype=bool)
-    n_candidates = n_neighbours
     # Most queries have few close times among their neighbours, so only the others search further.
-    while n_candidates < len(points) and not found.all():
-        n_candidates = min(len(points), GROWTH * n_candidates)
+    while len(points) > n_neighbours and not found.all():
         pending = np.flatnonzero(~found)
-        candidates = tree.query(points[queries[pending]], n_candidates)[1]
+        candidates = search(points[queries[pending]], min(n_candidates, len(points)))[1]
         apart = np.abs(clock[candidates] - clock[queries[pending], None]) > exclusion
         first_apart = np.argsort(~apart, axis=1, kind="stable")[:, :n_neighbours]
         neighbours[pending] = np.take_along_axis(candidates, first_apart, axis=1)
         found[pending] = apart.sum(axis=1) >= n_neighbours
+        if n_candidates >= len(points):
+            break
+        n_candidates *= GROWTH
     return neighbours, found
