@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.delay._clock import GapRule, Times, learn_rule
 
@@ -121,10 +122,8 @@ def complete_ends(series: Floats, age: Integers, lags: Integers) -> Integers:
 
 
 def thin(places: Integers, at_most: int) -> Integers:
-    """Keep a repeatable random subset, in order. Even spacing could lock on to a period of the series."""
-    if len(places) <= at_most:
-        return places
-    return np.sort(np.random.default_rng(0).choice(places, at_most, replace=False))
+    """Keep a repeatable random subset, in order."""
+    return places[subsample(len(places), at_most)]
 
 
 def _refuse_other_rates(off: Mask, group_starts: Integers, order: Integers, how: str) -> None:

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 from scipy.signal import find_peaks
-from sklearn.utils.extmath import randomized_svd
 
 from skmanifoldot._typing import Complexes, Floats, Integers
+from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._runs import run_bounds, thin
 
-# The share of readings clipped at each end, so that a few outliers do not set the scale.
-OUTLIER_SHARE = 0.005
-# More channels than this are replaced by their principal components, which keep the same rhythm.
-MAX_CHANNELS = 8
+# Statistics of a series clip this share of the readings at each end, so that outliers do not set the scale.
+CLIPPED_SHARE = 0.005
 # Lags are examined as long as this share of the rows has a reading that far back.
 LEAST_PAIRS = 0.3
 # A dip of the variogram is a cycle if it is this many standard errors deeper than chance makes the deepest.
@@ -61,19 +59,12 @@ def time_scale(series: Floats, age: Integers) -> TimeScale:
 
 
 def standardise(series: Floats) -> Floats:
-    """Clip the outliers of each channel and scale it to unit variance. A constant one is dropped."""
-    series = series[:, np.fmax.reduce(series) > np.fmin.reduce(series)]
-    if not series.size:
+    """Return a few clipped channels of at most unit variance. A constant series gives one of zeros."""
+    scaler = ChannelScaler.fit(series, CLIPPED_SHARE, margin=0)
+    if not scaler.varies.any():
         return np.zeros((len(series), 1))
-    quantile = np.nanquantile if np.isnan(series).any() else np.quantile
-    low, high = quantile(series, [OUTLIER_SHARE, 1 - OUTLIER_SHARE], axis=0)
-    series = np.where(low < high, series.clip(low, high), series)
-    series = (series - np.nanmean(series, axis=0)) / np.nanstd(series, axis=0)
-    if series.shape[1] <= MAX_CHANNELS:
-        return series
-    series = np.where(np.isnan(series).all(axis=1, keepdims=True), np.nan, np.nan_to_num(series))
-    components = series @ randomized_svd(np.nan_to_num(series), MAX_CHANNELS, random_state=0)[2].T
-    return components / np.nanstd(components[:, 0])
+    scaled = scaler(series)
+    return scaled if scaler.axes is None else scaled / np.nanstd(scaled[:, 0])
 
 
 def without_drift(series: Floats, age: Integers, period: float) -> Floats:

@@ -8,7 +8,7 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_array, vstack
 
 from skmanifoldot._geometry.cells import build_tree, centroids
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbours import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 
@@ -45,6 +45,15 @@ def first_component(rows: Floats) -> Floats:
     return centred @ principal_axes(centred, 1)[:, 0]
 
 
+def cell_centres(points: Floats, n_cells: int) -> Floats:
+    """Return the means of up to `n_cells` cells of about equal size, so that rare points get their own."""
+    tree = build_tree(points)
+    largest = np.argsort(-tree.split_size, kind="stable")[
+        : min(n_cells, int(np.count_nonzero(tree.split_size)))
+    ]
+    return centroids(points[tree.order], np.ones(len(points)), np.sort(largest))
+
+
 @dataclass(frozen=True)
 class Encoding:
     """Windows as seen by a basis."""
@@ -66,31 +75,27 @@ class CellBasis:
 
     projection: Floats
     offset: Floats
-    centres: Floats
+    centres: NeighborIndex
 
     @classmethod
     def fit(cls, windows: Floats, n_cells: int, fading: float = FADING) -> Self:
-        """Cover windows of shape (rows, lags, channels) with cells of equal size, so rare ones get theirs."""
+        """Cover windows of shape (rows, lags, channels) with cells."""
         weights = np.repeat(np.exp(-np.linspace(0, fading, windows.shape[1])), windows.shape[2])
         flat = windows.reshape(len(windows), -1) * weights
         mean = flat.mean(axis=0)
         axes = principal_axes(flat - mean, N_COMPONENTS)
-        components = (flat - mean) @ axes
-        tree = build_tree(components)
-        n_cells = min(n_cells, 2 + len(windows) // WINDOWS_PER_CELL, int(np.count_nonzero(tree.split_size)))
-        starts = np.sort(np.argsort(-tree.split_size, kind="stable")[:n_cells])
-        centres = centroids(components[tree.order], np.ones(len(windows)), starts)
-        return cls(weights[:, None] * axes, mean @ axes, centres)
+        centres = cell_centres((flat - mean) @ axes, min(n_cells, 2 + len(windows) // WINDOWS_PER_CELL))
+        return cls(weights[:, None] * axes, mean @ axes, NeighborIndex(Points.euclidean(centres)))
 
     def encode(self, windows: Floats) -> Encoding:
         """Share each window among its nearest cells. A share falls to 0 where the next cell takes over."""
         components = windows.reshape(len(windows), -1) @ self.projection - self.offset
-        squared, cells = nearest(Points.euclidean(components), Points.euclidean(self.centres), OVERLAP + 1)
+        squared, cells = self.centres.query(Points.euclidean(components), OVERLAP + 1)
         shares = np.square(squared[:, -1:] - squared) + 1e-300
         shares /= shares.sum(axis=1, keepdims=True)
         bounds = cells.shape[1] * np.arange(len(cells) + 1)
         return Encoding(
-            csr_array((shares.ravel(), cells.ravel(), bounds), shape=(len(cells), len(self.centres))),
+            csr_array((shares.ravel(), cells.ravel(), bounds), shape=(len(cells), len(self.centres.nodes))),
             np.column_stack([np.ones(len(cells)), components]),
         )
 

@@ -96,7 +96,7 @@ def _shapes(windows: Floats) -> Floats:
 
 
 def _turns(values: Complexes) -> Floats:
-    return np.angle(values) / (2 * np.pi) % 1
+    return np.angle(values).astype(np.float64, copy=False) / (2 * np.pi) % 1
 
 
 def _harmonics(turns: Floats, n_harmonics: int) -> Floats:

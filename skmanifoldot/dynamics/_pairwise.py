@@ -11,12 +11,12 @@ import numpy as np
 from scipy.interpolate import BSpline
 from scipy.optimize import minimize
 from scipy.special import softmax
-from sklearn.metrics import pairwise_distances_argmin
 
-from skmanifoldot._geometry.cells import build_tree, centroids
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._runs import thin
-from skmanifoldot.dynamics._basis import first_component
+from skmanifoldot.dynamics._basis import cell_centres, first_component
 from skmanifoldot.dynamics._signal import Signal
 
 N_SOURCE_BINS, N_TARGET_CELLS, N_KNOTS = 64, 32, 16
@@ -34,8 +34,11 @@ MAX_ITERATIONS, MAX_PAIRS, MAX_CELL_ROWS = 60, 200_000, 4096
 def likeliest_maps(source: Signal, target: Signal, step: int, rows: Integers) -> list[Floats]:
     """Return maps of the source's present reading, evaluated at `rows`, the likeliest first."""
     position = _spread_out(source)
-    centres = _cell_centres(target)
-    cells = pairwise_distances_argmin(np.nan_to_num(target.values), centres)
+    centres = cell_centres(
+        target.values[thin(np.flatnonzero(target.age >= 0), MAX_CELL_ROWS)], N_TARGET_CELLS
+    )
+    centres = centres[first_component(centres).argsort()]
+    cells = nearest(Points.euclidean(np.nan_to_num(target.values)), Points.euclidean(centres), 1)[1][:, 0]
     bins = np.minimum(position * N_SOURCE_BINS, N_SOURCE_BINS - 1).astype(np.intp)
     longest = min(source.typical_length(), target.typical_length()) // 2
     lags = sorted({max(1, min(step * multiple, longest)) for multiple in LAGS})
@@ -58,15 +61,6 @@ def _spread_out(source: Signal) -> Floats:
     quantiles = np.quantile(level[source.age >= 0], np.linspace(0.001, 0.999, N_SOURCE_BINS))
     by_rank = np.interp(level, quantiles, np.linspace(0, 1, N_SOURCE_BINS))
     return (by_rank + np.interp(level, quantiles[[0, -1]], [0, 1])) / 2
-
-
-def _cell_centres(target: Signal) -> Floats:
-    """The centres of cells of equal size, in the order of their first principal component."""
-    readings = target.values[thin(np.flatnonzero(target.age >= 0), MAX_CELL_ROWS)]
-    tree = build_tree(readings)
-    starts = np.sort(np.argsort(-tree.split_size)[: min(N_TARGET_CELLS, np.count_nonzero(tree.split_size))])
-    centres = centroids(readings[tree.order], np.ones(len(readings)), starts)
-    return centres[first_component(centres).argsort()]
 
 
 def _tables(labels: Integers, n_labels: int, signal: Signal, lags: list[int]) -> Floats:

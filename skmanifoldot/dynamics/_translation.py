@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._runs import thin
 from skmanifoldot.dynamics._anchors import Anchors
 from skmanifoldot.dynamics._basis import CellBasis, Encoding, LocalLinearMap, spaced_lags
@@ -15,7 +16,7 @@ from skmanifoldot.dynamics._mismatch import Benchmark, hold_out
 from skmanifoldot.dynamics._reader import WindowReader
 from skmanifoldot.dynamics._scales import Scales
 from skmanifoldot.dynamics._search import Search
-from skmanifoldot.dynamics._signal import ChannelScaler, Signal, stratified
+from skmanifoldot.dynamics._signal import Signal, stratified
 
 # The last rounds match this share of the span. Once the map is nearly right, short windows pair more exactly.
 FINAL_SPAN = 0.5

@@ -16,7 +16,7 @@ from skmanifoldot._validation import check_length, check_number, check_sample, s
 from skmanifoldot.delay._clock import check_same_step
 from skmanifoldot.delay._recording import Recording, read_histories, read_input, read_series
 from skmanifoldot.dynamics._scales import choose_scales
-from skmanifoldot.dynamics._signal import ChannelScaler, Signal, bridge_dropouts
+from skmanifoldot.dynamics._signal import Signal, bridge_dropouts, fit_scaler
 from skmanifoldot.dynamics._translation import Problem
 
 # Between the mismatch of pairs that have a map and those that have none; see the manual's performance page.
@@ -134,8 +134,8 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         check_same_step(recording.runs.rule, theirs.runs.rule)
         known = None if anchors is None else self._read_anchors(anchors, recording, theirs.readings.shape[1])
 
-        self._scaler = ChannelScaler.fit(recording.readings, "X")
-        scaler = ChannelScaler.fit(theirs.readings, "target")
+        self._scaler = fit_scaler(recording.readings, "X")
+        scaler = fit_scaler(theirs.readings, "target")
         ages = self._ages(recording, theirs)
         source = Signal.of(self._scaler(bridge_dropouts(recording.readings, recording.runs.age)), ages[0])
         readings = scaler.tidy(bridge_dropouts(theirs.readings, theirs.runs.age))

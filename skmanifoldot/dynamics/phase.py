@@ -17,7 +17,7 @@ from skmanifoldot._validation import check_number, check_sample
 from skmanifoldot.delay._recording import read_input
 from skmanifoldot.delay._time_scale import standardise, time_scale, without_drift
 from skmanifoldot.dynamics._cycle import fit_cycle
-from skmanifoldot.dynamics._signal import ChannelScaler, Signal, bridge_dropouts
+from skmanifoldot.dynamics._signal import Signal, bridge_dropouts, fit_scaler
 
 
 class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -105,7 +105,7 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 "chance would have it. Record more cycles, or state a rough `period`."
             )
         cycles = without_drift(readings - np.nanmean(readings, axis=0), runs.age, period)
-        scaler = ChannelScaler.fit(cycles, "X")
+        scaler = fit_scaler(cycles, "X")
         # A trend may carry later readings past any that were seen here.
         self._scaler = replace(
             scaler, low=np.full_like(scaler.low, -np.inf), high=np.full_like(scaler.low, np.inf)
