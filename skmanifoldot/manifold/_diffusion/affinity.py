@@ -80,7 +80,7 @@ class LocalBandwidths:
     anchors: Integers
     is_alone: Mask
     spacing: float = 1.0  # What a typical row needs.
-    on_curve: bool = False
+    on_curve: Mask | None = None  # If the sample is a curve, the nodes whose own neighbours line up.
 
     @classmethod
     def none(cls, n_nodes: int) -> "LocalBandwidths":
@@ -157,8 +157,9 @@ class Graph:
 
     def is_background(self, nodes: Mask) -> bool:
         """Tell whether nodes are a thin scatter around the others, and not a thin stretch of their curve."""
-        is_thin = np.median(self.local.needed[nodes]) > SPARSER * self.epsilon
-        return bool(is_thin and (not self.local.on_curve or nodes[self.local.anchors[nodes]].mean() < 0.75))
+        local = self.local
+        is_thin = np.median(local.needed[nodes]) > SPARSER * self.epsilon
+        return bool(is_thin and (local.on_curve is None or local.on_curve[nodes].mean() < 0.4))
 
     def components(self, among: Mask) -> Integers:
         """Number the connected components of some nodes from 1. The other nodes get 0."""

@@ -23,7 +23,7 @@ _NEW_DIRECTION = 0.3
 # Sampling noise and uneven shapes spread a new direction over eigenvectors up to this many times its rate.
 _BLENDED_RATES = 1.5
 # The probes favour a blend over the plain eigenvector by about this share by chance.
-_CHANCE_GAIN = 0.01
+_CHANCE_GAIN = 0.02
 # The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
 _DEEPEST = 40
 # An eigenvector that loses more than this in one step is finer than the kernel can show.

@@ -104,7 +104,9 @@ class FineScale:
         last = (np.cumsum(counts[found], axis=1) <= n_rows).sum(axis=1)
         entries = np.arange(len(found)), last.clip(max=found.shape[1] - 1)
         is_alone = (counts == 1) & (SPARSER * squared[:, 1] > squared[entries])
-        return LocalBandwidths(squared[entries] / 2, found[entries], is_alone, self.spacing, self.is_curve)
+        lined_up = squared[:, found.shape[1] // 4] * 4 ** (2 / CURVE_DIMENSION) < squared[entries]
+        on_curve = lined_up if self.is_curve else None
+        return LocalBandwidths(squared[entries] / 2, found[entries], is_alone, self.spacing, on_curve)
 
     @cached_property
     def _geodesics(self) -> tuple[Floats, Floats]:

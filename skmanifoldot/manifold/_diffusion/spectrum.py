@@ -64,7 +64,7 @@ class DiffusionOperator:
         dimensions the speed is welcome: it keeps thin tails from holding the slowest modes.
         """
         stretch = (self.graph.kernel.bandwidths[self.kept] / (SPARSER * self.graph.epsilon)).clip(1)
-        return stretch if self.graph.local.on_curve else np.ones(len(stretch))
+        return np.ones(len(stretch)) if self.graph.local.on_curve is None else stretch
 
     @cached_property
     def degrees(self) -> Floats:
@@ -89,7 +89,7 @@ class DiffusionOperator:
         K, times = self.affinity, self.holding_times
         factor = self.weights / np.sqrt(self.degrees * times)
         S = with_entries(K, K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr)))
-        if self.graph.local.on_curve:
+        if times.max() > 1:
             S.setdiag(S.diagonal() + 1 - 1 / times)
         null = np.sqrt(self.stationary)[:, None] * np.eye(self.n_contrasts + 1)[self.components]
         return Eigensolver(S, null / np.linalg.norm(null, axis=0), self.seed)
