@@ -1,15 +1,19 @@
-"""DiffusionMap at its defaults, the search for epsilon included, beside SpectralEmbedding with multigrid.
+"""DiffusionMap at its defaults, the search for epsilon included, beside SpectralEmbedding's faster solver.
 
-python examples/benchmarks/diffusion.py [--large]
+python examples/benchmarks/diffusion.py [--large | --ordinary [FILE ...]]
 
 Needs the `bench` extra. `--large` adds a million rows, on which the peer takes about a minute.
+`--ordinary` runs small and wide data in their place, and the array `X` of each .npz file given.
 """
 
 import argparse
 import warnings
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy.signal import lfilter
+from sklearn.datasets import load_digits
 from sklearn.manifold import SpectralEmbedding
 from timing import best_time, peak_megabytes, print_table
 
@@ -37,8 +41,8 @@ def spike_train(n):
     return DelayEmbedder(5, 4).fit_transform(signal[:, None]), None
 
 
-def cloud(n):
-    return rng.normal(size=(n, 30)) * np.linspace(3, 1, 30), None
+def cloud(n, d=30, widest=3):
+    return rng.normal(size=(n, d)) * np.linspace(widest, 1, d), None
 
 
 def error(coordinates, truth):
@@ -49,24 +53,49 @@ def error(coordinates, truth):
     return float(np.linalg.norm(truth - basis @ (basis.T @ truth)) / np.linalg.norm(truth))
 
 
-def compare(name, make, n, k):
+def curved(n):
+    """Eight dimensions, bent into 50 noisy columns."""
+    rows = np.tanh(rng.normal(size=(n, 8)) @ rng.normal(size=(8, 50)) / 3)
+    return rng.normal(rows, 0.05), None
+
+
+def compare(name, make, n, k, n_neighbors=30):
     X, truth = make(n)
-    ours, peer = (
-        DiffusionMap(k),
-        SpectralEmbedding(k, n_neighbors=30, eigen_solver="amg", n_jobs=-1, random_state=0),
-    )
-    seconds, coordinates = best_time(lambda: ours.fit_transform(X))
+    ours = DiffusionMap(k)
+    seconds, coordinates = best_time(lambda: ours.fit_transform(X), repeat=5 if n <= 10_000 else 3)
     megabytes = peak_megabytes(lambda: ours.fit_transform(X))
-    with warnings.catch_warnings(action="ignore"):
-        peer_seconds, peer_coordinates = best_time(lambda: peer.fit_transform(X), repeat=1)
+
+    def run_peer(solver):
+        peer = SpectralEmbedding(k, n_neighbors=n_neighbors, eigen_solver=solver, n_jobs=-1, random_state=0)
+        with warnings.catch_warnings(action="ignore"):
+            return best_time(lambda: peer.fit_transform(X), repeat=5 if n <= 10_000 else 1)
+
+    runs = map(run_peer, ["amg", "arpack"] if n <= 5000 else ["amg"])
+    peer_seconds, peer_coordinates = min(runs, key=lambda run: run[0])
     errors = error(coordinates, truth), error(peer_coordinates, truth)
     return name, f"{n:,}", seconds, peer_seconds, peer_seconds / seconds, *errors, megabytes
+
+
+def ordinary_jobs(paths):
+    """Five coordinates of small or wide data, against a peer with 15 neighbours."""
+    tables = {"Digits": load_digits().data} | {path.stem: np.load(path)["X"].astype(float) for path in paths}
+    jobs = [("Swiss roll", swiss_roll, n) for n in (500, 2000, 10_000)]
+    jobs += [(name, lambda n, X=X: (X, None), len(X)) for name, X in tables.items()]
+    jobs += [("8 dimensions in 50 columns", curved, 20_000)]
+    jobs += [
+        (f"{d}-dimensional cloud", partial(cloud, d=d, widest=2), n) for d, n in [(3, 20_000), (5, 50_000)]
+    ]
+    return [(*job, 5, 15) for job in jobs]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true")
-    jobs = [("Swiss roll", swiss_roll, n, 4) for n in [100_000, 1_000_000][: 1 + parser.parse_args().large]]
+    parser.add_argument("--ordinary", nargs="*", type=Path, metavar="FILE")
+    arguments = parser.parse_args()
+    jobs = [("Swiss roll", swiss_roll, n, 4) for n in [100_000, 1_000_000][: 1 + arguments.large]]
     jobs += [("Delays of a spike train", spike_train, 100_000, 3), ("30-dimensional cloud", cloud, 20_000, 3)]
+    if arguments.ordinary is not None:
+        jobs = ordinary_jobs(arguments.ordinary)
     header = ["Data", "Rows", "Seconds", "Peer's", "Speed-up", "Error", "Peer's", "Peak MB"]
     print_table(header, (compare(*job) for job in jobs))

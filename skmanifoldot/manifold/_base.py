@@ -251,6 +251,8 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         graph = rough.operator.graph
         if self.epsilon_factor != 1 or len(graph.starts) < n_nodes:
             graph = sample.graph(self.epsilon_factor * graph.epsilon, adaptive=True, n_nodes=n_nodes)
+        if self.epsilon_factor < 1 and graph.is_fragmented:
+            raise ValueError(f"epsilon_factor={self.epsilon_factor} leaves the graph in fragments. Raise it.")
         return graph, rough
 
     def _route(self, sample: Sample) -> str:

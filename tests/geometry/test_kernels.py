@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from skmanifoldot._geometry.blas import single_threaded_blas
 from skmanifoldot._geometry.cells import build_metric_tree
 from skmanifoldot._geometry.exponential import exp
 from skmanifoldot._geometry.gaussian import GaussianKernel
-from skmanifoldot._geometry.neighbours import NeighborIndex, nearest
+from skmanifoldot._geometry.neighbours import MetricIndex, NeighborIndex, nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import regress
 
@@ -87,6 +90,39 @@ def test_the_single_precision_sieve_loses_no_neighbour():
     points = np.r_[nodes[:100] + 0.1, np.full((1, 20), 1e40)]
     squared, _ = nearest(Points.euclidean(points), Points.euclidean(nodes), 5)
     assert_allclose(squared, np.sort(cdist(points, nodes, "sqeuclidean"))[:, :5])
+
+
+@pytest.mark.parametrize(("n_nodes", "k"), [(5, 5), (70, 69), (3000, 1), (3000, 200)])
+def test_the_sieve_breaks_ties_by_node(n_nodes, k):
+    rng = np.random.default_rng(0)
+    points, nodes = (rng.integers(3, size=(n, 12)).astype(float) for n in (40, n_nodes))
+    found = nearest(Points.euclidean(points), Points.euclidean(nodes), k, n_threads=2)[1]
+    assert_array_equal(found, np.argsort(cdist(points, nodes, "sqeuclidean"), kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize(
+    ("metric", "form"),
+    [(name, np.array) for name in ("sqeuclidean", "cosine", "correlation", "canberra")]
+    + [(name, csr_array) for name in ("euclidean", "cosine", "cityblock")],
+)
+def test_an_index_of_rows_under_a_metric(metric, form):
+    rows, nodes = np.random.default_rng(0).normal(size=(2, 60, 15)).clip(0)
+    squared, _ = MetricIndex(form(nodes), metric).query(form(rows), 4)
+    assert_allclose(squared, np.sort(cdist(rows, nodes, metric))[:, :4] ** 2)
+
+
+def test_blas_gets_its_threads_back_after_calls_that_overlap():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = single_threaded_blas(), single_threaded_blas()
+    with threadpool_limits(2, "blas"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}
 
 
 def test_nearest_neighbours_under_a_metric():

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.sparse import csr_array
 from scipy.stats import spearmanr
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from skmanifoldot import DiffusionMap, MahalanobisDiffusionMap, datasets
+from skmanifoldot.manifold._diffusion.bandwidth import BandwidthCandidate, select
+from skmanifoldot.manifold._diffusion.diagnostics import _energies
 from tests.oracles import rectangle, ring, unexplained
 
 
@@ -66,6 +69,30 @@ def test_a_long_spiral_is_not_taken_for_the_disc_that_it_fills():
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], turn) > 0.999
 
 
+def test_a_spiral_whose_turns_are_a_dozen_rows_apart():
+    turn = np.random.default_rng(0).uniform(3, 5, 600)
+    X = turn[:, None] * np.c_[np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)]
+    assert follows(DiffusionMap(1).fit_transform(X)[:, 0], turn) > 0.999
+
+
+def test_a_loop_with_most_rows_at_one_spot():
+    rng = np.random.default_rng(1)
+    angle = np.r_[rng.normal(0, 0.05, 4000), rng.uniform(-np.pi, np.pi, 500)]
+    X = np.c_[np.cos(angle), np.sin(angle)]
+    assert unexplained(DiffusionMap().fit_transform(X), X) < 0.2
+
+
+def test_two_close_sheets_stay_apart_in_a_large_sample():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((30_000, 2)), 0.06 * rng.integers(2, size=30_000)]
+    assert unexplained(DiffusionMap(1).fit_transform(X), X[:, 2:]) < 0.05
+
+
+def test_the_eigenvalues_of_a_small_lattice():
+    model = DiffusionMap(3, drop_harmonics=False).fit(np.linspace(0, 1, 120)[:, None])
+    assert_allclose(model.laplacian_eigenvalues_, (np.pi * np.arange(1, 4)) ** 2, rtol=0.05)
+
+
 def test_a_sparse_knot_is_one_loop():
     t = np.random.default_rng(0).uniform(0, 2 * np.pi, 350)
     X = np.c_[np.sin(t) + 2 * np.sin(2 * t), np.cos(t) - 2 * np.cos(2 * t), np.sin(3 * t)]
@@ -84,6 +111,11 @@ def test_a_uniform_background_neither_takes_a_coordinate_nor_joins_layers(share)
 def test_a_gaussian_keeps_its_second_direction():
     X = np.random.default_rng(0).normal(size=(10_000, 2)) * [3, 1]
     assert follows(DiffusionMap().fit_transform(X)[:, 1], X[:, 1]) > 0.8
+
+
+def test_a_gaussian_keeps_its_third_direction():
+    X = np.random.default_rng(0).normal(size=(10_000, 3)) * [2, 1.5, 1]
+    assert follows(DiffusionMap(3).fit_transform(X)[:, 2], X[:, 2]) > 0.85
 
 
 def test_a_heavy_row_or_a_twin_of_every_row_changes_no_direction():
@@ -197,3 +229,35 @@ def test_beyond_the_limit_on_nodes_the_other_rows_are_reached_by_extension(monke
     monkeypatch.setattr("skmanifoldot.manifold._base.MAX_NODES", 1500)
     X = np.random.default_rng(0).normal(size=(6000, 12)) * np.r_[3, np.ones(11)]
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("eigenvalues", "shortcuts", "dimensions", "noise", "expected"),
+    [
+        ([0.5, 0.9, 1, 1.01], [0, 0, 0, 0], [2, 2, 2, 2], 0.1, 3),
+        ([0.9, 1, 5, 5.01], [0, 0, 0.6, 0.9], [2, 2, 2, 2], 0.1, 1),
+        ([1, 4, 5, 5.01], [0, 0.6, 0.8, 0.9], [1.6, 1.9, 2.2, 2.5], 0.2, 0),
+        ([1, 2, 2.2, 2.21], [0, 0.4, 0.6, 0.6], [1.5, 1.6, 1.7, 1.8], 0.2, 3),
+        ([1, 0.7, 0.5, 0.35], [0, 0, 0, 0], [2, 2, 2, 2], 0.1, 0),
+    ],
+    ids=["plateau", "slit", "small roll", "bands of an attractor", "heavy tails"],
+)
+def test_the_choice_among_records(eigenvalues, shortcuts, dimensions, noise, expected):
+    candidates = [
+        BandwidthCandidate(2.0**k * 1e-4, cut, np.array([value] * 2), 1, dimension, 0, noise / 2**k, 0, None)
+        for k, (value, cut, dimension) in enumerate(zip(eigenvalues, shortcuts, dimensions, strict=True))
+    ]
+    assert select(candidates).candidate is candidates[expected]
+
+
+def test_the_energy_on_shortcuts():
+    rng = np.random.default_rng(0)
+    exponents, (bandwidths, weights, slack) = rng.random((30, 30)), rng.random((3, 30))
+    exponents, distances = exponents + exponents.T, 20 * rng.random((30, 2))
+    pairs = csr_array(np.exp(-exponents))
+    paths = np.abs(distances[:, None] - distances)
+    longest = 3 * (np.sqrt(exponents * np.minimum.outer(bandwidths, bandwidths)) + np.add.outer(slack, slack))
+    energies = (np.exp(-exponents) * np.outer(weights, weights))[..., None] * paths**2 / 2
+    expected = energies.sum(axis=(0, 1)), (energies * (paths > longest[..., None])).sum(axis=(0, 1))
+    arrays = pairs.indptr, pairs.indices, pairs.data, exponents.ravel(), bandwidths, weights, slack
+    assert_allclose(_energies(*arrays, distances), expected)

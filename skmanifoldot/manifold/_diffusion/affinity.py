@@ -25,8 +25,8 @@ _FRAGMENTED_SHARE = 0.2
 _MASS_CAP = 3.0
 # One place is sparser than another if it needs a bandwidth this many times as large.
 SPARSER = 4.0
-# Below this share of the bandwidth that covers its neighbours, a node would lose them all.
-_LEAST_WIDENING = 0.35
+# At this share of the bandwidth that covers its neighbours, a node keeps four of them, or six on a curve.
+NARROWEST, NARROWEST_ON_CURVE = 0.4, 0.17
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ class LocalBandwidths:
 
     def bandwidths(self, epsilon: float) -> Floats:
         """Widen the kernel where rows are sparse. One below the typical spacing narrows there too."""
-        return np.maximum(epsilon, np.clip(epsilon / self.spacing, _LEAST_WIDENING, 1) * self.needed)
+        least = NARROWEST if self.on_curve is None else NARROWEST_ON_CURVE
+        return np.maximum(epsilon, np.clip(epsilon / self.spacing, least, 1) * self.needed)
 
     def outliers(self, epsilon: float) -> Mask:
         """Mark lone nodes beside a much denser region. They could join sheets that its kernel does not."""
@@ -179,6 +180,13 @@ def fill_missing(squared: Floats) -> Floats:
     if np.isfinite(squared[:, -1]).all():
         return squared
     return np.maximum.accumulate(np.where(np.isfinite(squared), squared, 0), axis=1)
+
+
+def from_lists(entries: Floats, columns: Integers, n_columns: int) -> csr_array:
+    """Return the matrix with the positive `entries` of each row in its `columns`."""
+    stored = entries > 0
+    bounds = np.r_[0, np.cumsum(stored.sum(axis=1))].astype(np.int32)
+    return csr_array((entries[stored], columns[stored].astype(np.int32), bounds), (len(entries), n_columns))
 
 
 def with_entries(matrix: csr_array, entries: Floats) -> csr_array:

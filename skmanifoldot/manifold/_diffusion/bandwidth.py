@@ -14,7 +14,13 @@ import numpy as np
 from tqdm import tqdm
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._diffusion.affinity import REACH, Graph, with_entries
+from skmanifoldot.manifold._diffusion.affinity import (
+    NARROWEST,
+    NARROWEST_ON_CURVE,
+    REACH,
+    Graph,
+    with_entries,
+)
 from skmanifoldot.manifold._diffusion.cells import CellSample
 from skmanifoldot.manifold._diffusion.diagnostics import CURVE_DIMENSION
 from skmanifoldot.manifold._diffusion.knn import KNNSample
@@ -22,8 +28,8 @@ from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectru
 
 # Accuracy of a candidate's eigenvectors; its eigenvalues are good to the square of this.
 _TOLERANCE = 0.08
-# In units of the spacing: the scan starts no lower than where a kernel covers some 15 rows, and ends at 5.
-_START, _FLOOR = 2**1.5, 0.6
+# The scan starts no lower than this many times the spacing, where a kernel covers some 15 rows.
+_START = 2**1.5
 # Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
 _SHORTCUT_SHARE = 0.05
 # A score below the first is on a plateau. Below the second, no other candidate is worth the time.
@@ -66,7 +72,9 @@ class BandwidthCandidate:
 
     def slopes(self, other: "BandwidthCandidate") -> Floats:
         """Return the powers of epsilon with which the eigenvalues grow."""
-        return np.log(self.eigenvalues / other.eigenvalues) / (np.log(self.epsilon / other.epsilon) or 1)
+        return np.subtract(*np.log([self.eigenvalues, other.eigenvalues])) / (
+            np.log(self.epsilon / other.epsilon) or 1
+        )
 
     def plateau_score(self, neighbor: "BandwidthCandidate") -> float:
         """Return how far this is from showing the manifold's own spectrum.
@@ -104,7 +112,9 @@ def _steadiest(candidates: list[BandwidthCandidate]) -> Choice:
     scores = list(map(BandwidthCandidate.plateau_score, candidates, neighbors))
     # Where two components merge, the first eigenvalue starts from zero.
     slopes = [a.slopes(b)[0] if a.n_components == b.n_components else np.inf for a, b in pairwise(candidates)]
-    n_trusted = len(scores) if min(scores) < _PLATEAU else 1 + np.argmax(np.r_[slopes, -1] < -_STEEP)
+    heights = np.cumsum(np.r_[0, np.minimum(slopes, 1), -np.inf])
+    has_fallen = heights < np.maximum.accumulate(heights) - _STEEP
+    n_trusted = len(scores) if min(scores) < _PLATEAU else has_fallen.argmax()
     best = int(np.argmin(scores[:n_trusted]))
     is_found = len(scores) > 1 and (scores[best] < _SETTLED or scores[best] < min(_PLATEAU, scores[-1] / 2))
     is_stalled = len(slopes) >= _PATIENCE and max(slopes[-_PATIENCE:]) < _STEEP
@@ -139,11 +149,11 @@ def _ends_on_plateau(candidates: list[BandwidthCandidate], epsilon: float) -> bo
 
 def _steps(sample: Sample, candidates: list[BandwidthCandidate]) -> Iterator[float]:
     """Yield the bandwidths to measure, given the growing list of candidates."""
-    starts, floor = sample.fine.spacing * _START * np.sqrt(2) ** np.arange(400), sample.fine.spacing * _FLOOR
+    starts = sample.fine.spacing * _START * np.sqrt(2) ** np.arange(400)
     start = starts[bisect_left(starts[:-1], True, key=sample.is_affordable)]
     while sample.is_truncated(start) and start > sample.fine.spacing:
         start /= 2
-    floor /= 1 + sample.fine.is_curve
+    floor = sample.fine.spacing * (NARROWEST_ON_CURVE if sample.fine.is_curve else NARROWEST)
     low = high = start
     yield start
     while candidates and candidates[0].epsilon == low > 2 * floor and candidates[0].is_too_wide:

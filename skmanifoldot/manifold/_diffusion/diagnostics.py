@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.bulk import subsample
@@ -18,6 +18,7 @@ from skmanifoldot.manifold._diffusion.affinity import (
     Graph,
     LocalBandwidths,
     fill_missing,
+    from_lists,
 )
 
 # A kernel is widened until it covers this many rows, and a group with fewer is no cluster.
@@ -28,7 +29,7 @@ _PROBES = 300
 CURVE_DIMENSION = 1.4
 # From this dispersion on, the lists of neighbours hardly leave their clump, and show no manifold.
 _CLUMPED = 6.0
-# Shortest paths with more links would pass through a thin background. A curve needs more to stay whole.
+# Shortest paths with more links would pass through a thin background. A gap in a curve can take more.
 _LINKS, _LINKS_PER_DOUBLING = 7, 1.5
 # No path along a smooth manifold is this many times as long as a short chord.
 _DETOUR = 3.0
@@ -111,21 +112,22 @@ class FineScale:
     @cached_property
     def _geodesics(self) -> tuple[Floats, Floats]:
         """Return distances along the manifold from two far-apart places, and the length of a node's links."""
-        n_links = max(_LINKS, _LINKS_PER_DOUBLING * np.log2(len(self.starts)) * self.is_curve)
-        squared, found = self.lists(slice(None), round(n_links) + 1)
-        lengths, radius = np.sqrt(squared), np.sqrt(fill_missing(squared)[:, -1])
+        n_listed = max(_LINKS, round(_LINKS_PER_DOUBLING * np.log2(len(self.starts)) * self.is_curve))
+        squared, found = self.lists(slice(None), n_listed + 1)
+        lengths, radii = np.sqrt(squared), np.sqrt(fill_missing(squared))
         # A stray row between two sheets would link them, but it is not near to either by their measure.
-        linked = lengths <= 2 * radius[found]
-        bounds = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
-        links = csr_array((lengths[linked], found[linked].astype(np.int32), bounds), shape=(len(found),) * 2)
-
-        pieces = connected_components(links, directed=False)[1]
-        first = dijkstra(links, False, np.unique(pieces, return_index=True)[1], min_only=True)
-        by_distance = np.argsort(-first)
-        farthest = by_distance[np.unique(pieces[by_distance], return_index=True)[1]]
-        distances = np.c_[first, dijkstra(links, False, farthest, min_only=True), pieces * first.max()]
+        lengths = np.where(lengths <= 2 * radii[found, -1], lengths + 1e-9 * radii[:, -1:], 0)
+        links = from_lists(lengths[:, : _LINKS + 1], found[:, : _LINKS + 1], len(found))
+        if self.is_curve:
+            # Longer links could reach the next turn, so they only span gaps, and join the ends of a loop.
+            links = links.maximum(minimum_spanning_tree(from_lists(lengths, found, len(found))))
+            along = _from_ends(links)[0][:, 1]
+            joins_ends = np.abs(along[found] - along[:, None]) > 0.9 * along.max()
+            links = links.maximum(from_lists(lengths * joins_ends, found, len(found)))
+        distances, pieces = _from_ends(links)
+        distances = np.c_[distances, pieces * distances.max()]
         distances[np.bincount(pieces, self.counts)[pieces] < SMALL_SHARE * self.counts.sum()] = np.nan
-        return distances, radius
+        return distances, radii[:, min(_LINKS, radii.shape[1] - 1)]
 
     def shortcut_energy(self, graph: Graph) -> float:
         """Return the share of a geodesic distance's energy that lies on pairs far apart on the manifold.
@@ -143,6 +145,15 @@ class FineScale:
         arrays = pairs.indptr, pairs.indices, pairs.data, graph.exponents, bandwidths, weights, slack
         total, shortcuts = _energies(*arrays, distances[fine])
         return float((shortcuts / total.clip(1e-300)).max())
+
+
+def _from_ends(links: csr_array) -> tuple[Floats, Integers]:
+    """Return the distances from a node of each piece and from the farthest from that, and the pieces."""
+    pieces = connected_components(links, directed=False)[1]
+    first = dijkstra(links, False, np.unique(pieces, return_index=True)[1], min_only=True)
+    by_distance = np.argsort(-first)
+    farthest = by_distance[np.unique(pieces[by_distance], return_index=True)[1]]
+    return np.c_[first, dijkstra(links, False, farthest, min_only=True)], pieces
 
 
 @compiled()

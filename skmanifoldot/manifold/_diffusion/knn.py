@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, issparse
+from scipy.sparse import eye_array, issparse
 from scipy.special import gammaln
 
 from skmanifoldot._geometry.bulk import subsample
@@ -21,6 +21,7 @@ from skmanifoldot.manifold._diffusion.affinity import (
     Graph,
     LocalBandwidths,
     fill_missing,
+    from_lists,
     refuse_too_many_pairs,
     with_entries,
 )
@@ -80,7 +81,7 @@ class TruncatedKernel:
             squared[~listed, 0] = 0
             kernel, log_peak, bandwidths = self._weigh(squared, found, weights)
             total = kernel.sum(axis=1)
-            means = _sparse(kernel, found, len(values)) @ values * (listed / total)[:, None]
+            means = from_lists(kernel, found, len(values)) @ values * (listed / total)[:, None]
             return means, np.where(listed, np.log(total) + log_peak, -np.inf), bandwidths
 
         n_rows = len(rows) if isinstance(rows, Points) else rows.shape[0]
@@ -193,7 +194,7 @@ class KNNSample:
         own = kernel.bandwidths[:, None]
         squared, found = self._nearest(int(((self._nearest(k)[0] / own).min(axis=0) < reach).sum()))
         # Offsets from the end of the reach are positive, so sparse arithmetic keeps every pair.
-        room = _sparse(reach - squared / np.minimum(own, kernel.bandwidths[found]), found, len(self))
+        room = from_lists(reach - squared / np.minimum(own, kernel.bandwidths[found]), found, len(self))
         room = room.maximum(room.T).maximum(reach * eye_array(len(self), format="csr"))
         exponents = with_entries(room, reach - room.data)
         return Graph.gaussian(kernel, epsilon, exponents, np.arange(len(self)), self.distinct, local)
@@ -214,11 +215,11 @@ class KNNSample:
         filled, k = fill_missing(squared), found.shape[1]
         kernel = KNNKernel(self.index, k, filled[:, -1], reach, self.dimension, (squared, found))
         heights = kernel.heights(squared)
-        affinity = _sparse(heights / 2, found, len(self))
+        affinity = from_lists(heights / 2, found, len(self))
         affinity = (affinity + affinity.T).maximum(eye_array(len(self), format="csr"))
         # A Gaussian kernel with this bandwidth would take steps of the same mean square.
         steps = np.einsum("nk,nk->n", heights, filled) / heights.sum(axis=1).clip(1)
-        epsilon = float(2 * np.median(steps[steps > 0]) / self.dimension)
+        epsilon = float(2 * np.median(steps[steps > 0]) / self.dimension) if steps.any() else 1.0
         # A few rows far out would link to the rest by weights so small that they took a coordinate.
         needed, anchors = filled[:, min(N_NEIGHBORS, k - 1)] / 2, found[:, min(N_NEIGHBORS, k - 1)]
         local = LocalBandwidths(needed, anchors, needed > SPARSER**2 * np.median(needed))
@@ -263,9 +264,3 @@ def _plain(rows: Any) -> Any:
 
 def _taper(exponents: Floats, reach: float) -> Floats:
     return (np.exp(-exponents) - np.exp(-reach)).clip(0)
-
-
-def _sparse(entries: Floats, columns: Integers, n_columns: int) -> csr_array:
-    stored = entries > 0
-    bounds = np.r_[0, np.cumsum(stored.sum(axis=1))].astype(np.int32)
-    return csr_array((entries[stored], columns[stored].astype(np.int32), bounds), (len(entries), n_columns))
