@@ -117,13 +117,15 @@ class FineScale:
         lengths, radii = np.sqrt(squared), np.sqrt(fill_missing(squared))
         # A stray row between two sheets would link them, but it is not near to either by their measure.
         lengths = np.where(lengths <= 2 * radii[found, -1], lengths + 1e-9 * radii[:, -1:], 0)
-        links = from_lists(lengths[:, : _LINKS + 1], found[:, : _LINKS + 1], len(found))
+        links = from_lists(lengths, found, len(found))
         if self.is_curve:
-            # Longer links could reach the next turn, so they only span gaps, and join the ends of a loop.
-            links = links.maximum(minimum_spanning_tree(from_lists(lengths, found, len(found))))
-            along = _from_ends(links)[0][:, 1]
-            joins_ends = np.abs(along[found] - along[:, None]) > 0.9 * along.max()
-            links = links.maximum(from_lists(lengths * joins_ends, found, len(found)))
+            tree = minimum_spanning_tree(links)
+            along = _from_ends(tree)[0][:, 1]
+            # Along a plain path, long links could reach the next turn. Only the ends of a loop keep theirs.
+            if 3 * along.max() > tree.sum():
+                is_kept = np.abs(along[found] - along[:, None]) > 0.9 * along.max()
+                is_kept[:, : _LINKS + 1] = True
+                links = from_lists(lengths * is_kept, found, len(found)).maximum(tree)
         distances, pieces = _from_ends(links)
         distances = np.c_[distances, pieces * distances.max()]
         distances[np.bincount(pieces, self.counts)[pieces] < SMALL_SHARE * self.counts.sum()] = np.nan
