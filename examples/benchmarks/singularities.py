@@ -1,11 +1,15 @@
-"""False alarms and power of find_singularities, on generated samples. An argument sets the repeats."""
+"""False alarms and power of the detector of jumps and poles, on generated samples.
 
-import sys
+python examples/benchmarks/singularities.py [--repeats 25] [smooth series singular folded]
+"""
+
+import argparse
 
 import numpy as np
+from scipy import signal, special
 from timing import print_table
 
-from skmanifoldot import find_singularities
+from skmanifoldot import FoldedTransport1D, find_singularities
 from skmanifoldot.datasets import fold, many_folds
 
 SIZES = (200, 1000, 5000, 50_000)
@@ -17,6 +21,16 @@ def mixed(rng, share, first, second):
 
 def cubic(x):
     return x**3 - 2 / 3 * x
+
+
+def autoregressive(rng, n, correlation):
+    shocks = np.sqrt(1 - correlation**2) * rng.normal(size=n)
+    return signal.lfilter([1], [1, -correlation], shocks, zi=[correlation * rng.normal()])[0]
+
+
+def smoothed_noise(rng, n, width):
+    kernel = signal.windows.gaussian(8 * width + 1, width)
+    return signal.fftconvolve(rng.normal(size=n + 8 * width), kernel / np.linalg.norm(kernel), "valid")
 
 
 SMOOTH = {
@@ -46,6 +60,21 @@ SMOOTH = {
     "resampled normal": lambda rng, n: rng.choice(rng.normal(size=n), n),
 }
 
+# Series in the order of time, whose readings have a smooth density.
+SERIES = {
+    "AR(1), 0.9": lambda rng, n: autoregressive(rng, n, 0.9),
+    "AR(1), 0.99": lambda rng, n: autoregressive(rng, n, 0.99),
+    "AR(1), 0.999": lambda rng, n: autoregressive(rng, n, 0.999),
+    "AR(1), 0.99, made uniform": lambda rng, n: special.ndtr(autoregressive(rng, n, 0.99)),
+    "AR(1), 0.95, squared and summed": lambda rng, n: sum(autoregressive(rng, n, 0.95) ** 2 for _ in "xyz"),
+    "AR(1), 0.99, rounded to 0.01": lambda rng, n: autoregressive(rng, n, 0.99).round(2),
+    "random walk": lambda rng, n: rng.normal(size=n).cumsum(),
+    "noise smoothed over 5 steps": lambda rng, n: smoothed_noise(rng, n, 5),
+    "noise smoothed over 25 steps": lambda rng, n: smoothed_noise(rng, n, 25),
+    "the same, with noise 0.02": lambda rng, n: rng.normal(smoothed_noise(rng, n, 25), 0.02),
+    "levels held for 10 steps": lambda rng, n: rng.normal(np.repeat(rng.normal(size=n // 10), 10), 0.001),
+}
+
 # Each sampler comes with the singularities that count: kind, location and tolerance.
 SINGULAR = {
     "fold: jump": (lambda rng, n: fold(rng.random(n)), [("jump", 0.5, 0.03)]),
@@ -57,6 +86,10 @@ SINGULAR = {
     "fold, rounded to 0.01: both": (
         lambda rng, n: fold(rng.random(n)).round(2),
         [("jump", 0.5, 0.03), ("pole", 1, 0.02)],
+    ),
+    "fold of an AR(1), 0.9: jump": (
+        lambda rng, n: fold(special.ndtr(autoregressive(rng, n, 0.9))),
+        [("jump", 0.5, 0.03)],
     ),
     "cusp slice: both inner poles": (
         lambda rng, n: cubic(rng.uniform(-1, 1, n)),
@@ -86,15 +119,20 @@ SINGULAR = {
 }
 
 
-def share(draw, n, repeats, holds):
-    tables = (
-        find_singularities(draw(np.random.default_rng([n, seed, repeats]), n)) for seed in range(repeats)
-    )
-    return f"{np.mean([holds(table) for table in tables]):.0%}"
+# Targets of FoldedTransport1D with a pole at the top, and where they jump. Without a jump, a hit is false.
+TARGETS = {
+    "fold": (lambda rng, n: fold(rng.random(n)), 0.5),
+    "sine up to 2.3": (lambda rng, n: np.sin(2.3 * rng.random(n)), np.sin(2.3)),
+    "no jump: chi-squared(1)": (lambda rng, n: -rng.chisquare(1, n), None),
+    "no jump: beta(0.5, 1)": (lambda rng, n: -rng.beta(0.5, 1, n), None),
+    "no jump: beta(0.5, 2)": (lambda rng, n: -rng.beta(0.5, 2, n), None),
+    "no jump: Weibull(0.5)": (lambda rng, n: -rng.weibull(0.5, n), None),
+}
 
 
 def has_all(expected):
-    def holds(found):
+    def holds(sample):
+        found = find_singularities(sample)
         return all(
             ((found["kind"] == kind) & ((found["location"] - location).abs() < tolerance)).any()
             for kind, location, tolerance in expected
@@ -103,20 +141,48 @@ def has_all(expected):
     return holds
 
 
+def has_any(sample):
+    return len(find_singularities(sample)) > 0
+
+
+def folds_at(location):
+    def holds(target):
+        try:
+            jump = FoldedTransport1D(target).fit([[0], [1]]).jump_
+        except ValueError:
+            return location is None
+        return np.isfinite(jump) if location is None else abs(jump - location) < 0.05
+
+    return holds
+
+
+TABLES = {
+    "smooth": ("False alarms", SIZES, {name: (draw, has_any) for name, draw in SMOOTH.items()}),
+    "series": ("False alarms in series", SIZES, {name: (draw, has_any) for name, draw in SERIES.items()}),
+    "singular": (
+        "Found",
+        SIZES,
+        {name: (draw, has_all(wanted)) for name, (draw, wanted) in SINGULAR.items()},
+    ),
+    "folded": (
+        "Folded",
+        (200, 500, 1000),
+        {name: (draw, folds_at(at)) for name, (draw, at) in TARGETS.items()},
+    ),
+}
+
+
+def count(draw, holds, n, repeats):
+    return sum(holds(draw(np.random.default_rng([n, seed, repeats]), n)) for seed in range(repeats))
+
+
 if __name__ == "__main__":
-    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 15
-    columns = [f"{n:,} rows" for n in SIZES]
-    print_table(
-        ["False alarms", *columns],
-        (
-            [name, *(share(draw, n, repeats, lambda found: len(found) > 0) for n in SIZES)]
-            for name, draw in SMOOTH.items()
-        ),
-    )
-    print_table(
-        ["Found", *columns],
-        (
-            [name, *(share(draw, n, repeats, has_all(expected)) for n in SIZES)]
-            for name, (draw, expected) in SINGULAR.items()
-        ),
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=list(TABLES))
+    parser.add_argument("--repeats", type=int, default=25)
+    options = parser.parse_args()
+    for title, sizes, cases in map(TABLES.__getitem__, options.tables):
+        print_table(
+            [f"{title}, of {options.repeats}", *(f"{n:,} rows" for n in sizes)],
+            ([name, *(str(count(*case, n, options.repeats)) for n in sizes)] for name, case in cases.items()),
+        )

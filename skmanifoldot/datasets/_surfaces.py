@@ -229,6 +229,6 @@ def make_mushroom_walk(
     check_number(step, "step", above=0)
     generator = make_generator(random_state)
     unbounded = generator.random(2) + generator.normal(0, step, (n_samples, 2)).cumsum(axis=0)
-    # Mirrors at every integer fold the plane onto the unit square.
+    # Reflection at every integer keeps the walk in the unit square.
     state = np.abs(unbounded - 2 * np.round(unbounded / 2))
     return add_noise(mushroom(state), noise, generator), state

@@ -7,15 +7,9 @@ import numpy as np
 from scipy import special
 
 from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.density import _thresholds as thresholds
 
 JUMP, POLE, SMOOTH = range(3)
-# A jump needs this many bins on each side, or it could not be told from one odd bin.
-MARGIN = 4
-# A pole may lie this many bins behind the edge where it seems to be: its own bin is often mixed or dropped.
-_POLE_OFFSETS = (0.0, 0.25, 0.6)
-# Half-widths of the smooth shapes, in bins. Local ones would pass for singular in coarser bins.
-_BLURS = (1.5, 3.0, 6.0, 12.0)
-LOCAL_BLUR = 6.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class Shapes:
 
 @cache
 def shapes(n_bins: int) -> Shapes:
-    """Return the shapes that compete in a window of `n_bins` bins."""
+    """Return the shapes to be compared in a window of `n_bins` bins."""
     edges, none = np.arange(n_bins + 1.0), np.zeros(n_bins)
     centres = edges[1:] - 0.5
     middle = centres - n_bins / 2
@@ -45,21 +39,21 @@ def shapes(n_bins: int) -> Shapes:
         (-middle, middle**2, SMOOTH, 0, np.inf),
         (middle, middle**2, SMOOTH, n_bins, np.inf),
     ]
-    for position in np.arange(MARGIN, n_bins - MARGIN + 0.5, 0.5):
+    for position in np.arange(thresholds.MARGIN, n_bins - thresholds.MARGIN + 0.5, 0.5):
         found.append((np.clip(edges[1:] - position, 0, 1), none, JUMP, position, 0))
     for position in centres:
         found.append((_peak(edges - position, 0), none, POLE, position, 0))
     for position in edges:
         away = centres - position
         at_end = position in (0, n_bins)
-        for offset in _POLE_OFFSETS:
+        for offset in thresholds.POLE_OFFSETS:
             peak = _peak(edges - position, offset)
             found.append((peak, none, POLE, position, 0))
-            if MARGIN <= position <= n_bins - MARGIN:
+            if thresholds.MARGIN <= position <= n_bins - thresholds.MARGIN:
                 found += [(peak * side, 1.0 * side, POLE, position, 0) for side in (away < 0, away > 0)]
-        if MARGIN <= position <= n_bins - MARGIN:
+        if thresholds.MARGIN <= position <= n_bins - thresholds.MARGIN:
             found.append((np.abs(away), none, SMOOTH, position, np.inf))
-        for blur in (blur for blur in _BLURS if at_end or position % np.ceil(blur / 3) == 0):
+        for blur in (blur for blur in thresholds.BLURS if at_end or position % np.ceil(blur / 3) == 0):
             for bump in (np.log1p((away / blur) ** 2), np.exp(-((away / blur) ** 2) / 2)):
                 found.append((bump, np.tanh(away / blur), SMOOTH, position, blur))
             if at_end:

@@ -37,8 +37,8 @@ _ROUNDING = 16 * np.finfo(float).eps
 def pushforward_density(T: Map, source: Any, y: ArrayLike) -> Floats:
     """Evaluate the density of `T(x)`, where `x` has the distribution `source`.
 
-    This is equation (6) of "A geometric approach to the transport of discontinuous densities": the sum
-    of `f(x) / |T'(x)|` over all `x` that `T` maps to `y`. `T` may fold any number of times.
+    This is equation (6) of Moosmüller et al.: the sum of `f(x) / |T'(x)|` over all `x` that `T` maps to
+    `y`. `T` may fold any number of times.
 
     Parameters
     ----------
@@ -53,6 +53,11 @@ def pushforward_density(T: Map, source: Any, y: ArrayLike) -> Floats:
     -------
     ndarray
         The density, in the shape of `y`: infinite at the value of a fold, and NaN where `y` is.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis, "A geometric approach to the transport of discontinuous densities",
+    arXiv:1907.08260 (2019).
 
     Examples
     --------

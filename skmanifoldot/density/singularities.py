@@ -13,13 +13,14 @@ from skmanifoldot.density._shapes import JUMP
 def find_singularities(sample: Any, *, significance: float = 0.002) -> pd.DataFrame:
     """Find where a sample's density jumps or grows without bound.
 
-    These are the two singularities in definition 1 of "A geometric approach to the transport of
-    discontinuous densities". A pole is the mark of a fold, and a jump that of a branch that ends.
+    These are the two singularities in definition 1 of Moosmüller et al. A pole is the mark of a fold,
+    and a jump that of a branch that ends.
 
     Parameters
     ----------
     sample : array-like of shape (n_samples,) or (n_samples, 1)
-        Independent readings, in any order. They may be rounded. NaNs are ignored.
+        Independent readings in any order, or a series in the order of time. They may be rounded. NaNs are
+        ignored.
     significance : float, default=0.002
         The accepted chance of reporting anything for a smooth density.
 
@@ -32,7 +33,13 @@ def find_singularities(sample: Any, *, significance: float = 0.002) -> pd.DataFr
     Notes
     -----
     A finite step at an edge of the support, or of a gap in it, is not reported; nor is an atom. A feature
-    that the sample shows to be blurred, by noise for instance, counts as smooth.
+    that the sample shows to be blurred, by noise for instance, counts as smooth. In a slowly varying
+    series, a feature must recur to be reported.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis, "A geometric approach to the transport of discontinuous densities",
+    arXiv:1907.08260 (2019).
 
     Examples
     --------

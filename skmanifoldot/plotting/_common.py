@@ -32,7 +32,7 @@ def panel_axes(ax: Any, n_panels: int) -> Any:
 
 
 def scatter_style(n_points: int) -> dict[str, Any]:
-    """Return options under which a cloud of any size neither vanishes nor becomes a blot or a huge file."""
+    """Return scatter options that keep any number of points legible, and the saved file small."""
     return {"s": float(np.clip(20_000 / n_points, 0.5, 25)), "linewidths": 0, "rasterized": n_points > 5000}
 
 

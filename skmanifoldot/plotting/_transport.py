@@ -166,7 +166,7 @@ def _draw_density(ax: Any, sample: Floats, shown: Floats, bins: int, orientation
 
 
 def _mark(ax: Any, marginal: Any, sample: Floats, orientation: str) -> Any:
-    """Rule a line through both axes at each singularity, and name it in the marginal."""
+    """Draw a line through both axes at each singularity, and label it in the marginal panel."""
     found = find_singularities(sample)
     for location, kind in zip(found["location"], found["kind"], strict=True):
         for axes in (ax, marginal):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
 
 from skmanifoldot import find_singularities
 from skmanifoldot.datasets import fold, many_folds
@@ -18,6 +18,10 @@ def normal(n, seed=0):
     return np.random.default_rng(seed).normal(size=n)
 
 
+def autoregressive(n, seed, correlation=0.99):
+    return np.sqrt(1 - correlation**2) * signal.lfilter([1], [1, -correlation], normal(n + 500, seed))[500:]
+
+
 @pytest.mark.parametrize(
     ("sample", "expected"),
     [
@@ -27,6 +31,10 @@ def normal(n, seed=0):
         (np.r_[fold(uniform(20_000)), np.full(3000, 0.8), np.nan, 1e9], {0.5: "jump", 1: "pole"}),
         (np.repeat(fold(uniform(10_000)), 3), {0.5: "jump", 1: "pole"}),
         (np.cos(np.pi * uniform(5000)), {-1: "pole", 1: "pole"}),
+        (np.sin(0.02 * np.arange(5000)), {-1: "pole", 1: "pole"}),
+        (fold(stats.norm.cdf(autoregressive(20_000, 0, 0.8))), {0.5: "jump", 1: "pole"}),
+        (np.sort(fold(uniform(5000))), {0.5: "jump", 1: "pole"}),
+        (np.r_[uniform(2000), 1 + uniform(6000, 1)], {1: "jump"}),
         (normal(5000) ** 3, {0: "pole"}),
         (np.r_[uniform(5000), 3 + normal(5000) ** 2], {3: "pole"}),
         (np.r_[3 * uniform(20_000), 1 + uniform(10_000, 1)], {1: "jump", 2: "jump"}),
@@ -43,13 +51,29 @@ def test_singularities_are_located_and_named(sample, expected):
     assert (found["p_value"] < 1e-4).all()
 
 
-def test_smooth_densities_rarely_raise_an_alarm():
+def smoothed_noise(n, seed):
+    return np.convolve(normal(n + 39, seed), np.hanning(40), "valid")
+
+
+def independent(n, seed):
     laws = [stats.uniform(), stats.norm(), stats.expon(), stats.cauchy(), stats.lognorm(1), stats.laplace()]
-    samples = [law.rvs(n, random_state=n) for law in laws for n in (100, 1000, 10_000)]
-    alarms = [
-        len(find_singularities(form)) > 0 for x in samples for form in (x, x.round(2), np.maximum(x, 0.3))
-    ]
-    assert sum(alarms) <= 2
+    sample = laws[seed % 6].rvs(n, random_state=seed)
+    return [sample, sample.round(2), np.maximum(sample, 0.3)][seed // 6 % 3]
+
+
+@pytest.mark.parametrize(
+    ("draw", "n_samples", "significance"),
+    [
+        (independent, 200, 0.002),
+        (independent, 60, 0.05),
+        (autoregressive, 60, 0.01),
+        (smoothed_noise, 20, 0.01),
+    ],
+)
+def test_false_alarms_keep_to_the_significance(draw, n_samples, significance):
+    samples = (draw(1500, seed) for seed in range(n_samples))
+    alarms = sum(len(find_singularities(sample, significance=significance)) > 0 for sample in samples)
+    assert stats.binomtest(alarms, n_samples, significance, alternative="greater").pvalue > 0.05
 
 
 @pytest.mark.parametrize(

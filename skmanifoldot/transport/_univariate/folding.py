@@ -11,7 +11,7 @@ from numpy.polynomial import Polynomial
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.density._cells import inner_atoms
+from skmanifoldot.density._binning import inner_atoms
 from skmanifoldot.density._distributions import Law, Sample
 
 # A one-sided density is read from at least this many distinct values.

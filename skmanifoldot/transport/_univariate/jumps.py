@@ -3,26 +3,21 @@
 import numpy as np
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.density._branch import branch_end
+from skmanifoldot.density._scan import crowded_ends, scan_below_fold
 from skmanifoldot.density.singularities import find_singularities
 from skmanifoldot.transport._univariate.folding import FEWEST_VALUES, Step, measure_step
 
-# A false jump would refuse the target or fold its map, so the search is stricter than its default.
-_SIGNIFICANCE = 0.002
-# A pole with less than this share of the rows beyond it is at an end, and those rows are strays.
-_STRAYS = 0.005
+# A pole with less than this share of the rows beyond it is at an end, and those rows are outliers.
+_OUTLIER_SHARE = 0.005
 # A density that falls by fewer standard errors than this may be level.
 _CLEAR_FALL = 3.0
-# The mass within a depth of an end grows like its power 1/2 at a fold, and 1 or more at a finite density.
-# This many rows put the estimate on the right side of that bound 99 times in 100.
-_END_ROWS, _POLE_POWER = 50, 0.7
 
 
 def find_step(rows: Floats, name: str) -> Step | None:
-    """Return the upward jump in the density of ascending `rows`, if there is one."""
-    found = find_singularities(rows, significance=_SIGNIFICANCE)
+    """Return the upward jump in the density of `rows`, if there is one. A series keeps its order."""
+    found = find_singularities(rows)
     locations, is_jump = found["location"].to_numpy(), (found["kind"] == "jump").to_numpy()
-    low, high = np.quantile(rows, [_STRAYS, 1 - _STRAYS])
+    low, high = np.quantile(rows, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])
     inner = found[is_jump | ((low < locations) & (locations < high))]
     if len(inner) > 1:
         listed = ", ".join(f"a {row.kind} at {row.location:g}" for row in inner.itertuples())
@@ -33,7 +28,7 @@ def find_step(rows: Floats, name: str) -> Step | None:
         )
     if is_jump.any():
         return step_at(rows, float(locations[is_jump][0]), name)
-    poles = _crowded_ends(rows) if found.empty else list(locations)
+    poles = crowded_ends(rows) if found.empty else list(locations)
     return _step_of_fold(rows, poles[0], name) if len(poles) == 1 and inner.empty else None
 
 
@@ -44,7 +39,8 @@ def step_at(rows: Floats, location: float, name: str) -> Step | None:
     if min(n_below, len(distinct) - n_below) < FEWEST_VALUES:
         raise ValueError(
             f"jump={location:g} leaves fewer than {FEWEST_VALUES} distinct values of {name} on one side. "
-            f"Choose a location well inside its range, {rows[0]:g} to {rows[-1]:g}, or pass a larger sample."
+            f"Choose a location well inside its range, {distinct[0]:g} to {distinct[-1]:g}, "
+            "or pass a larger sample."
         )
     step, error = measure_step(rows, location)
     if np.log(step.below / step.above) > _CLEAR_FALL * error:
@@ -52,22 +48,10 @@ def step_at(rows: Floats, location: float, name: str) -> Step | None:
     return step if step.above > step.below else None
 
 
-def _crowded_ends(rows: Floats) -> list[float]:
-    """Return the ends toward which ascending `rows` crowd as at a pole, by Hill's estimate of the power."""
-    if len(rows) < 4 * _END_ROWS:
-        return []
-    ends = []
-    for ordered in (rows, rows[::-1]):
-        depths = np.abs(ordered[1 : _END_ROWS + 2] - ordered[0])
-        if depths[0] > 0 and np.log(depths[-1] / depths[:-1]).mean() > 1 / _POLE_POWER:
-            ends.append(ordered[0])
-    return ends
-
-
 def _step_of_fold(rows: Floats, pole: float, name: str) -> Step | None:
-    """Return the jump that goes with a pole at an end, in a sample too small to show it unprompted."""
+    """Return the jump that goes with a pole at an end, in a sample too small for the full scan."""
     sign = 1 if pole > np.median(rows) else -1
-    end = branch_end(sign * rows, sign * pole)
+    end = scan_below_fold(sign * rows, sign * pole)
     if end is None:
         return None
     location, far_side, pole_side = end

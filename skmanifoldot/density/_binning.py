@@ -1,4 +1,4 @@
-"""A sample as a row of cells, one for each distinct value, so that rounded readings need no other path."""
+"""A sample as a row of cells, one for each distinct value, which treats rounded and exact readings alike."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,7 @@ import numpy as np
 from scipy.ndimage import correlate1d
 
 from skmanifoldot._typing import Floats, Integers, Mask
-
-# A spacing is a gap in the support when it is this many times the mean of the eight on either side.
-# Chance makes fewer than one such spacing in a billion.
-_GAP_RATIO = 50
-_GAP_NEIGHBOURS = 8
-# Ties come from rounding if this share of them has its two spacings within this ratio. Chance gives 0.38.
-_EVEN_SHARE = 0.6
-_EVEN_RATIO = 0.45
+from skmanifoldot.density import _thresholds as thresholds
 
 
 @dataclass(frozen=True)
@@ -28,7 +21,7 @@ class Cells:
     widths: Floats
     ends: tuple[float, float]
 
-    def bin_edges(self, start: int, stop: int, size: int) -> Integers:
+    def bin_edges(self, start: int, stop: int, size: float) -> Integers:
         """Return edges that group the cells from `start` to `stop` into bins of about `size` rows."""
         filled = np.cumsum(self.counts[start:stop])
         n_bins = max(1, round(filled[-1] / size))
@@ -56,11 +49,14 @@ def connected_parts(sample: Floats, fewest: int) -> list[Cells]:
 
 
 def _gaps(spacings: Floats) -> Integers:
-    before = np.r_[np.full(_GAP_NEIGHBOURS, 1 / _GAP_NEIGHBOURS), np.zeros(_GAP_NEIGHBOURS + 1)]
+    before = np.r_[
+        np.full(thresholds.GAP_NEIGHBOURS, 1 / thresholds.GAP_NEIGHBOURS),
+        np.zeros(thresholds.GAP_NEIGHBOURS + 1),
+    ]
     left, right = correlate1d(spacings, before), correlate1d(spacings, before[::-1])
-    # A few wild rows beyond an end must not hide it, so there only the inner side counts.
-    left[:_GAP_NEIGHBOURS] = right[-_GAP_NEIGHBOURS:] = 0
-    return np.flatnonzero(spacings > _GAP_RATIO * np.maximum(left, right))
+    # A few outliers beyond an end must not hide it, so there only the inner side counts.
+    left[: thresholds.GAP_NEIGHBOURS] = right[-thresholds.GAP_NEIGHBOURS :] = 0
+    return np.flatnonzero(spacings > thresholds.GAP_RATIO * np.maximum(left, right))
 
 
 def inner_atoms(counts: Integers) -> Mask:
@@ -73,8 +69,8 @@ def _cells(values: Floats, counts: Integers) -> Cells:
     kept = ~inner_atoms(counts)
     spacings = np.diff(values)
     before, after, rows = spacings[:-1][kept], spacings[1:][kept], counts[1:-1][kept].astype(np.float64)
-    evenly_spaced = np.minimum(before, after) > _EVEN_RATIO * np.maximum(before, after)
-    if (rows - 1) @ (evenly_spaced - _EVEN_SHARE) < 0:
+    evenly_spaced = np.minimum(before, after) > thresholds.EVEN_RATIO * np.maximum(before, after)
+    if (rows - 1) @ (evenly_spaced - thresholds.EVEN_SHARE) < 0:
         # These ties are copies of rows, as after resampling, and say nothing new about the density.
         rows = np.ones(len(rows))
     return Cells(values[1:-1][kept], rows, (before + after) / 2, (values[0], values[-1]))
