@@ -19,9 +19,11 @@ SAMPLE_ROWS, SAMPLE_READINGS = 1_000_000, 20_000_000
 # A plan keeps its rows, and takes seconds on this many: exactly, and where it weighs all pairs.
 PLAN_ROWS, ENTROPIC_PLAN_ROWS = 100_000, 20_000
 # A series is sampled in stretches that are long enough for many cycles.
-N_STRETCHES = 32
+N_STRETCHES = 8
 # Rows with a known value are added to the sample, which would miss them, but too few to distort it.
 KNOWN_SHARE = 0.001
+# In a series, up to this many are added, each with this part of a stretch on either side.
+MARGIN = 64
 
 
 @dataclass(frozen=True)
@@ -91,19 +93,15 @@ def _sampled(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     n_parts = size if size == n_rows else min(size, sampling.n_stretches or size)
     bounds, length = np.arange(n_parts + 1) * n_rows // max(n_parts, 1), size // max(n_parts, 1)
     starts = rng.integers(bounds[:-1], bounds[1:] - length, endpoint=True)
+    rows = (starts[:, None] + np.arange(length)).ravel()
     if size < n_rows and sampling.sparse in arguments:
-        known = _known_rows(arguments[sampling.sparse])
-        known = rng.choice(
-            known, min(len(known), max(1, int(KNOWN_SHARE * size) // min(length, 100))), replace=False
+        known, around = (
+            _known_rows(arguments[sampling.sparse]),
+            np.arange(-(length // MARGIN), length // MARGIN + 1),
         )
-        if sampling.n_stretches:
-            # The stretches that hold known rows take the place of others.
-            starts[np.searchsorted(bounds, known, side="right") - 1] = (known - length // 2).clip(
-                0, n_rows - length
-            )
-        else:
-            starts = np.r_[starts, known]
-    rows = np.unique(starts[:, None] + np.arange(length))
+        at_most = MARGIN if sampling.n_stretches else max(1, int(KNOWN_SHARE * size))
+        known = rng.choice(known, min(len(known), at_most), replace=False)
+        rows = np.union1d(rows, (known[:, None] + around).clip(0, n_rows - 1))
 
     sample = {
         name: take_rows(value, rows) if is_lazy(value) else _safe_indexing(value, rows)

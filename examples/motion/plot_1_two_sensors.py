@@ -16,7 +16,7 @@ from skmanifoldot.datasets import make_lorenz
 from skmanifoldot.plotting import TranslationDisplay
 
 monday, tuesday, friday = (make_lorenz(noise=0.2, random_state=day)[0] for day in range(3))
-anchors = monday[["z"]].sample(20, random_state=0).reindex(monday.index)
+anchors = monday[["z"]].sample(20, random_state=0)
 
 models = {
     "No simultaneous readings": DelayTransport(tuesday[["z"]]).fit(monday[["x"]]),

@@ -82,11 +82,10 @@ class GapRule:
     step: float | pd.Timedelta | None = None
     """The usual step, if the rule was learned from it."""
 
-    def odd_steps(self, times: Times) -> tuple[Mask, Mask]:
-        """Mark the steps between sorted `times` that are gaps, and those that are unusually short."""
-        none = np.zeros(len(times.instants) - 1, dtype=bool)
+    def measure(self, times: Times) -> tuple[Mask, Floats | None]:
+        """Mark the steps between sorted `times` that are gaps, and give each in usual steps if known."""
         if self.max_gap == np.inf:
-            return none, none
+            return np.zeros(len(times.instants) - 1, dtype=bool), None
         if isinstance(self.max_gap, pd.Timedelta):
             times = times.unpack_dates()
         if isinstance(self.max_gap, pd.Timedelta) == times.are_numbers:
@@ -102,14 +101,14 @@ class GapRule:
                 _steps(times.instants),
                 self.max_gap + min(float(rounding), MAX_ROUNDING * self.max_gap),
             )
-            return steps > limit, none if self.step is None else steps < self.step / STEP_SPREAD
+            return steps > limit, None if self.step is None else steps / self.step
         limit = self.max_gap / SECOND
         # A day with a clock change is still one day, while an hour is always 3600 seconds.
         steps = _steps(times.local if limit >= SECONDS_IN_DAY else times.instants)
         if self.business_days:
             days = times.local.astype("datetime64[D]")
             steps -= SECONDS_IN_DAY * (np.diff(days).astype(int) - np.busday_count(days[:-1], days[1:]))
-        return steps > limit, none if self.step is None else steps < self.step / SECOND / STEP_SPREAD
+        return steps > limit, None if self.step is None else steps / (self.step / SECOND)
 
 
 def stated_rule(max_gap: Any, times: Times | None) -> GapRule | None:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from datetime import timezone
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -83,7 +84,8 @@ def _as_numbers_or_dates(times: pd.Index, name: Any) -> pd.Index:
                 times, format="ISO8601", utc=pd.to_datetime(times[0], format="ISO8601").tz is not None
             )
         if kind.startswith("date"):
-            return pd.DatetimeIndex(times)
+            # Fixed offsets may differ from row to row, on the two sides of a clock change.
+            return pd.to_datetime(times, utc=isinstance(getattr(times[0], "tzinfo", None), timezone))
     except ValueError:
         pass
     raise ValueError(

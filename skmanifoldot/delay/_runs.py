@@ -6,14 +6,15 @@ import numpy as np
 
 from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.delay._clock import GapRule, Times, learn_rule
+from skmanifoldot.delay._clock import STEP_SPREAD, GapRule, Times, learn_rule
 
 # With more than one row in this many completed from others, the result would be largely made up.
 ROWS_PER_INCOMPLETE = 3
 # A short series may have this many gaps by chance, whatever share of it they spoil.
 FEW_GAPS = 3
-# A group is sampled at another rate if this share of its steps is off. That is no chance if it has this many
-# steps, or if such groups hold this share of all steps.
+# A group has another rate if its mean step is off by more than February is, or nearly all its steps are odd.
+OTHER_RATE = 0.1
+# That is no chance if it has this many steps, or if such groups hold this share of all steps.
 OFF_STEPS, ENOUGH_STEPS, OFF_GROUPS = 0.8, 10, 0.05
 
 
@@ -82,12 +83,17 @@ def find_runs(n_rows: int, groups: Integers | None, times: Times | None, rule: G
         times = times.take(order)
         _refuse_repeats(times, continues, order)
         rule = rule or learn_rule(times, continues)
-        gaps, short = rule.odd_steps(times)
-        if rule.step is not None:
-            for off, rate in ((gaps, "longer"), (short, "shorter")):
-                _refuse_other_rates(
-                    off & continues, group_starts, order, f"{rate} than the usual {rule.step}"
-                )
+        gaps, steps = rule.measure(times)
+        if (
+            steps is not None
+            and (other := _groups_at_other_rates(steps, gaps, continues, group_starts)).any()
+        ):
+            raise ValueError(
+                f"The series that holds the row at position {order[group_starts[other][0]]} has another "
+                f"sampling rate: its steps are not the usual {rule.step}, so its lags would not mean the "
+                "same. Resample it, or embed it apart. To count lags in rows whatever their times, set "
+                "DelayEmbedder's max_gap=None."
+            )
         continues &= ~gaps
     run_start = np.maximum.accumulate(np.where(np.r_[False, continues], 0, places))
     return Runs(order, places - run_start, group_starts, None if times is None else rule)
@@ -126,18 +132,21 @@ def thin(places: Integers, at_most: int) -> Integers:
     return places[subsample(len(places), at_most)]
 
 
-def _refuse_other_rates(off: Mask, group_starts: Integers, order: Integers, how: str) -> None:
-    if not off.any():
-        return
-    n_steps = np.diff(group_starts, append=len(order)) - 1
-    n_off = np.add.reduceat(np.r_[off, False], group_starts, dtype=np.intp)
-    other = n_off > np.maximum(OFF_STEPS * n_steps, 1)
-    if (n_steps[other] >= ENOUGH_STEPS).any() or n_steps[other].sum() > OFF_GROUPS * n_steps.sum():
-        raise ValueError(
-            f"The series that holds the row at position {order[group_starts[other][0]]} has another sampling "
-            f"rate: its steps are {how}. Its lags would not mean the same. Resample it, or embed it apart. "
-            "To count lags in rows whatever their times, set DelayEmbedder's max_gap=None."
-        )
+def _groups_at_other_rates(steps: Floats, gaps: Mask, within_group: Mask, group_starts: Integers) -> Mask:
+    """Mark the groups whose `steps`, which are in units of the usual one, are off by more than chance."""
+    if not (within_group & (np.abs(steps - 1) > OTHER_RATE)).any():
+        return np.zeros(len(group_starts), dtype=bool)
+
+    def total(values: Floats | Mask) -> Floats:
+        return np.add.reduceat(np.r_[np.where(within_group, values, 0.0), 0.0], group_starts)
+
+    is_step = ~gaps & (steps > 1 / STEP_SPREAD) & (steps < STEP_SPREAD)
+    n_steps, n_usual = total(within_group), total(is_step)
+    mean, square = (total(is_step * (steps - 1) ** power) / n_usual.clip(1) for power in (1, 2))
+    three_errors = 3 * np.sqrt((square - mean**2).clip(0) / n_usual.clip(1))
+    other = (n_usual < (1 - OFF_STEPS) * n_steps) | (np.abs(mean) > OTHER_RATE + three_errors)
+    other &= n_steps > 1
+    return other & ((n_steps >= ENOUGH_STEPS) | (n_steps[other].sum() > OFF_GROUPS * n_steps.sum()))
 
 
 def _refuse_repeats(times: Times, within_group: Mask, order: Integers) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._runs import thin
 from skmanifoldot.dynamics._signal import Signal
 
@@ -51,3 +52,15 @@ class Anchors:
         """Turn errors of shape (some of the anchors, maps, channels) into a loss for each map."""
         logs = np.log(np.square(errors) + ERROR_FLOOR)
         return np.nansum(logs, axis=0).mean(axis=1) * len(self.rows) / max(len(errors), 1) / ANCHORS_PER_MATCH
+
+
+def plausible(readings: Floats, target: ChannelScaler) -> Floats:
+    """Drop the anchors that lie outside the target's range by more than that range. They are glitches."""
+    reach = np.where(target.varies, target.high - target.low, np.inf)
+    outside = (readings < target.low - reach) | (readings > target.high + reach)
+    if 2 * outside.sum() > np.count_nonzero(~np.isnan(readings)):
+        raise ValueError(
+            "Most anchors lie far outside the range of the target. Give them in the target's units, with NaN "
+            "at the rows where they are not known."
+        )
+    return np.where(outside, np.nan, readings)

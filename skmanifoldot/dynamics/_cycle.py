@@ -54,7 +54,7 @@ def fit_cycle(signal: Signal, waves: Floats, channel: int, period: float, rng: n
     """Find the cycle of about `period` steps. `waves` are the readings without drift, in their own units."""
     lags, step = spaced_lags(max(round(period), 2) + 1, N_LAGS), max(1, round(OPERATOR_STEP * period))
     rows = np.flatnonzero(signal.age >= lags[-1] + step)
-    if len(rows) < (FEWEST_CYCLES - 1 - OPERATOR_STEP) * period:
+    if signal.age.max() + 1 < FEWEST_CYCLES * period:
         raise ValueError(
             f"A cycle takes about {period:.0f} steps, and X has too few of them in runs without NaN: the "
             f"longest has {signal.age.max() + 1} samples. Record at least {FEWEST_CYCLES} cycles on end."
@@ -71,18 +71,23 @@ def fit_cycle(signal: Signal, waves: Floats, channel: int, period: float, rng: n
         raise ValueError(f"X has no cycle of about {period:.1f} steps. State another `period`.")
     eigenfunction = eigenfunctions[:, modes[0]]
 
-    angles = [_turns(share @ eigenfunction) for share in shares]
-    even = _distribution_function(angles[1], min(DENSITY_HARMONICS, round(period) // 2))
-    earlier, later = (np.interp(angle, GRID, even) for angle in angles)
-    # Each advance counts as the one nearest to what the rough period suggests.
-    advances = steps / period + (later - earlier - steps / period + 0.5) % 1 - 0.5
+    angles = _turns(shares[1] @ eigenfunction)
+    even = _distribution_function(angles, min(DENSITY_HARMONICS, round(period) // 2))
+    later = np.interp(angles, GRID, even)
+
+    # What the phase gains on a whole turn in the rough period. A circular mean is not biased by noise.
+    deep = signal.age[rows] >= 2 * lags[-1]
+    last_turn = basis.encode(_shapes(signal.windows(rows[deep] - lags[-1], lags))).shares @ eigenfunction
+    gains = later[deep] - np.interp(_turns(last_turn), GRID, even)
+    turns = 1 + np.angle(np.exp(2j * np.pi * gains).sum()) / (2 * np.pi)
+
     n_harmonics = min(WAVEFORM_HARMONICS, round(period) // 2)
     design = _harmonics(later, n_harmonics)
     coefficients = np.linalg.lstsq(design.T @ design, design.T @ waves[rows], rcond=UNSEEN_HARMONIC)[0]
     peak = GRID[(_harmonics(GRID, n_harmonics) @ coefficients[:, channel]).argmax()]
     waveforms = _harmonics(GRID + peak, n_harmonics) @ coefficients
     reader = WindowReader.fit(signal, lags, relative=True)
-    return Cycle(reader, basis, eigenfunction, even - peak, waveforms, float(steps.sum() / advances.sum()))
+    return Cycle(reader, basis, eigenfunction, even - peak, waveforms, float(lags[-1] / turns))
 
 
 def _shapes(windows: Floats) -> Floats:

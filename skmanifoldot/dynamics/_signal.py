@@ -8,10 +8,12 @@ import pandas as pd
 
 from skmanifoldot._geometry.cells import build_tree
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.delay._channels import ChannelScaler
-from skmanifoldot.delay._runs import run_bounds, windows_at
+from skmanifoldot.delay._channels import TAIL_SHARE, ChannelScaler
+from skmanifoldot.delay._runs import run_bounds, thin, windows_at
 from skmanifoldot.dynamics._basis import principal_axes
 
+# A repeated value is no reading if it lies this many times the range of the others away from them.
+SENTINEL_GAP = 3
 # Up to this many missing readings on end are bridged in training, or a few scattered ones spoil every window.
 LONGEST_BRIDGE = 2
 # Windows are drawn evenly from among this many, laid out along this many principal components.
@@ -69,6 +71,22 @@ def fit_scaler(readings: Floats, name: str) -> ChannelScaler:
             "Pass a recording in which the readings change."
         )
     return scaler
+
+
+def refuse_sentinels(readings: Floats, name: str) -> None:
+    """Refuse a value such as -9999 that lies far from all others, and is too frequent to be clipped away."""
+    sample = readings[thin(np.arange(len(readings)), MAX_CANDIDATES)]
+    for extreme in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
+        rest = np.where(sample == extreme, np.nan, sample)
+        low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+        is_apart = np.fmax(low - extreme, extreme - high) > SENTINEL_GAP * (high - low)
+        counts = np.count_nonzero(sample == extreme, axis=0)
+        for channel in np.flatnonzero(is_apart & (high > low) & (counts > max(1, TAIL_SHARE * len(sample)))):
+            raise ValueError(
+                f"Channel {channel} of {name} is {extreme[channel]:g} in {counts[channel] / len(sample):.1%} "
+                "of its rows, far from all its other readings. If that marks a missing reading, replace it "
+                "by NaN. If it is real, clip the channel nearer to the rest."
+            )
 
 
 def bridge_dropouts(readings: Floats, age: Integers) -> Floats:

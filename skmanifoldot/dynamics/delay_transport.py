@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -12,11 +13,19 @@ from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
 from skmanifoldot._lazy import causal
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_length, check_number, check_sample, select_by_name, warn_user
+from skmanifoldot._validation import (
+    check_length,
+    check_number,
+    check_sample,
+    check_weights,
+    select_by_name,
+    warn_user,
+)
 from skmanifoldot.delay._clock import check_same_step
 from skmanifoldot.delay._recording import Recording, read_histories, read_input, read_series
+from skmanifoldot.dynamics._anchors import plausible
 from skmanifoldot.dynamics._scales import choose_scales
-from skmanifoldot.dynamics._signal import Signal, bridge_dropouts, fit_scaler
+from skmanifoldot.dynamics._signal import Signal, bridge_dropouts, fit_scaler, refuse_sentinels
 from skmanifoldot.dynamics._translation import Problem
 
 # Between the mismatch of pairs that have a map and those that have none; see the manual's performance page.
@@ -122,6 +131,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         anchors : array-like of shape (n_rows,) or (n_rows, n_target_channels), optional
             The target sensor's readings at the rows of `X` where they are known, and NaN elsewhere. A few
             settle the shift and any symmetry, more pull the map toward them, and all give a regression.
+            A shorter pandas frame is placed by its index.
 
         Returns
         -------
@@ -132,10 +142,17 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         recording = read_input(self, X, "auto", None)
         theirs, self._names = self._read_target()
         check_same_step(recording.runs.rule, theirs.runs.rule)
-        known = None if anchors is None else self._read_anchors(anchors, recording, theirs.readings.shape[1])
+        known = (
+            None
+            if anchors is None
+            else self._read_anchors(_at_rows_of(X, anchors), recording, theirs.readings.shape[1])
+        )
 
+        refuse_sentinels(recording.readings, "X")
+        refuse_sentinels(theirs.readings, "target")
         self._scaler = fit_scaler(recording.readings, "X")
         scaler = fit_scaler(theirs.readings, "target")
+        known = None if known is None else plausible(known, scaler)
         ages = self._ages(recording, theirs)
         source = Signal.of(self._scaler(bridge_dropouts(recording.readings, recording.runs.age)), ages[0])
         readings = scaler.tidy(bridge_dropouts(theirs.readings, theirs.runs.age))
@@ -174,17 +191,22 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         recording.runs.refuse_made_up_past(self._reach)
         return recording.runs.unsort(self._translate(recording, np.arange(len(recording.readings))))
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the misfit of the translation of `X`, measured like `mismatch_`.
 
         It can be a little above 0, as the translation lacks the target's noise. The windows that it is
-        measured on do not depend on `window`, so a search can compare those.
+        measured on do not depend on `window`, so a search can compare those. Each counts by the
+        `sample_weight` of its last row.
         """
         check_is_fitted(self)
         recording = self._read(X)
         age = recording.runs.age
         signal = Signal.of(self._scaler(bridge_dropouts(recording.readings, age)), age)
         rows = self._last_steps(recording) if self.layout == "histories" else np.arange(len(age))
+        if sample_weight is not None:
+            weights = check_weights(sample_weight, len(rows))
+            weights = weights if self.layout == "histories" else weights[recording.runs.order]
+            rows = np.sort(np.random.default_rng(0).choice(rows, len(rows), p=weights / weights.sum()))
         return -self._translation.misfit(signal, rows, thread_count(self.n_jobs))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -248,3 +270,18 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def _last_steps(self, histories: Recording) -> Integers:
         return np.flatnonzero(histories.runs.age == self.n_features_in_ - 1)
+
+
+def _at_rows_of(X: Any, anchors: Any) -> Any:
+    """Place a few labelled anchors at their rows of `X`. With all rows, position and label must agree."""
+    if not (isinstance(X, pd.DataFrame) and isinstance(anchors, pd.DataFrame | pd.Series)):
+        return anchors
+    ours, theirs = X.index, anchors.index
+    if ours.equals(theirs) or not (ours.is_unique and theirs.is_unique and theirs.isin(ours).all()):
+        return anchors
+    if len(theirs) == len(ours):
+        raise ValueError(
+            "anchors has the index of X in another order. Pass anchors.reindex(X.index) to match the rows by "
+            "label, or anchors.to_numpy() to match them by position."
+        )
+    return anchors.reindex(ours)

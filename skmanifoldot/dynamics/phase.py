@@ -12,12 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
 from skmanifoldot._lazy import causal, rowwise
 from skmanifoldot._parallel import thread_count
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_sample
 from skmanifoldot.delay._recording import read_input
 from skmanifoldot.delay._time_scale import standardise, time_scale, without_drift
 from skmanifoldot.dynamics._cycle import fit_cycle
-from skmanifoldot.dynamics._signal import Signal, bridge_dropouts, fit_scaler
+from skmanifoldot.dynamics._signal import Signal, bridge_dropouts, fit_scaler, refuse_sentinels
 
 
 class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -41,7 +41,7 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     period_ : float
-        The mean length of a cycle, in steps.
+        The typical length of a cycle, in steps.
     n_channels_ : int
         Readings at each time step. The peak is that of the first channel that varies.
     n_features_in_ : int
@@ -93,17 +93,9 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Learn the cycle of the series `X`, in which NaN is a missing reading, and return the estimator."""
         check_number(self.period, "period", above=2, auto=True)
         readings, runs = read_input(self, X, "auto", None)
+        refuse_sentinels(readings, "X")
         readings = bridge_dropouts(readings, runs.age)
-        period = (
-            time_scale(standardise(readings), runs.age).period
-            if self.period == "auto"
-            else float(self.period)
-        )
-        if period is None:
-            raise ValueError(
-                f"X shows no cycle in its {len(readings)} samples: no stretch of it recurs more closely than "
-                "chance would have it. Record more cycles, or state a rough `period`."
-            )
+        period = _find_period(readings, runs.age) if self.period == "auto" else float(self.period)
         cycles = without_drift(readings - np.nanmean(readings, axis=0), runs.age, period)
         scaler = fit_scaler(cycles, "X")
         # A trend may carry later readings past any that were seen here.
@@ -153,3 +145,15 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _find_period(readings: Floats, age: Integers) -> float:
+    """Look in all channels together, and then in each, as the drift of one can hide the cycle of another."""
+    series = standardise(readings)
+    for channels in [series, *(series.T[:, :, None] if series.shape[1] > 1 else [])]:
+        if period := time_scale(channels, age).period:
+            return period
+    raise ValueError(
+        f"X shows no cycle in its {len(readings)} samples: no stretch of it recurs more closely than chance "
+        "would have it. Record more cycles, or state a rough `period`."
+    )

@@ -249,7 +249,7 @@ def sensors(*steps_and_lengths):
     return frame.assign(y=np.sin(0.3 * frame["t"]))
 
 
-@pytest.mark.parametrize("odd", [[(12, 50)], [(1, 50)], [(12, 6)] * 30])
+@pytest.mark.parametrize("odd", [[(12, 50)], [(5, 50)], [(3, 50)], [(1, 50)], [(12, 6)] * 30])
 def test_sensors_at_another_rate_are_refused_in_fit_and_in_transform(odd):
     model = DelayEmbedder(group="id", time="t")
     with pytest.raises(ValueError, match="another sampling rate"):

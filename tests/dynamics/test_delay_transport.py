@@ -6,7 +6,9 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
+from sklearn import config_context
 from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
 
 from skmanifoldot import DelayTransport, to_histories
 from skmanifoldot.datasets import fold, make_fold, make_lorenz, make_many_folds
@@ -77,6 +79,20 @@ def test_anchors_are_matched_by_name_and_may_lack_a_channel():
     out = model.transform(x_of(2))
     assert list(out.columns) == ["z", "power"]
     assert skill(out, readings(2)) > 0.9
+
+
+def test_a_few_labelled_anchors_find_their_rows_and_a_glitch_among_them_is_dropped():
+    anchors = z_of(0).sample(25, random_state=0)
+    anchors.iloc[3] = -9999
+    assert skill(DelayTransport(z_of(1)).fit(x_of(0), anchors=anchors).transform(x_of(2)), z_of(2)) > 0.96
+
+
+def test_a_routed_pipeline_scores_the_rows_that_have_weight():
+    spoiled = x_of(2)
+    spoiled[4000:] = spoiled[4000:].to_numpy()[::-1]
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(DelayTransport(z_of(1)).set_score_request(sample_weight=True)).fit(x_of(0))
+        assert model.score(spoiled, sample_weight=np.arange(8000) < 4000) > model.score(spoiled) + 0.05
 
 
 def test_a_function_of_the_present_reading_of_a_map_needs_no_past():
@@ -200,6 +216,9 @@ def test_progress_is_shown_on_request(capsys):
         (lambda: DelayTransport(z_of(1)).fit(x_of(0)[:150]), "X has 150 samples.*too few cycles"),
         (lambda: DelayTransport(0 * z_of(1)).fit(x_of(0)), "target is constant"),
         (lambda: DelayTransport(z_of(1)).fit(x_of(0).assign(lost=np.nan)), r"channels \[1\] of X"),
+        (lambda: DelayTransport(z_of(1).mask(z_of(0) > 40, -999)).fit(x_of(0)), "target is -999 in"),
+        (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=z_of(0)[::-1]), "another order"),
+        (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=100 * z_of(0)), "target's units"),
         (lambda: DelayTransport("normal").fit(x_of(0)), "target must be a recording"),
         (lambda: DelayTransport(z_of(1), window=0).fit(x_of(0)), "window must be"),
         (lambda: DelayTransport(z_of(1), window=9000).fit(x_of(0)), "at least 9001 consecutive"),
