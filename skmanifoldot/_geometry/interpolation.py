@@ -19,11 +19,11 @@ _BLOCK_ENTRIES = 2**18
 # Rows whose neighbours are held at once: some 25 MB.
 _BATCH_ROWS = 2**16
 # A row farther away than this many extents of the nodes sees them all at one distance, to rounding.
-_HORIZON = 1e6
-# Bounds the tilt where the neighbours do not surround a row, and so keeps it continuous there.
+_FARTHEST = 1e6
+# Bounds the bias correction where the neighbours do not surround a row, and so keeps it continuous there.
 _RIDGE = 0.1
 # The least distance whose square is no rounding of zero.
-_TOUCHING = 1e-150
+_LEAST_DISTANCE = 1e-150
 # A linear fit needs this many nodes for each column, and ignores directions thinner than this share.
 _NODES_PER_COLUMN, _REDUNDANT = 10, 1e-12
 # Stretched distances must cut the error at so many nodes to this share, which chance seldom does.
@@ -66,7 +66,9 @@ class Interpolator:
             return np.repeat(self.values, len(rows), axis=0)
 
         # A row on a node gives that node all the weight, and this search is far cheaper than the full one.
-        distance, node = self._tree.query(rows, p=np.inf, distance_upper_bound=_TOUCHING, workers=n_threads)
+        distance, node = self._tree.query(
+            rows, p=np.inf, distance_upper_bound=_LEAST_DISTANCE, workers=n_threads
+        )
         result = self.values.take(node, axis=0, mode="clip")
         between = np.flatnonzero(distance > 0)
         for batch in blocks(len(between), _BATCH_ROWS):
@@ -90,18 +92,18 @@ class Interpolator:
         nodes = self.chart(self.nodes)
         trend = self.fit_trend(nodes) if self.fit_trend else None
         residuals = self.values if trend is None else self.values - trend(nodes)
-        trust = np.clip(self.outlyingness(self.values), 1, 1e50) ** -2
-        is_tilted = trend is None and self.distances is None
-        blend = _Shepard(nodes, residuals, trust, self.n_neighbors, self.distances, is_tilted)
+        robust_weight = np.clip(self.outlyingness(self.values), 1, 1e50) ** -2
+        corrects_bias = trend is None and self.distances is None
+        blend = _Shepard(nodes, residuals, robust_weight, self.n_neighbors, self.distances, corrects_bias)
         if self.distances is None and len(nodes) > max(_NODES_PER_COLUMN * nodes.shape[1], self.n_neighbors):
-            # Where the columns differ in units, the plainly nearest nodes are near in the widest one alone.
+            # Where the columns differ in units, the Euclidean neighbours are near in the widest one alone.
             centre, stretch = _stretch(nodes, self.values)
             stretched = replace(blend, nodes=(nodes - centre) @ stretch, frame=(centre, stretch))
             blend = stretched if stretched.error() < _CLEAR_GAIN * blend.error() else blend
         if self.spread and len(nodes) > 2:
             blend = blend.sharpened(self._power(blend))
         low, high = nodes.min(axis=0), nodes.max(axis=0)
-        reach = _HORIZON * (high - low).max()
+        reach = _FARTHEST * (high - low).max()
         return blend, trend, low - reach, high + reach
 
     def _power(self, blend: "_Shepard") -> float:
@@ -110,7 +112,7 @@ class Interpolator:
         Their plain mean then lies near the mean of all values.
         """
         probes = blend.probes
-        mass = (blend.trust[probes] == 1) * (1.0 if self.mass is None else self.mass[probes])
+        mass = (blend.robust_weight[probes] == 1) * (1.0 if self.mass is None else self.mass[probes])
         if not mass.any() or not (whole := deviation(self.values[probes], mass)):
             return 1
         trend, spreads = self.values[probes] - blend.values[probes], []
@@ -138,10 +140,10 @@ class _Shepard:
 
     nodes: Floats
     values: Floats
-    trust: Floats  # An outlying value fades so fast with distance that it drags few rows along.
+    robust_weight: Floats  # Below 1 for an outlying value, so that it affects only the nearest rows.
     n_neighbors: int
     distances: Callable[[Floats, Floats], Floats] | None
-    is_tilted: bool
+    corrects_bias: bool
     frame: tuple[Floats, Floats] | None = None
     power: float = 1
 
@@ -151,6 +153,7 @@ class _Shepard:
 
     @property
     def probes(self) -> slice:
+        """The nodes to leave out. In spatial order, even steps make a stratified sample."""
         return slice(None, None, len(self.nodes) // _PROBES + 1)
 
     def sharpened(self, power: float) -> "_Shepard":
@@ -193,22 +196,22 @@ class _Shepard:
         k = distances.shape[1] - 1
 
         def blend(block: slice) -> Floats:
-            near, apart = neighbours[block, :k], distances[block].clip(_TOUCHING)
+            near, apart = neighbours[block, :k], distances[block].clip(_LEAST_DISTANCE)
             # Shepard's weights, less that of the first node left out: a node joins and leaves with weight 0.
             closeness = apart[:, :1] / apart
             weights = closeness[:, :k] - closeness[:, k:]
             weights[weights[:, 0] == 0] = 1
-            weights *= self.trust[near]
+            weights *= self.robust_weight[near]
             weights = (weights / weights.max(axis=1, keepdims=True)) ** power
             weights /= weights.sum(axis=1, keepdims=True)
-            if self.is_tilted:
-                weights = _tilted(
+            if self.corrects_bias:
+                weights = _bias_corrected(
                     weights, (self.nodes[near] - rows[block, None]) / apart[:, k - 1, None, None]
                 )
             layout = weights.ravel(), near.ravel(), k * np.arange(len(near) + 1)
             return csr_array(layout, shape=(len(near), len(self.nodes))) @ self.values
 
-        size = _BLOCK_ENTRIES // (k * (rows.shape[1] if self.is_tilted else 4)) + 1
+        size = _BLOCK_ENTRIES // (k * (rows.shape[1] if self.corrects_bias else 4)) + 1
         return np.concatenate(thread_map(blend, blocks(len(rows), size), n_threads))
 
 
@@ -236,8 +239,8 @@ def _stretch(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
     return centre, np.linalg.qr(np.r_[np.eye(len(slopes)), slopes.T]).R.T
 
 
-def _tilted(weights: Floats, offsets: Floats) -> Floats:
-    """Tilt the weights until the neighbours' mean lies near the row, but let none turn negative.
+def _bias_corrected(weights: Floats, offsets: Floats) -> Floats:
+    """Change the weights until the neighbours' mean lies near the row, but let none turn negative.
 
     Plain weights pull every row toward the side with more nodes, and so shrink the map at its edges.
     """

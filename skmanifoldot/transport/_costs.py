@@ -92,7 +92,7 @@ class CostMatrix:
         return float(plain + (0 if self.penalty is None else self.penalty.max()))
 
     def spread(self, a: Floats, b: Floats) -> float:
-        """Return the standard deviation of the doubly centred cost: all of it that a plan can feel."""
+        """Return the standard deviation of the doubly centred cost: the part that affects the plan."""
         a, b = a / a.sum(), b / b.sum()
         if self.between is _bilinear and self.source.shape[1] ** 2 < len(a) * len(b):
             X, Y = self.source - a @ self.source, self.target - b @ self.target

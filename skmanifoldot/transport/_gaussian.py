@@ -1,4 +1,4 @@
-"""The optimal linear map between two Gaussians, estimated from samples that may be few, wide or dirty.
+"""The optimal linear map between two Gaussians, estimated from samples that may be small or wide.
 
 Each column is first given its own gain. The covariances that remain are diagonalised together, and the
 logarithms of their ratios are shrunk toward 0. Shrinking the ratios, and not each covariance on its own,

@@ -16,21 +16,21 @@ from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.transport._costs import CostMatrix
 
-# This many nearest points are taken on trust, and show the manifold's directions.
-_TRUSTED = 6
+# This many nearest points are always candidates for links, and show the manifold's directions.
+_TANGENT_NEIGHBOURS = 6
 # A random sample of a curve has gaps of about log2(n) spacings, which the graph must cross.
 _NEIGHBOURS_PER_DOUBLING = 1.5
-# Along a direction in a surface lies about half the spread of the nearest points; across it, none.
+# A tangent direction of a surface holds about half the spread of the nearest points, and a normal none.
 _TANGENT_SHARE = 0.2
 # With more than this share of the spread along one direction, the neighbourhood is a piece of curve.
 _CURVE_SHARE = 0.9
 # More pieces than this are an effect of how the sample was taken, and not parts of the manifold.
 _FEW_PIECES = 3
-# A link is in doubt if it is this many times as long as the widest gap that the graph must cross, ...
+# A link may be a shortcut if it is this many times as long as the widest gap that the graph must cross, ...
 _WIDE = 1.2
 # ... and less than this share of the spread of so many closest points lies along it.
 _PLAIN_SHARE, _CLOSEST = 0.5, 2
-# It jumps a fold if the way round by the other links is this many times as long.
+# It is a shortcut across a fold if the way round by the other links is this many times as long.
 _DETOUR = 3.0
 
 
@@ -86,16 +86,16 @@ def _links_at_all_scales(points: Floats, n_threads: int) -> csr_array:
 def _tangent_links(points: Floats, n_threads: int) -> csr_array:
     """Link each point to its neighbours, but not to those across a fold."""
     n = len(points)
-    k = min(max(int(_NEIGHBOURS_PER_DOUBLING * np.log2(n)), _TRUSTED), n - 1)
+    k = min(max(int(_NEIGHBOURS_PER_DOUBLING * np.log2(n)), _TANGENT_NEIGHBOURS), n - 1)
     if k == 0:
         return csr_array((1, 1), dtype=bool)
     cloud = Points.euclidean(points)
     squared, neighbours = nearest(cloud, cloud, k + 1, n_threads)
     squared, neighbours = squared[:, 1:], neighbours[:, 1:]
-    share, closest_share = (_shares(points, neighbours, count) for count in (_TRUSTED, _CLOSEST))
-    starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TRUSTED))
+    share, closest_share = (_shares(points, neighbours, count) for count in (_TANGENT_NEIGHBOURS, _CLOSEST))
+    starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TANGENT_NEIGHBOURS))
     ends, lengths = neighbours[starts, ranks], np.sqrt(squared[starts, ranks])
-    kept = ~_jumps(points, starts, ends, lengths, closest_share[starts, ranks] < _PLAIN_SHARE)
+    kept = ~_shortcuts(points, starts, ends, lengths, closest_share[starts, ranks] < _PLAIN_SHARE)
     links = _symmetric(starts[kept], ends[kept], n)
     # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
     # gap. A curve has no zigzag, and there they would only cut corners.
@@ -114,18 +114,18 @@ def _shares(points: Floats, neighbours: Integers, count: int) -> Floats:
     return share
 
 
-def _jumps(points: Floats, starts: Integers, ends: Integers, lengths: Floats, is_oblique: Mask) -> Mask:
-    """Mark the links that jump a fold. In a small sample, even the nearest points may lie across one."""
+def _shortcuts(points: Floats, starts: Integers, ends: Integers, lengths: Floats, is_oblique: Mask) -> Mask:
+    """Mark the links that cut across a fold. In a small sample, even the shortest may."""
     widest = minimum_spanning_tree(_lengths(_symmetric(starts, ends, len(points)), points)).max()
-    jumps = is_oblique & (lengths > _WIDE * widest)
-    others = _lengths(_symmetric(starts[~jumps], ends[~jumps], len(points)), points)
-    doubtful = np.flatnonzero(jumps)
-    for run in blocks(len(doubtful), 256):
-        links = doubtful[run]
+    shortcuts = is_oblique & (lengths > _WIDE * widest)
+    others = _lengths(_symmetric(starts[~shortcuts], ends[~shortcuts], len(points)), points)
+    candidates = np.flatnonzero(shortcuts)
+    for run in blocks(len(candidates), 256):
+        links = candidates[run]
         limits = _DETOUR * lengths[links]
         origins, origin = np.unique(starts[links], return_inverse=True)
-        jumps[links] = dijkstra(others, indices=origins, limit=limits.max())[origin, ends[links]] > limits
-    return jumps
+        shortcuts[links] = dijkstra(others, indices=origins, limit=limits.max())[origin, ends[links]] > limits
+    return shortcuts
 
 
 def _bridged(links: csr_array, points: Floats) -> csr_array:
@@ -144,8 +144,8 @@ def _bridged(links: csr_array, points: Floats) -> csr_array:
                 closer = squared[:, 0] < gap[here]
                 gap[here[closer]], partner[here[closer]] = squared[closer, 0], there[found[closer, 0]]
         by_gap = np.argsort(gap)
-        shores = by_gap[np.unique(piece[by_gap], return_index=True)[1]]
-        links = links + _symmetric(shores, partner[shores], len(points))
+        closest = by_gap[np.unique(piece[by_gap], return_index=True)[1]]
+        links = links + _symmetric(closest, partner[closest], len(points))
 
 
 def _symmetric(starts: Integers, ends: Integers, n: int) -> csr_array:

@@ -19,7 +19,7 @@ from skmanifoldot.transport._sample_moments import Moments, outlyingness
 
 # Neighbours that a new row is interpolated from. Fewer keep to one sheet of a folded manifold.
 _NEIGHBOURS, _MANIFOLD_NEIGHBOURS = 24, 8
-# New rows keep this share of the spread. The rest would cost much noise, as it takes a lone neighbour.
+# New rows keep this share of the spread. All of it takes the nearest neighbour alone, which is noisy.
 _KEPT_SPREAD = 0.95
 
 Map = Callable[[Floats, int], Floats]

@@ -133,7 +133,7 @@ class Problem:
         if self.class_reg:
             classes = csr_array(self._classes() * plan.sent[:, None])
             arrivals = plan.softmax.sweep(lambda rows, shares: classes[rows].T @ shares, n_threads)[0]
-            # The penalty has both the cost and the blur to overcome.
+            # The penalty has to outweigh both the cost and the entropy.
             costs = self._penalised(costs, arrivals, spread + reg)
             plan = solve_entropic(costs, marginals, reg, n_threads, self.verbose)
 

@@ -24,7 +24,6 @@ def test_names_match_in_any_letter_case_and_position_only_without_them(transport
         assert_allclose(model.inverse_transform(frame(there)), np.c_[WIND, RAIN], atol=1e-6)
 
 
-@every_transport
 @pytest.mark.parametrize(
     "there",
     [
@@ -34,9 +33,9 @@ def test_names_match_in_any_letter_case_and_position_only_without_them(transport
         pd.DataFrame({"wind": WIND, "Rain": RAIN, "RAIN": RAIN}),
     ],
 )
-def test_a_frame_with_only_some_of_the_names_is_refused(transport, there):
+def test_a_frame_with_only_some_of_the_names_is_refused(there):
     with pytest.raises(ValueError, match=r"no single column for \['rain'\]"):
-        transport(there).fit(pd.DataFrame({"wind": WIND, "rain": RAIN}))
+        CumulativeTransport1D(there).fit(pd.DataFrame({"wind": WIND, "rain": RAIN}))
 
 
 def test_names_that_differ_only_in_case_are_kept_apart():

@@ -58,7 +58,7 @@ def test_the_marginals_are_met(kind, reg):
     assert np.abs(plan.sum(axis=0) - 1 / len(Y)).sum() < 1.01e-7
 
 
-def test_a_wild_row_does_not_blur_the_rest():
+def test_an_outlier_does_not_blur_the_rest():
     X, Y = np.random.default_rng(0).random((2, 300, 2))
     clean = WassersteinTransport(Y, reg=0.05).fit_transform(X)
     moved = WassersteinTransport(Y, reg=0.05).fit_transform(np.r_[X, [[1e6, 0]]])

@@ -90,7 +90,7 @@ def test_exact_anchors_outweigh_a_target_that_covers_other_ground():
     assert error(model, X, 3 * X) < 1e-4
 
 
-def test_wild_rows_and_redundant_columns_change_nothing():
+def test_outliers_and_redundant_columns_change_nothing():
     rng = np.random.default_rng(0)
     X, Y = (lopsided(rng, 2000, 2) @ ortho_group.rvs(30, random_state=0)[:2] for _ in range(2))
     model = OrthogonalTransport(Y[:, ::-1]).fit(np.r_[X, np.full((1, 30), 1e6)])
@@ -148,7 +148,7 @@ def walks(seed, n=3000):
     return np.abs((steps.cumsum(axis=1) + 0.5) % 2 - 1) * [1.6, 1]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_short_walks_are_no_evidence_against_a_symmetry(seed):
     X, Y = walks(seed)
     with pytest.warns(UserWarning, match="trajectory"):

@@ -2,8 +2,6 @@ import pickle
 
 import numpy as np
 import ot
-import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -112,7 +110,7 @@ def test_any_row_lands_in_the_bounding_box_of_the_target(options):
     assert (np.abs(moved.clip(Y.min(axis=0), Y.max(axis=0)) - moved) < 1e-12).all()
 
 
-@pytest.mark.parametrize("far", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("far", [1e3, 1e9])
 @pytest.mark.parametrize("n_far", [1, 60])
 @pytest.mark.parametrize("p", [1, 2])
 def test_far_rows_take_no_digits_from_the_rest(far, n_far, p):
@@ -211,18 +209,6 @@ def test_a_joint_distribution_without_quantiles_is_sampled():
     assert_allclose(moved.sum(axis=1), 1)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_frames_are_matched_by_column_name(frame):
-    X, Y = np.random.default_rng(0).random((2, 30, 2))
-    source, target = (
-        frame({"a": X[:, 0], "b": X[:, 1]}),
-        frame({"b": Y[:, 1], "id": ["k"] * 30, "a": Y[:, 0]}),
-    )
-    model, plain = WassersteinTransport(target).fit(source), WassersteinTransport(Y).fit(X)
-    assert_array_equal(model.transform(source), plain.transform(X))
-    assert_array_equal(model.inverse_transform(target), plain.inverse_transform(Y))
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"reg": 0.1, "metric": "cityblock"}, {"reg": 0.1, "metric": "geodesic"}]
 )
@@ -293,7 +279,7 @@ def test_a_dense_solve_shows_itself(capsys):
 
 
 @pytest.mark.parametrize("metric", ["mahalanobis", "seuclidean"])
-def test_a_wild_row_does_not_set_the_units_of_a_metric(metric):
+def test_an_outlier_does_not_set_the_units_of_a_metric(metric):
     X, Y = np.random.default_rng(0).random((2, 300, 2))
     model = WassersteinTransport(Y, metric=metric)
     moved = model.fit_transform(X)

@@ -21,8 +21,8 @@ _LOWEST_DEGREE, _HIGHEST_DEGREE = 3, 10
 _TENSOR_ENTRIES = 20_000
 # The covariance of the moments is read from this many rows at most, and wants a few for each moment.
 _NOISE_ROWS, _ROWS_PER_MOMENT = 8192, 4
-# Detail finer than this share of a sample's radius is not trusted to be the same in both samples.
-_BLUR = 0.02
+# Detail finer than this share of a sample's radius is treated as noise.
+_JITTER = 0.02
 # Shrinkage of the moments' correlations, for each moment per row.
 _SHRINKAGE = 0.3
 
@@ -103,7 +103,7 @@ def _moment_covariance(points: Floats, mass: Floats, degree: int) -> Floats:
     """Return the covariance of one row's influence on the moments, through the centre and radius too."""
     n_rows = int(np.clip(len(points), _NOISE_ROWS // 8, _NOISE_ROWS))
     rows = points[np.searchsorted(np.cumsum(mass)[:-1], (np.arange(n_rows) + 0.5) / n_rows)]
-    rows += _BLUR * np.random.default_rng(0).normal(size=rows.shape)
+    rows += _JITTER * np.random.default_rng(0).normal(size=rows.shape)
     influence = _monomials(rows, degree)
     step, few = 1e-4, rows[:: n_rows // 1024]
     moves = [*(few - step * axis for axis in np.eye(rows.shape[1])), few * (1 - step)]

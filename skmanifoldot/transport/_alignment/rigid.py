@@ -13,7 +13,7 @@ from skmanifoldot.transport._measure import Measure, effective_rows
 
 # The search covers this many principal axes. Its time grows like their number to the eighth power.
 _MOST_DIMENSIONS = 12
-# With more than this share of the variance on further axes, the answer is open.
+# With more than this share of the variance on further axes, the map is ambiguous.
 _MINOR_SHARE = 0.01
 # An axis with less than this share of the variance is the rounding of a redundant column.
 _REDUNDANT = 1e-12
@@ -91,7 +91,7 @@ def fit_rigid_map(source: Shape, target: Shape, points: Floats, images: Floats, 
     """Return the map that fits the shapes and takes the anchor `points` to their `images`.
 
     Rows count as independent if the shapes agree as well as that implies, in whatever order they come.
-    Otherwise they are worth fewer: by their correlation time, and by all that it could be beside anchors.
+    Otherwise their number is divided by their correlation time or, with anchors, by an upper bound on it.
     """
     rigid_map, overdispersion = _fit(source, target, points, images, scale)
     times = [np.inf if len(points) else shape.correlation_time for shape in (source, target)]
@@ -134,7 +134,7 @@ def _fit(source: Shape, target: Shape, points: Floats, images: Floats, scale: bo
     factor = stretch * target.radius / source.radius if scale else 1.0
     if n_anchors:
         miss = image_middle - factor * source.radius / target.radius * middle @ rotation
-        # A miss beyond all noise shows that the samples cover different ground.
+        # A miss beyond all noise shows that the samples cover different regions.
         miss *= 1 - error**2 / n_anchors / max(mean_error**2, miss @ miss / n_columns)
     target_centre = target.centre + target.radius * target.axes @ miss
     rotation = source.axes @ rotation @ target.axes.T

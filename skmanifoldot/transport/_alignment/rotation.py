@@ -1,4 +1,4 @@
-"""The search of the orthogonal group for the map that fits two samples best, and for its rivals."""
+"""The search of the orthogonal group for the map that fits two samples best, and for others as good."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,16 +13,16 @@ from skmanifoldot.transport._alignment.moments import MomentFit, Sample, choose_
 
 # All mirror images are tried for this many axes; skewness decides the rest. The best few are refined.
 _MIRRORED_AXES, _BEST_MIRRORS = 10, 4
-# Starts that owe nothing to the samples' axes, for shapes that have none: this many over the
-# dimension, since in many dimensions a random start seldom finds anything.
+# Random starts, for shapes without distinct axes: this many over the dimension, since in many dimensions a
+# random start seldom finds anything.
 _RANDOM_AXES = 60
-# Steps and relative gain at which a start has shown its worth, and at which the winner is final.
+# Steps and relative gain at which the descent from a start ends, and at which that of the best map does.
 _ROUGH, _FINE = (25, 3e-3), (300, 1e-8)
-# Maps that move the rows less than this share of their radius apart are one start.
+# Two starts are the same if their images of the rows differ by less than this share of the radius.
 _SAME_START = 0.1
-# They are one answer within this many standard errors of the samples' means, kept between these shares.
+# Two results are the same within this many standard errors of the samples' means, kept between these shares.
 _SAME_ANSWER = 10.0, 0.15, 0.5
-# The misfits of equally good maps differ by about 2 √freedom. A rival is ruled out at 3 times that, plus
+# The misfits of equally good maps differ by about 2 √freedom. A map is ruled out at 3 times that, plus
 # an allowance for the long tail of a chi-square with little freedom.
 _MARGIN, _TAIL_MARGIN = 6.0, 15.0
 # Anchors rule a map out when it misses them by this many more squared standard errors.
@@ -43,7 +43,7 @@ class _Trial:
 
 
 class _Search:
-    """Gauss-Newton descents from many starts. Every map that is tried is remembered as a possible rival."""
+    """Gauss-Newton descents from many starts. Every map that is tried is kept, to judge the ambiguity."""
 
     def __init__(self, fit: MomentFit, variances: Floats, points: Floats, images: Floats) -> None:
         self.fit, self.variances, self.points, self.images = fit, variances, points, images
@@ -86,21 +86,19 @@ class _Search:
         return best
 
     def best_of(self, starts: list[Floats], swaps: list[Floats]) -> _Trial:
-        """Descend from each start, and then from the winner with two axes swapped, while that helps."""
+        """Descend from each start, and then from the best with two axes swapped, while that helps."""
 
-        def winner(starts: list[Floats], *others: _Trial) -> _Trial:
+        def best_descent(starts: list[Floats], *others: _Trial) -> _Trial:
             found = [self.descend(start, *_ROUGH) for start in self._unseen(starts)]
             return min([*others, *found], key=lambda trial: trial.misfit)
 
-        best = winner(starts)
+        best = best_descent(starts)
         while True:
-            challenger = winner([best.rotation @ swap for swap in swaps], best)
+            swapped = best_descent([best.rotation @ swap for swap in swaps], best)
             # On symmetric or unlike shapes, each round would find some gain in the noise.
-            if best.misfit - challenger.misfit < max(best.misfit, self.fit.freedom) / np.sqrt(
-                self.fit.freedom
-            ):
-                return self.descend(challenger.rotation, *_FINE)
-            best = challenger
+            if best.misfit - swapped.misfit < max(best.misfit, self.fit.freedom) / np.sqrt(self.fit.freedom):
+                return self.descend(swapped.rotation, *_FINE)
+            best = swapped
 
     def apart(self, first: Floats, second: Floats) -> float:
         """Return the root mean square distance between the rows' images under two maps."""
@@ -118,7 +116,7 @@ class _Search:
 def find_rotation(
     source: Sample, target: Sample, points: Floats, images: Floats
 ) -> tuple[Floats, bool, float]:
-    """Return the orthogonal `R` that turns the source most like the target, and whether it has a rival.
+    """Return the orthogonal `R` that turns the source most like the target, and whether it is ambiguous.
 
     Also return the overdispersion: the misfit of the shapes, over what sampling alone would give.
     The samples are centred, of radius 1 and on their principal axes. `points @ R - images` are the errors
@@ -135,7 +133,7 @@ def find_rotation(
     overdispersion = best.shape_misfit / fit.freedom
 
     same_answer = np.clip(_SAME_ANSWER[0] * np.sqrt(1 / n + 1 / m), *_SAME_ANSWER[1:])
-    rivals = [
+    alternatives = [
         trial.rotation
         for trial in search.trials
         if trial.shape_misfit <= _plausible(best.shape_misfit, fit.freedom)
@@ -144,11 +142,11 @@ def find_rotation(
     ]
     # A plain difference in variance or skewness can hide in the noise of hundreds of higher moments.
     for lower in (2, 3):
-        if rivals and lower < degree:
+        if alternatives and lower < degree:
             fit = MomentFit.between(source, target, lower)
             limit = _plausible(fit.misfit(best.rotation), fit.freedom)
-            rivals = [rival for rival in rivals if fit.misfit(rival) <= limit]
-    return best.rotation, bool(rivals), overdispersion
+            alternatives = [other for other in alternatives if fit.misfit(other) <= limit]
+    return best.rotation, bool(alternatives), overdispersion
 
 
 def _plausible(best: float, freedom: float) -> float:

@@ -27,7 +27,7 @@ from skmanifoldot.transport._entropic.kernels import sample_rows, softmax_rows
 
 # The share of the mass that may end in the wrong place.
 _TOLERANCE = 1e-7
-# Annealing starts where the costs span this many blurs, and sharpens the blur by this ratio at each stage.
+# Annealing starts where the costs span this many times the regularisation. Each stage divides it by this.
 _FIRST_STAGE, _STAGE_RATIO = 30.0, 4.0
 # A stage is close enough to start the next when Newton's step spans fewer logits than this.
 _STAGE_STEP = 3.0
@@ -151,19 +151,19 @@ def solve_entropic(
     """Return the plan that minimises its cost, plus `reg` times its relative entropy, plus any charge."""
     extent = costs.extent()
     if not marginals.are_fixed:
-        # The offsets decide which points give way.
+        # The offsets cancel in a balanced plan. Here they decide which points lose mass.
         extent += np.ptp(costs.source_offset) + np.ptp(costs.target_offset)
     n_stages = 1 + int(np.ceil(np.log(max(extent / (_FIRST_STAGE * reg), 1)) / np.log(_STAGE_RATIO)))
     potential = drift = np.zeros(len(marginals.b))
     with tqdm(desc="Entropic transport", unit=" sweeps") if verbose else nullcontext() as bar:
         for stage in range(n_stages):
-            blur = reg * _STAGE_RATIO ** (n_stages - 1 - stage)
-            # The potential is nearly linear in the blur, so the last two stages predict the next.
-            guess = Softmax(costs, blur, potential + drift / _STAGE_RATIO, np.log(marginals.b))
-            # A charge that falls with the blur lets the masses change as gradually as the shares.
-            eased = replace(marginals, charge=marginals.charge * (blur / reg))
+            stage_reg = reg * _STAGE_RATIO ** (n_stages - 1 - stage)
+            # The potential is nearly linear in the regularisation, so two stages predict the next.
+            guess = Softmax(costs, stage_reg, potential + drift / _STAGE_RATIO, np.log(marginals.b))
+            # A charge that falls with it lets the masses change as gradually as the shares.
+            eased = replace(marginals, charge=marginals.charge * (stage_reg / reg))
             plan = _newton(guess, eased, stage == n_stages - 1, n_threads, bar)
-            found = guess.potential + blur * (plan.softmax.logits - guess.logits)
+            found = guess.potential + stage_reg * (plan.softmax.logits - guess.logits)
             found -= np.median(found)
             potential, drift = found, found - potential if stage else drift
     return plan
@@ -176,9 +176,9 @@ def _newton(
 
     For fixed marginals it is `b @ logits - a @ log_sums`. Under a charge, the two means are soft ones.
     """
-    # How far the logarithm of a target's mass, and of a source's, gives way to one logit.
-    target_give = guess.reg / marginals.charge
-    source_give = target_give / (1 + target_give)
+    # The change in the logarithm of a target's mass, and of a source's, for each logit.
+    target_elasticity = guess.reg / marginals.charge
+    source_elasticity = target_elasticity / (1 + target_elasticity)
 
     def moved(step: Floats) -> Softmax:
         return replace(guess, logits=plan.softmax.logits + step)
@@ -197,15 +197,15 @@ def _newton(
         rescaled = bool(gross.any()) and not rescaled
         if rescaled:
             if not marginals.are_fixed:
-                # The least mass would cap the step, where an outlier has drawn all the rest.
+                # Taken in logarithms, as the floor on the masses would cap the step next to an outlier.
                 log_wanted = marginals.log_wanted(plan.softmax)
-                mismatch = (1 - source_give) * (log_wanted - log_wanted.max() - np.log(plan.arrived))
+                mismatch = (1 - source_elasticity) * (log_wanted - log_wanted.max() - np.log(plan.arrived))
             plan = _measure(moved(mismatch), marginals, None, n_threads)
             continue
 
         # Targets that already have their mass are damped too, or they could drift without bound.
         stiffness = damping * (np.abs(shortfall) + _IDLE_DAMPING * error * b)
-        step = _newton_step(plan, shortfall, stiffness + target_give * b, 1 - source_give)
+        step = _newton_step(plan, shortfall, stiffness + target_elasticity * b, 1 - source_elasticity)
         if not is_last and np.ptp(step) * max(damping / _FIRST_DAMPING, 1) < _STAGE_STEP:
             return replace(plan, softmax=moved(step))
         sample = plan.sample if np.ptp(step) < _SMALL_STEP else None
@@ -213,7 +213,7 @@ def _newton(
         promised = shortfall @ step / 2
         if promised > _RESOLVED_GAIN:
             rise = trial.log_sums - plan.log_sums
-            gain = -_soft_mean(b, -step, target_give) - _soft_mean(plan.sent, rise, source_give)
+            gain = -_soft_mean(b, -step, target_elasticity) - _soft_mean(plan.sent, rise, source_elasticity)
         else:
             gain = float(promised + (trial.wanted - trial.arrived) @ step / 2)
         plan = trial if gain > 0 else plan
@@ -250,7 +250,7 @@ def _newton_step(plan: EntropicPlan, shortfall: Floats, damping: Floats, couplin
     diagonal = total - np.bincount(links.indices, links.data**2, len(total))
     hessian = LinearOperator(shape, lambda x: total * x - transposed @ (links @ x), dtype=float)
     jacobi = LinearOperator(shape, lambda x: x / diagonal, dtype=float)
-    # Every iterate of conjugate gradients climbs, and the sweep that follows judges the step.
+    # Every iterate of conjugate gradients is an ascent direction, so it need not converge.
     return cg(hessian, shortfall, rtol=0.05, maxiter=500, M=jacobi)[0]
 
 

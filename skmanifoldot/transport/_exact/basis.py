@@ -1,6 +1,6 @@
 """The spanning tree of the network simplex, and the pivot that changes it.
 
-Sources are numbered first, then targets, then a root. The root is a target that wants nothing. Each
+Sources are numbered first, then targets, then a root. The root is a target without mass. Each
 piece of the plan hangs from it by an empty arc whose cost is a guess at the piece's potential: that
 is how a warm start keeps its potentials. Empty arcs always lead towards the root, which rules out
 cycling (Cunningham's strongly feasible trees).
@@ -17,10 +17,10 @@ from skmanifoldot.transport._exact.tour import (
     CUTS,
     Records,
     even_out,
-    is_twig,
+    is_small_subtree,
     join,
-    move_branch,
-    move_twig,
+    move_large_subtree,
+    move_small_subtree,
 )
 
 Nodes = NDArray[np.uint32]
@@ -153,7 +153,8 @@ def pivot(
     if held == 0 and gain <= LEAST_GAIN * (left_size + right_size):
         return -1
 
-    # Of the arcs that empty first, the last one met from the apex leaves. That keeps the tree strong.
+    # Of the arcs that empty first, the last one met from the apex leaves. The tree then stays
+    # strongly feasible.
     back = 0 if gain > 0 else 1
     amount, side, position = held if back else np.inf, -1, 0
     for path in (back, 1 - back):
@@ -168,14 +169,14 @@ def pivot(
     if side < 0:
         return -1
 
-    loser = min(paths[side, position], paths[side, position + 1])
+    leaving_source = min(paths[side, position], paths[side, position + 1])
     inner, outer, rise = (target, source, gain) if side else (source, target, -gain)
     down, up = tree[paths[side, position]].down, tree[paths[side, position]].up
-    if is_twig(tour, down, up, outer, 2 * state.run_length):
-        move_twig(tour, runs, down, up, inner, outer, rise)
+    if is_small_subtree(tour, down, up, outer, 2 * state.run_length):
+        move_small_subtree(tour, runs, down, up, inner, outer, rise)
     else:
-        state.n_runs = move_branch(tour, runs, state.n_runs, down, up, inner, outer, rise)
-    # The path from the new arc to the old one turns upside down.
+        state.n_runs = move_large_subtree(tour, runs, state.n_runs, down, up, inner, outer, rise)
+    # The path from the new arc to the old one is reversed.
     parent, flow = outer, held + change
     for step in range(position + 1):
         node = tree[paths[side, step]]
@@ -185,4 +186,4 @@ def pivot(
         node.down, node.up, down, up = down, up, node.up, node.down
     if state.n_runs + CUTS > len(runs):
         refresh(tree, tour, runs, paths, states)
-    return loser
+    return leaving_source

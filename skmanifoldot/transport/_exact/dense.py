@@ -73,7 +73,7 @@ def solve_dense(costs: Floats, a: Floats, b: Floats, verbose: bool = False) -> P
         # Summed first, two huge potentials of opposite sign cancel without rounding.
         reduced = reduced - (du[:, None] + dv)
         reduced -= least[:, None]
-        # No cycle through a pair dearer than this can win back its price from the slack.
+        # A pair that costs more than this is on no improving cycle, as the slack cannot offset it.
         table = np.minimum(reduced, 2 * len(b) * slack.max())
     raise ValueError(
         "The costs span too many orders of magnitude to prove a plan optimal. Lower p, or drop outliers."

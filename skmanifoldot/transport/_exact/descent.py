@@ -9,19 +9,20 @@ import numpy as np
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._exact.basis import Nodes, pivot
-from skmanifoldot.transport._exact.tour import Records, height, is_twig, move_twig
+from skmanifoldot.transport._exact.tour import Records, height, is_small_subtree, move_small_subtree
 
 # Some arcs of one source, from `start` to the next group's. A last group only marks the end.
 GROUP = np.dtype([("source", "u4"), ("start", "u4"), ("queued", "u4")])
-# A lap queues every group, and `settled` is 1 until it meets a pivot. The queue is a ring.
-PROGRESS = np.dtype([(name, "i8") for name in ("pivots", "front", "waiting", "left_in_lap", "settled")])
+# A pass queues every group, and `settled` is 1 until it meets a pivot. The queue is a ring.
+PROGRESS = np.dtype([(name, "i8") for name in ("pivots", "front", "waiting", "left_in_pass", "settled")])
 
 # An arc is tried when it undercuts the potentials by this share of their size: 16 units of rounding.
 TOLERANCE = 2.0**-48
 # Past this share the gain is no artefact of rounding, and needs no check round the cycle.
 CLEAR_GAIN = 2.0**-40
-# Visits in a lap, for each group. Longer laps polish one place while another is about to upset it.
-LAP_LENGTH = 2
+# Visits in a pass, for each group.
+# Longer passes optimise one region before its neighbours have settled.
+PASS_LENGTH = 2
 # Pivots between two returns to Python, where an interrupt is noticed: about a second at a million rows.
 PIVOTS_PER_CALL = 10_000
 
@@ -40,21 +41,21 @@ def descend(
     queue: Nodes,
     progresses: Records,
 ) -> bool:
-    """Pivot on the best arc of each group. Return true after a lap with no pivot, or false to pause."""
-    progress, n_groups, longest_twig = progresses[0], len(queue), 2 * states[0].run_length
+    """Pivot on the best arc of each group. Return true after a pass with no pivot, or false to pause."""
+    progress, n_groups, small_subtree_stops = progresses[0], len(queue), 2 * states[0].run_length
     pause = progress.pivots + PIVOTS_PER_CALL
     while progress.pivots < pause:
-        if progress.waiting == 0 or progress.left_in_lap == 0:
+        if progress.waiting == 0 or progress.left_in_pass == 0:
             if progress.settled:
                 return True
             for group in range(n_groups):
                 queue[group], groups[group].queued = group, 1
             progress.front, progress.waiting = 0, n_groups
-            progress.left_in_lap, progress.settled = LAP_LENGTH * n_groups, 1
+            progress.left_in_pass, progress.settled = PASS_LENGTH * n_groups, 1
         group = queue[progress.front]
         progress.front = progress.front + 1 if progress.front + 1 < n_groups else 0
         progress.waiting -= 1
-        progress.left_in_lap -= 1
+        progress.left_in_pass -= 1
         groups[group].queued = 0
 
         least, best = np.inf, groups[group].start
@@ -71,19 +72,19 @@ def descend(
         if (
             node.flow == 0
             and gain > CLEAR_GAIN * size
-            and is_twig(tour, node.down, node.up, target, longest_twig)
+            and is_small_subtree(tour, node.down, node.up, target, small_subtree_stops)
         ):
             # Most pivots between equal weights swap one empty arc for another, whatever their cycle.
-            move_twig(tour, runs, node.down, node.up, source, target, -gain)
-            node.parent, node.cost, loser = target, cost, source
+            move_small_subtree(tour, runs, node.down, node.up, source, target, -gain)
+            node.parent, node.cost, leaving_source = target, cost, source
         else:
-            loser = pivot(tree, tour, runs, paths, states, source, target, cost, 0.0)
-            if loser < 0:
+            leaving_source = pivot(tree, tour, runs, paths, states, source, target, cost, 0.0)
+            if leaving_source < 0:
                 continue
         progress.pivots += 1
         progress.settled = 0
-        for end in range(1 if loser == source else 2):
-            centre = first_group[loser] if end else group
+        for end in range(1 if leaving_source == source else 2):
+            centre = first_group[leaving_source] if end else group
             _enqueue(groups, queue, progresses, centre)
             for arc in range(groups[centre].start, groups[centre + 1].start):
                 _enqueue(groups, queue, progresses, first_group[tree[heads[arc]].parent])

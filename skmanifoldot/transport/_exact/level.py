@@ -33,7 +33,7 @@ N_TURNED_AXES = 12
 HARMLESS_POTENTIAL = 1e4
 # The share of the digits lost beyond that which must come back, for a second solve to pay.
 WORTH_SAVING = 0.25
-# A row that ties with more points than this lies on no lattice, but sees part of the other sample edge on.
+# More ties in a row than this come from samples that lie at right angles, where listing them is too slow.
 MOST_TIES = 512
 
 
@@ -56,7 +56,7 @@ class Level:
         plan, u, v = self.plan, coarse_u, coarse_v
         images, origins = self._partners()
         # A point that is far from its cell's centre would get too high a potential from its cell alone,
-        # and turn up among everyone's candidates. So each is also held under all cells of the other side.
+        # and be a candidate for every row. So it is also made feasible with all cells of the other side.
         if target is not self.target:
             plan = split_rows(plan.T.tocsr(), target.mass).T.tocsr()
             v = _extend(coarse_v, self.target.points, origins, target.points)
@@ -84,7 +84,7 @@ class Level:
         while True:
             self.plan = self._assemble(simplex.arcs())
             self.u, v = simplex.potentials()
-            # A far target pays for the rounding of its own costs, which would swamp a source's potential.
+            # Each target's potential absorbs the rounding of its own costs, as a source's may be far smaller.
             self.v[simplex.columns] = v - TOLERANCE * np.abs(v)
             missing, feasible = self._search(N_REPAIRS, improving=True)
             report(f"{len(X):,} points, {missing.nnz:,} arcs missing")
@@ -195,7 +195,7 @@ def squared_distances(X: Floats, Y: Floats) -> Floats:
 
 
 def _extend(potential: Floats, centres: Floats, partners: Floats, points: Floats) -> Floats:
-    """Give each point the potential at which it would trade with its cell's partner."""
+    """Give each point the potential that makes its arc to its cell's partner tight."""
     cells = np.arange(len(points)) // BRANCHING
     at_partners = potential - squared_distances(centres, partners)
     return at_partners[cells] + squared_distances(points, partners[cells])

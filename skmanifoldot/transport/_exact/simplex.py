@@ -79,7 +79,7 @@ class WarmStart:
     # Potentials, which need not be feasible.
     u: Floats
     # The column that each row last hung from by an empty arc, or -1.
-    leads: Integers
+    empty_arc_heads: Integers
 
 
 class Simplex:
@@ -91,7 +91,9 @@ class Simplex:
     def __init__(self, start: WarmStart, rows: Integers, number: Nodes) -> None:
         self.start, self.rows, self.number = start, rows, number
         plan = start.plan.indptr, start.plan.indices, start.plan.data
-        ends, flows, costs, self.columns = _gather(start.X, start.Y, *plan, start.leads, rows, number)
+        ends, flows, costs, self.columns = _gather(
+            start.X, start.Y, *plan, start.empty_arc_heads, rows, number
+        )
         size = len(rows) + len(self.columns) + 1
         run_length = 16 + int(RUN_LENGTH * math.sqrt(size))
         self.tree, self.tour = np.zeros(size, NODE), np.zeros(3 * size - 2, STOP)
@@ -136,13 +138,13 @@ class Simplex:
         return self.rows[sources], self.columns[targets], self.tree["flow"][nodes]
 
     def write_back(self) -> None:
-        """Update the warm start's potentials and leads, for these rows alone."""
+        """Update the warm start's potentials and empty arcs, for these rows alone."""
         step = self.potentials()[0] - self.start.u[self.rows]
         # Pivots push potentials one way. Without that drift they agree better with the other rows'.
         self.start.u[self.rows] += step - np.partition(step, len(step) // 2)[len(step) // 2]
         sources = self.tree[: len(self.rows)]
         parents = np.append(self.columns, -1)[sources["parent"] - len(self.rows)]
-        self.start.leads[self.rows] = np.where(sources["flow"] == 0, parents, -1)
+        self.start.empty_arc_heads[self.rows] = np.where(sources["flow"] == 0, parents, -1)
         self.number[self.columns] = 0
 
 
@@ -164,7 +166,7 @@ def _gather(
     starts: Indices,
     indices: Indices,
     data: Floats,
-    leads: Integers,
+    empty_arc_heads: Integers,
     rows: Integers,
     number: Nodes,
 ) -> tuple[Nodes, Floats, Floats, Integers]:
@@ -185,9 +187,9 @@ def _gather(
             flows[count], costs[count] = data[arc], _cost(X, Y, row, column)
             count += 1
     for source, row in enumerate(rows):
-        if leads[row] >= 0 and number[leads[row]]:
-            ends[2 * count], ends[2 * count + 1] = source, number[leads[row]]
-            flows[count], costs[count] = 0.0, _cost(X, Y, row, leads[row])
+        if empty_arc_heads[row] >= 0 and number[empty_arc_heads[row]]:
+            ends[2 * count], ends[2 * count + 1] = source, number[empty_arc_heads[row]]
+            flows[count], costs[count] = 0.0, _cost(X, Y, row, empty_arc_heads[row])
             count += 1
     return ends[: 2 * count], flows[:count], costs[:count], columns[:n_columns]
 

@@ -34,7 +34,7 @@ def join(tour: Records, first: int | np.uint32, second: int | np.uint32) -> None
 
 
 @compiled()
-def is_twig(tour: Records, down: int, up: int, outsider: int, limit: int) -> bool:
+def is_small_subtree(tour: Records, down: int, up: int, outsider: int, limit: int) -> bool:
     """Tell whether the stretch from `down` to `up` is within `limit` stops, and lacks node `outsider`."""
     stop = down
     for _ in range(limit):
@@ -45,7 +45,9 @@ def is_twig(tour: Records, down: int, up: int, outsider: int, limit: int) -> boo
 
 
 @compiled()
-def move_twig(tour: Records, runs: Records, down: int, up: int, inner: int, outer: int, rise: float) -> None:
+def move_small_subtree(
+    tour: Records, runs: Records, down: int, up: int, inner: int, outer: int, rise: float
+) -> None:
     """Raise a short stretch stop by stop, and hang it from node `outer` by its node `inner`."""
     before, after = tour[down].previous, tour[up].next
     # The root's stop, the last node's, always begins a run.
@@ -64,10 +66,10 @@ def move_twig(tour: Records, runs: Records, down: int, up: int, inner: int, oute
 
 
 @compiled()
-def move_branch(
+def move_large_subtree(
     tour: Records, runs: Records, n_runs: int, down: int, up: int, inner: int, outer: int, rise: float
 ) -> int:
-    """Do as `move_twig`, run by run, and return the new number of runs."""
+    """Do as `move_small_subtree`, run by run, and return the new number of runs."""
     seams = (
         down,
         tour[down].previous,
