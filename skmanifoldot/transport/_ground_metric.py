@@ -80,7 +80,11 @@ class GroundMetric:
         """Return the table of distances under a metric that is not Euclidean."""
         # SciPy takes a function that has the name of one of its metrics for that metric.
         metric = partial(self.metric) if callable(self.metric) else self.metric
-        return self._checked(cdist(X, Y, metric, **({"p": self.p} if metric == "minkowski" else {})), self.p)
+        table = cdist(X, Y, metric, **({"p": self.p} if metric == "minkowski" else {}))
+        if metric == "jensenshannon":
+            # Between nearly equal rows, SciPy takes the root of a divergence that has rounded to below 0.
+            table[np.isnan(table)] = 0
+        return self._checked(table, self.p)
 
     def costs(self, X: Floats, Y: Floats) -> Floats:
         """Return the table of costs."""

@@ -5,31 +5,28 @@ from typing import Any
 import numpy as np
 from scipy import stats
 from scipy.stats import qmc
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from skmanifoldot._typing import Floats
 from skmanifoldot.density._distributions import read_distributions
-from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._columns import Columns
 
-# Fewer points than this would show as grain in the images of a small sample.
+# With fewer points, the images of a small sample would show that the target is discrete.
 _FEWEST_DRAWS = 512
 
 
-def read_target(
-    estimator: BaseEstimator, target: Any, weights: Any, n_points: int, random_state: Any
-) -> Floats:
-    """Return the target's rows, in the estimator's columns. A distribution gives `n_points` or more."""
-    shape = max(n_points, _FEWEST_DRAWS), estimator.n_features_in_
+def read_target(target: Any, weights: Any, columns: Columns, n_points: int, random_state: Any) -> Floats:
+    """Return the target's rows, in these columns. A distribution gives `n_points` or more."""
+    shape = max(n_points, _FEWEST_DRAWS), columns.count
     if is_sample(target, shape[1]):
-        return check_matching_sample(estimator, target, "target")
+        return columns.match(target, "target")
     marginals = None if _is_joint(target) else read_distributions(target, shape[1], "target")
     if weights is not None:
         raise ValueError("target_weight needs a sample as target. Leave it out for a distribution.")
 
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
     if marginals is None:
-        return check_matching_sample(estimator, _draw_jointly(target, shape[0], rng), "target")
+        return columns.match(_draw_jointly(target, shape[0], rng), "target")
     levels = _even_levels(*shape, rng).T
     return np.column_stack([law.quantiles(level) for law, level in zip(marginals, levels, strict=True)])
 

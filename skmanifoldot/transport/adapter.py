@@ -1,33 +1,31 @@
 """Learning from labelled rows of one domain, to predict on another."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
-from sklearn.utils import Tags, assert_all_finite, get_tags
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from skmanifoldot._fitting import ENTROPIC_PLAN_ROWS, Sampling, fitting
-from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot._validation import (
-    check_length,
-    check_number,
-    check_rows,
-    check_weights,
-    unmasked,
-    warn_user,
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_length, check_rows, check_weights, unmasked, warn_user
+from skmanifoldot.transport._adaptation.class_shares import estimate_class_shares, thin_classes
+from skmanifoldot.transport._adaptation.domains import Domains
+from skmanifoldot.transport._adaptation.metadata import given_shares, read_shares, read_target_rows, read_y
+from skmanifoldot.transport._adaptation.routing import (
+    declines_weights,
+    set_target,
+    takes_weights,
+    weights_for,
 )
-from skmanifoldot.transport._class_shares import estimate_class_shares
-from skmanifoldot.transport._columns import check_matching_sample
-from skmanifoldot.transport._domain import Domains
+from skmanifoldot.transport._columns import Columns
 from skmanifoldot.transport._targets import is_sample
 from skmanifoldot.transport.orthogonal import OrthogonalTransport
 
@@ -55,7 +53,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         pipeline; there, give the target to `fit` as `target_rows`.
     estimator : estimator
         The classifier or regressor.
-    class_shares : {"auto", "source"} or mapping, default="auto"
+    class_shares : {"auto", "source"}, mapping or pandas Series, default="auto"
         For a classifier, the shares of the classes in the target, to which the source is weighted. "auto"
         estimates them from a sample of the target, "source" keeps the source's, and a mapping from each
         label to its share gives them.
@@ -74,6 +72,14 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had any.
+
+    References
+    ----------
+    Courty, Flamary, Tuia and Rakotomamonjy (2017). Optimal transport for domain adaptation. IEEE
+    Transactions on Pattern Analysis and Machine Intelligence.
+
+    Redko, Courty, Flamary and Tuia (2019). Optimal transport for multi-source domain adaptation under target
+    shift. AISTATS.
 
     Examples
     --------
@@ -120,9 +126,9 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         """
         rows = check_rows(self, X, reset=True)
         weights = check_weights(sample_weight, len(rows))
-        is_target = _read_mask(target_rows, len(rows))
+        is_target = read_target_rows(target_rows, len(rows))
         transport, estimator = clone(self.transport), clone(self.estimator)
-        declines = _declines_weights(transport, "fit"), _declines_weights(estimator, "fit")
+        declines = declines_weights(transport, "fit"), declines_weights(estimator, "fit")
         transport_weights, estimator_weights = (np.ones(len(rows)) if no else weights for no in declines)
         source = ~is_target & (transport_weights + estimator_weights > 0)
         target = is_target & (transport_weights > 0)
@@ -130,10 +136,10 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(
                 "target_rows must mark some rows of positive weight as target, and leave some as source."
             )
-        y = _source_values(y, source)
+        y = read_y(y, source)
 
         if target_rows is not None:
-            _aim(transport, rows[target], transport_weights[target])
+            set_target(transport, rows[target], transport_weights[target])
         metadata = {} if anchors is None else {"anchors": self._read_anchors(anchors, len(rows))[source]}
         rows, transport_weights, estimator_weights = (
             values[source] for values in (rows, transport_weights, estimator_weights)
@@ -142,14 +148,14 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
 
         sample = self._target_sample(transport)
         labels, factors = self._class_factors(transport, sample, like, y, transport_weights, metadata)
-        metadata |= _weights_for(transport, transport_weights, factors)
+        metadata |= weights_for(transport, transport_weights, factors)
         moved = np.asarray(transport.fit_transform(like, y, **metadata))
 
         # An estimator that cannot weight the classes gets fewer rows of those that the target has fewer of.
-        is_weighted = _takes_weights(estimator) and not declines[1]
-        kept = np.ones(len(rows), dtype=bool) if is_weighted else _thinned(labels, factors)
+        is_weighted = takes_weights(estimator) and not declines[1]
+        kept = np.ones(len(rows), dtype=bool) if is_weighted else thin_classes(labels, factors)
         factors = factors if is_weighted else np.ones(len(rows))
-        metadata = _weights_for(estimator, estimator_weights[kept], factors[kept])
+        metadata = weights_for(estimator, estimator_weights[kept], factors[kept])
         estimator.fit(self._like(X, moved[kept]), y[kept], **metadata)
 
         self.transport_, self.estimator_ = transport, estimator
@@ -185,7 +191,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the estimator's score on labelled rows of the target domain."""
-        return self._ask("score", X, y=y, **self._given(sample_weight))
+        return self._ask("score", X, **self._score_arguments(y, sample_weight))
 
     def score_source(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the estimator's score on held-out rows of the source, which are transported first.
@@ -195,7 +201,8 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         """
         check_is_fitted(self)
         moved = self.transport_.transform(self._like(X, check_rows(self, X, reset=False)))
-        return self.estimator_.score(self._like(X, np.asarray(moved)), y, **self._given(sample_weight))
+        arguments = self._score_arguments(y, sample_weight)
+        return self.estimator_.score(self._like(X, np.asarray(moved)), **arguments)
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
         return Sampling(ENTROPIC_PLAN_ROWS, sparse="anchors")
@@ -230,7 +237,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         if not has_fit_parameter(self.transport, "anchors"):
             raise ValueError(f"{type(self.transport).__name__} takes no anchors. Use OrthogonalTransport.")
         check_length(anchors, n_rows, "anchors")
-        return check_matching_sample(self, anchors, "anchors", ensure_all_finite="allow-nan")
+        return Columns.of(self).match(anchors, "anchors", allow_nan=True)
 
     def _class_factors(
         self,
@@ -242,23 +249,15 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         metadata: dict[str, Floats],
     ) -> tuple[Integers, Floats]:
         """Set `class_shares_`. Return each source row's class, and the factor that gives it that share."""
-        is_given = isinstance(self.class_shares, Mapping)
-        if not is_given and not (
-            isinstance(self.class_shares, str) and self.class_shares in ("auto", "source")
-        ):
-            raise ValueError(
-                "class_shares must be 'auto', 'source' or a mapping from each label to its share; "
-                f"got {self.class_shares!r}."
-            )
-        self.__dict__.pop("class_shares_", None)
+        given = given_shares(self.class_shares)
         if not (is_classifier(self) and type_of_target(y, input_name="y") in ("binary", "multiclass")):
-            if is_given:
+            if given is not None:
                 raise ValueError("class_shares needs a classifier, and one label for each row. Leave it out.")
             return np.zeros(len(y), np.intp), np.ones(len(y))
         classes, labels = np.unique(y.ravel(), return_inverse=True)
         self.class_shares_ = own = np.bincount(labels, weights) / weights.sum()
-        if is_given:
-            self.class_shares_ = _read_shares(self.class_shares, classes.tolist())
+        if given is not None:
+            self.class_shares_ = read_shares(given, classes.tolist())
         elif self.class_shares == "auto" and own.all() and sample is not None:
             aligned = _aligned(transport, X, y, weights, metadata)
             self.class_shares_ = estimate_class_shares(aligned, labels, weights, *sample)
@@ -270,17 +269,19 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         target = getattr(transport, "target", None)
         if target is None or not is_sample(target, self.n_features_in_):
             return None
-        rows = check_matching_sample(self, target, "target", broadcast=True, ensure_all_finite="allow-nan")
+        rows = Columns.of(self).match(target, "target", broadcast=True, allow_nan=True)
         weights = check_weights(getattr(transport, "target_weight", None), len(rows), "target_weight")
         complete = (weights > 0) & ~np.isnan(rows).any(axis=1)
         # One column that serves for all says nothing about how they vary together.
         is_joint = rows.shape[1] == 1 or rows.strides[1] > 0
         return (rows[complete], weights[complete]) if is_joint and complete.any() else None
 
-    def _given(self, sample_weight: Any) -> dict[str, Any]:
+    def _score_arguments(self, y: Any, sample_weight: Any) -> dict[str, Any]:
         check_is_fitted(self)
-        is_passed = sample_weight is not None and not _declines_weights(self.estimator_, "score")
-        return {"sample_weight": sample_weight} if is_passed else {}
+        arguments = {"y": unmasked(y)}
+        if sample_weight is not None and not declines_weights(self.estimator_, "score"):
+            arguments["sample_weight"] = unmasked(sample_weight)
+        return arguments
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))
@@ -298,86 +299,3 @@ def _aligned(transport: Any, X: Any, y: Any, weights: Floats, metadata: dict[str
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         first = clone(transport).fit(X, y, sample_weight=weights, **metadata)
     return np.asarray(first.transform(X)) if turns else np.asarray(X) * np.where(first.increasing_, 1, -1)
-
-
-def _declines_weights(step: Any, method: str) -> bool:
-    """Tell whether metadata routing is on, and the step has asked not to get `sample_weight`."""
-    if not get_config()["enable_metadata_routing"]:
-        return False
-    requests = getattr(getattr(get_routing_for_object(step), method, None), "requests", {})
-    return requests.get("sample_weight") not in (None, True, "sample_weight")
-
-
-def _takes_weights(step: Any) -> bool:
-    return has_fit_parameter(step, "sample_weight") or bool(
-        get_config()["enable_metadata_routing"]
-        and get_routing_for_object(step).consumes("fit", ["sample_weight"])
-    )
-
-
-def _weights_for(step: Any, weights: Floats, factors: Floats) -> dict[str, Floats]:
-    """Return the metadata that gives a step the caller's `weights`, times the `factors` of the classes."""
-    if _takes_weights(step):
-        return {} if (weights * factors == 1).all() else {"sample_weight": weights * factors}
-    if np.ptp(weights) or np.ptp(factors):
-        warn_user(
-            f"{type(step).__name__} takes no sample_weight, so it counts all source rows alike. "
-            "To reach the steps of a pipeline, enable metadata routing and request the weights there."
-        )
-    return {}
-
-
-def _thinned(labels: Integers, factors: Floats) -> Mask:
-    """Mark evenly spaced rows of each class, as many as its factor asks for, and at least one."""
-    order = np.argsort(labels, kind="stable")
-    rank = np.empty(len(labels))
-    rank[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return np.ceil((rank + 1) * factors) > np.ceil(rank * factors)
-
-
-def _read_shares(shares: Mapping[Any, Any], classes: list[Any]) -> Floats:
-    if set(shares) != set(classes):
-        raise ValueError(
-            f"class_shares has the labels {list(shares)}, but needs a share for each of {classes}."
-        )
-    for label in classes:
-        check_number(shares[label], f"class_shares[{label!r}]", at_least=0)
-    values = check_weights([shares[label] for label in classes], len(classes), "class_shares")
-    return values / values.sum()
-
-
-def _read_mask(target_rows: Any, n_rows: int) -> Mask:
-    if target_rows is None:
-        return np.zeros(n_rows, dtype=bool)
-    check_length(target_rows, n_rows, "target_rows")
-    mask = np.asarray(unmasked(target_rows))
-    if mask.ndim != 1 or not set(mask.tolist()) <= {False, True}:
-        raise ValueError(
-            "target_rows must be a flat mask: True for a target row, and False for a source row."
-        )
-    return mask.astype(bool)
-
-
-def _source_values(y: Any, source: Mask) -> Any:
-    if y is None:
-        raise ValueError("DomainAdapter requires y to be passed, but the target y is None.")
-    hidden, y = np.ma.getmask(y) if np.ma.isMaskedArray(y) else False, np.asarray(y)
-    check_length(y, len(source), "y")
-    if np.broadcast_to(hidden, y.shape)[source].any():
-        raise ValueError("y is masked on some source rows. Drop those rows, or give them the weight 0.")
-    # Blanks on the target rows may have turned numbers into objects.
-    y = np.array(y[source].tolist()) if y.dtype == object and not source.all() else y[source]
-    assert_all_finite(y, input_name="y")
-    return y
-
-
-def _aim(transport: Any, target: Floats, weights: Floats) -> None:
-    """Make these rows the transport's target."""
-    is_weighted = bool(np.ptp(weights))
-    if "target_weight" in transport.get_params():
-        transport.set_params(target_weight=weights if is_weighted else None)
-    elif is_weighted:
-        raise ValueError(
-            f"{type(transport).__name__} cannot weight its target. Give the target rows equal weights."
-        )
-    transport.set_params(target=target)

@@ -11,17 +11,16 @@ from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_length, check_option, check_rows, check_weights
-from skmanifoldot.transport._columns import check_matching_sample
-from skmanifoldot.transport._univariate.marginals import column_name, read_sources, read_targets
+from skmanifoldot.transport._columns import Columns
+from skmanifoldot.transport._univariate.marginals import read_sources, read_targets
 from skmanifoldot.transport._univariate.monotone import MonotoneMap, map_columns, rank_covariance
 
 
 class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Give each column a chosen distribution, by the monotone map that moves it least.
 
-    This is equation (5) of "A geometric approach to the transport of discontinuous densities": the
-    source's cumulative distribution, then the target's quantiles. A value goes to the middle of its own
-    mass, `(rank - 0.5) / n` without ties. No row is left out of the map, and NaN passes through.
+    The map is the source's cumulative distribution, then the target's quantiles. A value goes to the middle
+    of its own mass, `(rank - 0.5) / n` without ties. No row is left out of the map, and NaN passes through.
 
     Parameters
     ----------
@@ -54,6 +53,11 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
     --------
     WassersteinTransport : Moves all columns together.
     FoldedTransport1D : A smooth map onto a density with a jump.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, equation (5). arXiv:1907.08260.
 
     Examples
     --------
@@ -102,8 +106,9 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         X = check_rows(self, X, reset=True, ensure_all_finite="allow-nan")
         weights = check_weights(sample_weight, len(X))
 
-        sources, targets = read_sources(self, X, weights), read_targets(self)
-        self.increasing_ = self._directions(X, y, weights)
+        columns = Columns.of(self)
+        sources, targets = read_sources(self.source, X, weights, columns), read_targets(self.target, columns)
+        self.increasing_ = self._directions(X, y, weights, columns)
         self.maps_, self.cost_ = [], 0.0
         for (source, values, masses), target, increasing in zip(
             sources, targets, self.increasing_, strict=True
@@ -146,13 +151,13 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
             The rows that map to them. An atom of the target returns to the middle of what it received.
         """
         check_is_fitted(self, "maps_")
-        X = check_matching_sample(self, X, "X", ensure_all_finite="allow-nan")
+        X = Columns.of(self).match(X, "X", allow_nan=True)
         return map_columns([transport.backward for transport in self.maps_], X)
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
         return Sampling(sparse="y" if self.increasing == "auto" else None)
 
-    def _directions(self, X: Floats, y: Any, weights: Floats) -> Mask:
+    def _directions(self, X: Floats, y: Any, weights: Floats, columns: Columns) -> Mask:
         if self.increasing != "auto":
             return np.full(X.shape[1], self.increasing)
         if y is None:
@@ -160,7 +165,7 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
                 "increasing='auto' requires y to be passed, but the target y is None. "
                 "Pass a few known values as y, with NaN for the other rows."
             )
-        y = check_matching_sample(self, y, "y", broadcast=True, ensure_all_finite="allow-nan")
+        y = columns.match(y, "y", broadcast=True, allow_nan=True)
         check_length(y, len(X), "y")
         increasing = np.ones(X.shape[1], dtype=bool)
         for column, (values, known) in enumerate(zip(X.T, y.T, strict=True)):
@@ -170,7 +175,7 @@ class CumulativeTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimato
                 increasing[column] = rank_covariance(values[paired], known[paired], weights[paired]) >= 0
             elif present.any() and np.ptp(values[present]) > 0:
                 raise ValueError(
-                    f"y does not show the direction of column {column_name(self, column)}. Give at least "
+                    f"y does not show the direction of column {columns.label(column)}. Give at least "
                     "two rows that differ in both X and y, or set increasing to True or False."
                 )
         return increasing

@@ -12,19 +12,20 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
 from skmanifoldot.density._distributions import Law
+from skmanifoldot.transport._columns import Columns
 from skmanifoldot.transport._univariate.folding import FoldedMap, fold_map
 from skmanifoldot.transport._univariate.jumps import find_step, step_at
-from skmanifoldot.transport._univariate.marginals import column_name, read_sources, read_targets
+from skmanifoldot.transport._univariate.marginals import read_sources, read_targets
 from skmanifoldot.transport._univariate.monotone import MonotoneMap, map_columns
 
 
 class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Transport onto a density with an upward jump, by a map that folds once and has no kink.
 
-    The monotone map has a kink where the target's density jumps. Appendix A of "A geometric approach to
-    the transport of discontinuous densities" trades it for a fold: the map rises through the jump to the
-    top of the target, and returns to the jump. It needs no histories, and is in general not the map that
-    made the data. Without a jump it is the monotone map. Each column is treated alone; NaN passes through.
+    The monotone map has a kink where the target's density jumps. This one trades it for a fold: it rises
+    through the jump to the top of the target, and returns to the jump. It needs no histories, and is in
+    general not the map that made the data. Without a jump it is the monotone map. Each column is treated
+    alone; NaN passes through.
 
     Parameters
     ----------
@@ -60,6 +61,11 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     See Also
     --------
     CumulativeTransport1D : The monotone map, which costs less.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, appendix A. arXiv:1907.08260.
 
     Examples
     --------
@@ -103,12 +109,13 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         check_number(self.jump, "jump", auto=True)
         X = check_rows(self, X, reset=True, ensure_all_finite="allow-nan")
-        sources = read_sources(self, X, check_weights(sample_weight, len(X)))
+        columns = Columns.of(self)
+        sources = read_sources(self.source, X, check_weights(sample_weight, len(X)), columns)
 
         maps, figures, cost = [], [], 0.0
-        for column, target in enumerate(read_targets(self)):
+        for column, target in enumerate(read_targets(self.target, columns)):
             source, values, masses = sources[column]
-            name = "target" if X.shape[1] == 1 else f"target for column {column_name(self, column)}"
+            name = "target" if X.shape[1] == 1 else f"target for column {columns.label(column)}"
             transport, column_figures = self._fit_column(source, target, name)
             maps.append(transport)
             figures.append(column_figures)

@@ -10,7 +10,7 @@ from skmanifoldot._fitting import fitting
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
-from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._columns import Columns
 from skmanifoldot.transport._gaussian import fit_gaussian_map
 from skmanifoldot.transport._measure import effective_rows
 from skmanifoldot.transport._sample_moments import Moments
@@ -61,7 +61,7 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     References
     ----------
-    G. Peyré and M. Cuturi, "Computational Optimal Transport", 2019, remark 2.31.
+    Peyré and Cuturi (2019). Computational Optimal Transport, remark 2.31.
 
     Examples
     --------
@@ -99,7 +99,7 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_number(self.shrinkage, "shrinkage", at_least=0, at_most=1, auto=True)
         X = check_rows(self, X, reset=True)
         source = self._moments(X, check_weights(sample_weight, len(X)))
-        self.target_ = read_target(self, self.target, self.target_weight, _DRAWS, random_state=0)
+        self.target_ = read_target(self.target, self.target_weight, Columns.of(self), _DRAWS, random_state=0)
         target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
         target = self._moments(self.target_, target_weight)
 
@@ -147,7 +147,7 @@ class GaussianTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             The rows that they are the images of.
         """
         check_is_fitted(self)
-        return self._map.inverse()(check_matching_sample(self, X, "X"))
+        return self._map.inverse()(Columns.of(self).match(X, "X"))
 
     def _moments(self, rows: Floats, weights: Floats) -> Moments:
         return Moments.of(rows, weights, effective_rows(weights), drop_outliers=self.shrinkage != 0)

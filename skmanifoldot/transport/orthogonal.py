@@ -11,16 +11,15 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_length, check_option, check_rows, check_weights, warn_user
 from skmanifoldot.transport._alignment.rigid import Shape, fit_rigid_map
-from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._columns import Columns
 from skmanifoldot.transport._targets import read_target
 
 
 class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Shift and turn, or mirror, the rows so that their distribution matches a target's.
 
-    Isometric coordinates of one system, seen through two instruments, differ only by such a map (section 5
-    of "A geometric approach to the transport of discontinuous densities"). Finding it matches the
-    instruments point by point, without paired rows.
+    Isometric coordinates of one system, seen through two instruments, differ only by such a map. Finding it
+    matches the instruments point by point, without paired rows.
 
     Parameters
     ----------
@@ -49,6 +48,13 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
     See Also
     --------
     WassersteinTransport : Matches any two distributions, but not point by point.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, section 5. arXiv:1907.08260.
+
+    Schönemann (1966). A generalized solution of the orthogonal Procrustes problem. Psychometrika 31(1).
 
     Examples
     --------
@@ -95,7 +101,7 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         points, images = self._read_anchors(X, weights, anchors)
 
         source = Shape.of(X, weights)
-        self.target_ = read_target(self, self.target, None, len(source.points), random_state=0)
+        self.target_ = read_target(self.target, None, Columns.of(self), len(source.points), random_state=0)
         target = Shape.of(self.target_, np.ones(len(self.target_)))
         self._map = fit_rigid_map(source, target, points, images, self.scale)
 
@@ -145,7 +151,7 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
             The rows that they are the images of.
         """
         check_is_fitted(self)
-        centred = check_matching_sample(self, X, "X") - self._map.target_centre
+        centred = Columns.of(self).match(X, "X") - self._map.target_centre
         return self._map.source_centre + centred @ (self.rotation_.T / self.scale_)
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
@@ -155,7 +161,7 @@ class OrthogonalTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         if anchors is None:
             return X[:0], X[:0]
         check_length(anchors, len(X), "anchors")
-        anchors = check_matching_sample(self, anchors, "anchors", ensure_all_finite="allow-nan")
+        anchors = Columns.of(self).match(anchors, "anchors", allow_nan=True)
         missing = np.isnan(anchors)
         partial = np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1))
         if len(partial):

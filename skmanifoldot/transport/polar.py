@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_length, check_sample
 from skmanifoldot.transport.wasserstein import WassersteinTransport
@@ -18,8 +19,7 @@ def polar_factorization(X: Any, SX: Any, *, metric: Any = "euclidean") -> tuple[
     """Split a map `S` into an optimal transport `T` after a rearrangement `U`, so that `S = T ∘ U`.
 
     `T` is all that the two distributions reveal of `S`. `U` preserves the distribution of `X`, and is what
-    transport between them cannot recover. See section 5 and theorem 2 of "A geometric approach to the
-    transport of discontinuous densities".
+    transport between them cannot recover.
 
     Parameters
     ----------
@@ -36,6 +36,14 @@ def polar_factorization(X: Any, SX: Any, *, metric: Any = "euclidean") -> tuple[
         The optimal transport from `X` to `SX`, fitted.
     U : ndarray of shape (n_samples, n_features)
         The rows of `X`, rearranged so that `T.transform(U)` is `SX`.
+
+    References
+    ----------
+    Brenier (1991). Polar factorization and monotone rearrangement of vector-valued functions.
+    Communications on Pure and Applied Mathematics 44(4). doi:10.1002/cpa.3160440402.
+
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, section 5 and theorem 2. arXiv:1907.08260.
 
     Examples
     --------
@@ -54,9 +62,10 @@ def polar_factorization(X: Any, SX: Any, *, metric: Any = "euclidean") -> tuple[
     transport = WassersteinTransport(target=SX, metric=metric).fit(X)
 
     images, counts, wanted = distinct_rows(transport.target_, np.ones(len(rows)))
-    miss, reached = KDTree(images).query(np.asarray(transport.transform(X)))
+    moved = Points.euclidean(np.asarray(transport.transform(X)))
+    squared_miss, reached = (found[:, 0] for found in nearest(moved, Points.euclidean(images), 1))
     if (
-        miss.max() > _SAME_ROW * np.ptp(images)
+        np.sqrt(squared_miss.max()) > _SAME_ROW * np.ptp(images)
         or (np.bincount(reached, minlength=len(images)) != counts).any()
     ):
         raise ValueError(

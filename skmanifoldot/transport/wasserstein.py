@@ -14,7 +14,7 @@ from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_option, check_rows, check_weights, warn_user
 from skmanifoldot.transport._class_penalty import read_labels
-from skmanifoldot.transport._columns import check_matching_sample
+from skmanifoldot.transport._columns import Columns
 from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._measure import Measure
 from skmanifoldot.transport._problem import Problem
@@ -105,8 +105,14 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 
     References
     ----------
-    G. Peyré and M. Cuturi, "Computational Optimal Transport", 2019: chapter 3 for exact plans, chapter 4
-    for entropic ones, and section 10.2 for unbalanced ones.
+    Peyré and Cuturi (2019). Computational Optimal Transport: chapter 3 for exact plans, chapter 4 for
+    entropic ones, and section 10.2 for unbalanced ones.
+
+    Chizat, Peyré, Schmitzer and Vialard (2016). Scaling algorithms for unbalanced transport problems.
+    arXiv:1607.05816.
+
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, appendix C, for geodesics. arXiv:1907.08260.
 
     Examples
     --------
@@ -173,7 +179,9 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         labels = read_labels(y, len(X)) if self.class_reg else None
         source = Measure.of(X, check_weights(sample_weight, len(X)), labels, self._threads(len(X)))
 
-        self.target_ = read_target(self, self.target, self.target_weight, len(source), self.random_state)
+        self.target_ = read_target(
+            self.target, self.target_weight, Columns.of(self), len(source), self.random_state
+        )
         target_weight = check_weights(self.target_weight, len(self.target_), "target_weight")
         n_threads = self._threads(max(len(X), len(self.target_)))
         target = Measure.of(self.target_, target_weight, None, n_threads)
@@ -242,7 +250,7 @@ class WassersteinTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator
             Their images, in the bounding box of the training rows.
         """
         check_is_fitted(self)
-        X = check_matching_sample(self, X, "X")
+        X = Columns.of(self).match(X, "X")
         check_metric_defined(self._metric, X)
         return self._solution.backward(X, self._threads(len(X)))
 

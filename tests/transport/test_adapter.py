@@ -168,10 +168,11 @@ def test_class_shares_are_found_through_a_falling_response():
     assert_allclose(model.class_shares_, [0.7, 0.2, 0.1], atol=0.05)
 
 
-def test_given_class_shares_weight_the_source():
+@pytest.mark.parametrize("mapping", [dict, pd.Series])
+def test_given_class_shares_weight_the_source(mapping):
     X, y, Y, _ = unlike_make_up([0.7, 0.2, 0.1])
     model = DomainAdapter(WassersteinTransport(Y), LogisticRegression(max_iter=1000))
-    model.set_params(class_shares={"c": 1, "a": 7, "b": 2}).fit(X, y)
+    model.set_params(class_shares=mapping({"c": 1, "a": 7, "b": 2})).fit(X, y)
     sent = model.transport_.coupling_.sum(axis=1)
     assert_allclose([sent[y == label].sum() for label in "abc"], [0.7, 0.2, 0.1])
     assert_allclose(model.class_shares_, [0.7, 0.2, 0.1])
@@ -223,3 +224,53 @@ def test_a_target_that_missed_an_earlier_step_is_refused(step, n_rows):
     pipeline.fit(SOURCE, LABELS)
     with pytest.raises(ValueError, match="target_rows"):
         pipeline.predict(TARGET[:n_rows])
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_an_outlier_and_a_grid_over_the_target_are_not_refused(scale):
+    X, Y = (StandardScaler().fit(SOURCE).transform(Z) if scale else Z for Z in (SOURCE, 3 * HIDDEN + 9))
+    model = DomainAdapter(WassersteinTransport(Y), KNeighborsClassifier()).fit(X, LABELS)
+    grid = np.reshape(
+        np.meshgrid(*np.linspace(*(Y.mean(axis=0) + np.outer([-5, 5], Y.std(axis=0))), 20).T), (2, -1)
+    ).T
+    for rows in (Y[:1] + 1000, grid):
+        with pytest.warns(UserWarning, match="do not look like"):
+            assert len(model.predict(rows)) == len(rows)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        pd.Series([*LABELS, *[None] * 150], dtype="Int64"),
+        pl.Series([*LABELS.tolist(), *[None] * 150]),
+        np.ma.array(np.tile(LABELS, 2), mask=IS_TARGET),
+    ],
+    ids=["pandas", "polars", "masked"],
+)
+def test_blanks_on_the_target_leave_whole_labels_whole(y):
+    model = DomainAdapter(WassersteinTransport(), KNeighborsClassifier()).fit(BOTH, y, target_rows=IS_TARGET)
+    assert model.classes_.dtype.kind == "i"
+
+
+def test_missing_labels_are_refused_in_fit_and_in_score():
+    model = DomainAdapter(GaussianTransport(TARGET), KNeighborsClassifier())
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(SOURCE, pd.Series([None, *"ab" * 74, "a"]))
+    with pytest.raises(ValueError, match="NaN"):
+        model.set_params(estimator=LinearRegression()).fit(SOURCE, LABELS).score(
+            TARGET, np.ma.masked_equal(LABELS, 2)
+        )
+
+
+def test_target_rows_need_a_transport_with_a_target():
+    model = DomainAdapter(make_pipeline(WassersteinTransport()), KNeighborsClassifier())
+    with pytest.raises(ValueError, match="single transport"):
+        model.fit(BOTH, np.tile(LABELS, 2), target_rows=IS_TARGET)
+
+
+@pytest.mark.parametrize("n_rows", [1, 150])
+def test_a_scaler_that_enlarges_the_rows_is_noticed_too(n_rows):
+    source, target = (1e-4 * (Z - 2) for Z in (SOURCE, 1.2 * HIDDEN))
+    pipeline = make_pipeline(StandardScaler(), DomainAdapter(GaussianTransport(target), LinearRegression()))
+    with pytest.raises(ValueError, match="target_rows"):
+        pipeline.fit(source, LABELS).predict(target[:n_rows])

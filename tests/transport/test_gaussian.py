@@ -85,3 +85,16 @@ def test_a_large_sample_gives_the_moments_of_all_its_rows_but_the_outliers():
     assert_allclose(np.cov(moved.T, aweights=a, bias=True), np.cov(Y.T, bias=True), atol=1e-8)
     clean = GaussianTransport(Y).fit(X)
     assert_allclose(GaussianTransport(np.r_[Y, [[1e9, 0, 0]]]).fit(X).matrix_, clean.matrix_, atol=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [1000, 10_000])
+def test_a_column_in_large_units_does_not_hide_the_outliers_of_another(n_rows):
+    X, Y = np.random.default_rng(0).normal(size=(2, n_rows, 3)) * [1000, 1, 1]
+    Y[:5, 2] = -999
+    assert_allclose(GaussianTransport(Y).fit_transform(X).std(axis=0), [1000, 1, 1], rtol=0.1)
+
+
+def test_the_ones_of_a_rare_indicator_are_no_outliers():
+    rng = np.random.default_rng(0)
+    X, Y = (np.c_[rng.normal(0, 0.01, (2000, 2)), np.arange(2000) < count] for count in (300, 60))
+    assert_allclose(GaussianTransport(Y).fit_transform(X)[:, 2].mean(), 0.03)

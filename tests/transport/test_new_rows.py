@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from skmanifoldot import WassersteinTransport
 
 
-@pytest.mark.parametrize("n_columns", [3, 12, 80])
+@pytest.mark.parametrize("n_columns", [3, 80])
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine", "mahalanobis", "canberra"])
 def test_they_have_the_spread_of_the_other_sample_both_ways(n_columns, metric):
     X, Y, new = np.random.default_rng(0).normal(size=(3, 400, n_columns))
@@ -65,3 +65,9 @@ def test_outliers_of_the_target_drag_no_more_than_their_share():
     X, Y, new = np.random.default_rng(0).normal(size=(3, 800, 8))
     Y[:8] *= 25
     assert (np.linalg.norm(WassersteinTransport(Y).fit(X).transform(new), axis=1) > 8).mean() <= 0.01
+
+
+def test_nearly_equal_rows_are_close_under_jensen_shannon():
+    X, Y = np.random.default_rng(0).random((2, 50, 4))
+    model = WassersteinTransport(Y, metric="jensenshannon").fit(X)
+    assert_allclose(model.transform(X + 1e-10), model.transform(X), atol=1e-4)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._typing import Floats
 
@@ -14,6 +15,8 @@ _LANDMARKS, _PROBES = 256, 32
 _FOREIGN = 2.0
 # A batch is the source's when its means and deviations are this many times closer to the source's.
 _CLOSER = 4.0
+# A batch that is this many times as wide as the target in every column is no grid for a plot of it.
+_WIDEST_GRID = 4.0
 # A centre or a bound this close to a round value, in deviations, was put there by a scaler.
 _SCALED = 1e-5
 
@@ -34,7 +37,11 @@ class Domains:
         """Sketch the two samples, in units of the target's columns."""
         units = target.std(axis=0)
         units[np.ptp(target, axis=0) == 0] = units.max() or 1.0
-        landmarks = _spread_out(distinct_rows(target, np.ones(len(target)))[0], _LANDMARKS) / units
+        points = distinct_rows(target, np.ones(len(target)))[0]
+        # The points are in spatial order, so even steps through them leave no part of the target out.
+        landmarks = (
+            points[np.linspace(0, len(points) - 1, min(_LANDMARKS, len(points)), dtype=np.intp)] / units
+        )
         gaps = cdist(landmarks, landmarks)
         np.fill_diagonal(gaps, np.inf)
         reach = float(np.quantile(gaps.min(axis=1), 0.95, method="higher"))
@@ -44,7 +51,8 @@ class Domains:
 
     def is_foreign(self, batch: Floats) -> bool:
         """Say whether the batch lies away from the target, or is the image of the source."""
-        distances = cdist(_spread_out(batch, _PROBES) / self.units, self.landmarks).min(axis=1)
+        probes = batch[subsample(len(batch), _PROBES)] / self.units
+        distances = cdist(probes, self.landmarks).min(axis=1)
         # A few rows may all come from the tail.
         if np.median(distances) > _FOREIGN * self.reach * (1 + 4 / len(distances)):
             return True
@@ -54,11 +62,36 @@ class Domains:
         return bool(np.linalg.norm(summary - self.target_summary) > _CLOSER * to_source)
 
     def suggests_earlier_steps(self, batch: Floats) -> bool:
-        """Say whether a foreign batch is more likely a changed target than source rows or a few outliers."""
-        if self.is_source_scaled or len(batch) < _PROBES:
-            return self.is_source_scaled
-        miss = np.linalg.norm(_summary(batch) / self.units - self.source_summary)
+        """Say whether a foreign batch is likely the target after other steps, such as a scaler.
+
+        Source rows, a few outliers and a grid that is laid over the target are foreign too, and are not.
+        """
+        batch = batch / self.units
+        if self._is_grid_over_target(batch):
+            return False
+        if self.is_source_scaled and not self._is_beyond_both(batch):
+            return True
+        if len(batch) < _PROBES:
+            return False
+        miss = np.linalg.norm(_summary(batch) - self.source_summary)
         return bool(miss > _CLOSER * np.linalg.norm(self.source_summary[1]) / np.sqrt(len(batch)))
+
+    def _is_grid_over_target(self, rows: Floats) -> bool:
+        covers = ((rows.min(axis=0) <= self.landmarks) & (self.landmarks <= rows.max(axis=0))).all()
+        return bool(covers and rows.std(axis=0).min() < _WIDEST_GRID)
+
+    def _is_beyond_both(self, rows: Floats) -> bool:
+        """Tell outliers from scaled rows, which a scaler has taken toward the source."""
+        to_source, to_target = (
+            _standard_score(rows, side) for side in (self.source_summary, self.target_summary)
+        )
+        return to_source > max(_standard_score(self.landmarks, self.source_summary), to_target / _CLOSER)
+
+
+def _standard_score(rows: Floats, summary: Floats) -> float:
+    """Return the rows' median distance from a sample's mean, in the deviations of its columns."""
+    mean, deviations = summary
+    return float(np.median(np.linalg.norm((rows - mean) / np.where(deviations > 0, deviations, 1), axis=1)))
 
 
 def _is_scaled(rows: Floats) -> bool:
@@ -66,10 +99,6 @@ def _is_scaled(rows: Floats) -> bool:
     tolerance, live = _SCALED * rows.std(axis=0), np.ptp(rows, axis=0) > 0
     marks = rows.mean(axis=0), np.median(rows, axis=0), np.abs(rows).max(axis=0) - 1
     return bool(live.any()) and any((np.abs(mark) <= tolerance)[live].all() for mark in marks)
-
-
-def _spread_out(rows: Floats, count: int) -> Floats:
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(np.intp)]
 
 
 def _summary(rows: Floats) -> Floats:

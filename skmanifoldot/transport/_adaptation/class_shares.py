@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.transport._exact.dense import solve_dense
 from skmanifoldot.transport._ground_metric import squared_distances
 from skmanifoldot.transport._measure import Measure
@@ -72,6 +72,14 @@ def estimate_class_shares(X: Floats, labels: Integers, a: Floats, Y: Floats, b: 
     mixture = _Mixture(points, point_labels, within, target.steps / radius, target.mass)
     saved, shares = _cheapest_shares(mixture, prior)
     return prior + (shares - prior) * (1 - (needed / saved) ** 2) if saved > needed else prior
+
+
+def thin_classes(labels: Integers, factors: Floats) -> Mask:
+    """Mark evenly spaced rows of each class, as many as its factor asks for, and at least one."""
+    order = np.argsort(labels, kind="stable")
+    rank = np.empty(len(labels))
+    rank[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.ceil((rank + 1) * factors) > np.ceil(rank * factors)
 
 
 def _cheapest_shares(mixture: _Mixture, prior: Floats) -> tuple[float, Floats]:
