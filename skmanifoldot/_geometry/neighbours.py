@@ -26,8 +26,14 @@ _BLOCK = 2**20
 _THREADED_ROWS = 1000
 
 
-def nearest(points: Points, nodes: Points, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
-    """Return the squared distances to each point's `k` nearest nodes, ascending, and those nodes."""
+def nearest(
+    points: Points | Floats, nodes: Points | Floats, k: int, n_threads: int = 1
+) -> tuple[Floats, Integers]:
+    """Return the squared distances to each point's `k` nearest nodes, ascending, and those nodes.
+
+    Plain rows have the Euclidean metric. There are fewer columns than `k` if there are fewer nodes.
+    """
+    points, nodes = (rows if isinstance(rows, Points) else Points.euclidean(rows) for rows in (points, nodes))
     return NeighborIndex(nodes).query(points, k, n_threads)
 
 
@@ -70,7 +76,12 @@ class NeighborIndex:
     def _search(self) -> KDTree | Sieve:
         positions = self.nodes.positions
         is_narrow = positions.shape[1] <= _TREE_COLUMNS and self.dimension < _TREE_DIMENSION
-        return KDTree(positions, balanced_tree=False) if is_narrow else Sieve(positions)
+        # In more columns a box rules out less, so larger leaves pay.
+        return (
+            KDTree(positions, max(12, 6 * positions.shape[1] - 6), balanced_tree=False)
+            if is_narrow
+            else Sieve(positions)
+        )
 
     def _query_positions(self, positions: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
         if isinstance(self._search, Sieve):

@@ -54,6 +54,11 @@ class ArcLength(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any.
 
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis, "A geometric approach to the transport of discontinuous densities"
+    (2019), arXiv:1907.08260, sections 3.2 and 3.3.
+
     Examples
     --------
     >>> import numpy as np

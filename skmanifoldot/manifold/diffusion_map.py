@@ -104,6 +104,9 @@ class DiffusionMap(BaseDiffusionMap):
 
     References
     ----------
+    Moosmüller, Dietrich and Kevrekidis, "A geometric approach to the transport of discontinuous densities"
+    (2019), arXiv:1907.08260, appendix B.
+
     Dsilva, Talmon, Coifman and Kevrekidis, "Parsimonious representation of nonlinear dynamical systems
     through manifold learning: a chemotaxis case study", Applied and Computational Harmonic Analysis 44
     (2018).

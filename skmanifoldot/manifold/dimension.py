@@ -7,7 +7,6 @@ from scipy.stats import trim_mean
 
 from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._geometry.neighbours import nearest
-from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_sample
 
@@ -87,7 +86,7 @@ def count_wide_directions(rows: Floats, size: float) -> tuple[float, bool]:
     # Thinning the sample widens a neighbourhood at no extra cost.
     n_neighbours = int(min(size, MAX_NEIGHBOURS))
     candidates = rows[: int(len(rows) * MAX_NEIGHBOURS / max(size, MAX_NEIGHBOURS))]
-    patches = rows[nearest(Points.euclidean(rows[:N_CENTRES]), Points.euclidean(candidates), n_neighbours)[1]]
+    patches = rows[nearest(rows[:N_CENTRES], candidates, n_neighbours)[1]]
     patches -= patches.mean(axis=1, keepdims=True)
     scatters = patches.mT @ patches if rows.shape[1] < n_neighbours else patches @ patches.mT
     variances, axes = np.linalg.eigh(scatters)

@@ -14,19 +14,19 @@ from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_option, check_weights
 from skmanifoldot.manifold._base import BaseDiffusionMap
 from skmanifoldot.manifold._isometry.flatten import FlatMap, flatten
-from skmanifoldot.manifold._metric.field import Patches, blend_metric
-from skmanifoldot.manifold._metric.frame import whitening, working_frame
-from skmanifoldot.manifold._metric.metadata import check_covariances, check_labels, evaluate_jacobian
-from skmanifoldot.manifold._metric.patches import MAX_PATCHES, learn_patches
-from skmanifoldot.manifold._metric.readings import Readings
-from skmanifoldot.manifold._metric.runs import order_steps
-from skmanifoldot.manifold._metric.scatter import (
-    Scatter,
-    burst_scatter,
-    covariance_scatter,
-    jacobian_scatter,
+from skmanifoldot.manifold._metric.covariances import MAX_PATCHES, learn_patches
+from skmanifoldot.manifold._metric.field import LocalCovariances, blend_metric
+from skmanifoldot.manifold._metric.sources import (
+    NoiseSamples,
+    burst_noise,
+    check_covariances,
+    check_labels,
+    covariance_noise,
+    evaluate_jacobian,
+    jacobian_noise,
 )
-from skmanifoldot.manifold._metric.steps import step_scatter
+from skmanifoldot.manifold._metric.steps import order_steps, step_noise
+from skmanifoldot.manifold._metric.whitening import Readings, whitening, working_frame
 
 # Short lengths that are wrong by 15% on average are beyond sampling noise.
 _NOT_FLAT = 0.02
@@ -69,6 +69,11 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         less on a flat domain.
     epsilon_, eigenvalues_, laplacian_eigenvalues_, n_components_, solver_, outlier_mask_
         These and the other attributes of :class:`DiffusionMap`.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis, "A geometric approach to the transport of discontinuous densities"
+    (2019), arXiv:1907.08260, equation (15).
 
     Examples
     --------
@@ -167,10 +172,10 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         if bursts is not None:
             # A burst is one state, so the diffusion runs between the bursts' means.
             labels = check_labels(bursts, len(X), "bursts")
-            scatter, means, weights = burst_scatter(readings.scaled, labels, readings.weights)
+            samples, means, weights = burst_noise(readings.scaled, labels, readings.weights)
             X = means * readings.width + readings.middle
-            patches = self._learn_metric(readings, scatter)
-            _require_large_bursts(scatter, self.intrinsic_dim_)
+            patches = self._learn_metric(readings, samples)
+            _require_large_bursts(samples, self.intrinsic_dim_)
         else:
             patches = self._learn_metric(
                 readings, self._noise_at_rows(readings, covariances, trajectories, times)
@@ -188,42 +193,42 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
 
     def _noise_at_rows(
         self, readings: Readings, covariances: Any, trajectories: Any, times: Any
-    ) -> Scatter | None:
+    ) -> NoiseSamples | None:
         """Return the noise of the scaled rows, or None if nothing tells it."""
         rows, weights, width = readings.rows, readings.weights, readings.width
         if covariances is not None:
             covariances = check_covariances(covariances, rows) / np.outer(width, width)
-            return covariance_scatter(readings.scaled, covariances, weights)
+            return covariance_noise(readings.scaled, covariances, weights)
         if self.jacobian is not None:
             sites, mass, _ = distinct_rows(rows[weights > 0], weights[weights > 0])
             # Rows in tree order are spread evenly, and an exact derivative gains nothing from pooling.
             chosen = slice(None, None, 1 if self.solver == "exact" else -(-len(sites) // MAX_PATCHES))
             jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * width
-            return jacobian_scatter((sites[chosen] - readings.middle) / width, jacobians, mass[chosen])
+            return jacobian_noise((sites[chosen] - readings.middle) / width, jacobians, mass[chosen])
 
         order, runs = order_steps(readings.scaled, trajectories, times)
-        scatter, self.horizon_ = step_scatter(readings.scaled, order, runs, weights, self._given_dim)
-        return scatter
+        samples, self.horizon_ = step_noise(readings.scaled, order, runs, weights, self._given_dim)
+        return samples
 
-    def _learn_metric(self, readings: Readings, scatter: Scatter | None) -> Patches:
+    def _learn_metric(self, readings: Readings, samples: NoiseSamples | None) -> LocalCovariances:
         """Set the working coordinates and the metric's nodes in them."""
-        if scatter is None:
+        if samples is None:
             frame = whitening(readings.scaled, readings.weights)
-            patches = Patches.constant(readings.scaled[readings.weights > 0] @ frame)
+            patches = LocalCovariances.constant(readings.scaled[readings.weights > 0] @ frame)
             warnings.warn(
                 "The rows look unordered, too few or free of noise, so the metric is the global "
                 "covariance. Pass times, bursts, covariances or a jacobian.",
                 stacklevel=3,
             )
         else:
-            frame = working_frame(scatter, self._given_dim)
-            patches, frame = learn_patches(scatter, frame, self._given_dim, keep_sites=self.solver == "exact")
+            frame = working_frame(samples, self._given_dim)
+            patches, frame = learn_patches(samples, frame, self._given_dim, keep_sites=self.solver == "exact")
         self._middle = readings.middle
         self._frame = frame / readings.width[:, None]
         self._metric_nodes, self.intrinsic_dim_ = patches.metric(), patches.variances.shape[1]
         return patches
 
-    def _fit_isometry(self, patches: Patches, X: Floats, weights: Floats) -> None:
+    def _fit_isometry(self, patches: LocalCovariances, X: Floats, weights: Floats) -> None:
         """Flatten the patches. The diffusion then serves only the spectrum, the density and the inverse."""
         counted = np.flatnonzero(weights)
         chosen, thinned = counted[subsample(len(counted), _DIFFUSED_ROWS)], np.zeros(len(X))
@@ -274,8 +279,8 @@ def _require_one_source(**sources: Any) -> None:
         raise ValueError(f"The metric comes from one source, but {' and '.join(given)} were given. Pass one.")
 
 
-def _require_large_bursts(scatter: Scatter, n_hidden: int) -> None:
-    if np.average(scatter.freedom < n_hidden - 0.5, weights=scatter.weights) > 0.5:
+def _require_large_bursts(samples: NoiseSamples, n_hidden: int) -> None:
+    if np.average(samples.freedom < n_hidden - 0.5, weights=samples.weights) > 0.5:
         raise ValueError(
             f"Most bursts are too small to give a covariance in {n_hidden} dimensions. "
             f"Pass at least {n_hidden + 1} readings for each label in bursts."

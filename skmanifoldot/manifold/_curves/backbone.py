@@ -17,13 +17,13 @@ MAX_CELLS = 2000
 # Each scale has cells this much larger than the last.
 GROWTH = 1.4
 # Twigs up to this many cell sizes long are the curve's thickness, and this share of rows may lie beyond.
-TWIG, STRAY_SHARE = 3.0, 0.03
+TWIG, OUTLIER_SHARE = 3.0, 0.03
 # With a path of fewer cell sizes than this, any shape looks like a curve.
 SHORTEST_PATH = 10.0
 # The usual stride between rows is read from this many in a row.
 WINDOW = 21
 # Among evenly sampled rows, one stride in 5000 is this many times the usual one.
-STRAY_STRIDES = 5.0
+OUTLIER_STRIDES = 5.0
 # A row continues an end if it is ahead to within this cosine, by up to so many times the last few steps.
 AHEAD, END_REACH, END_STEPS = 0.8, 4.0, 10
 # No loop is closed over a gap of this share of its length.
@@ -32,7 +32,7 @@ WIDEST_GAP = 0.25
 
 @dataclass(frozen=True)
 class Backbone:
-    """The rows in order along the curve, without strays."""
+    """The rows in order along the curve, without outliers."""
 
     order: Integers
     arc: Floats  # A rough arclength of each, from 0.
@@ -53,7 +53,7 @@ def find_backbone(rows: Floats) -> Backbone | None:
             n_cells, counts = len(starts), np.diff(starts, append=len(rows))
             path, twigs = _heaviest_path(_spanning_tree(centres), counts)
         on_path = np.repeat(twigs <= TWIG * size, counts)
-        if on_path.mean() >= 1 - STRAY_SHARE:
+        if on_path.mean() >= 1 - OUTLIER_SHARE:
             return _follow(rows, tree.order[on_path], centres[path], size)
         size *= GROWTH
     return None
@@ -75,7 +75,7 @@ def _spanning_tree(points: Floats) -> csr_array:
 
 def _heaviest_path(tree: csr_array, counts: Integers) -> tuple[Integers, Floats]:
     """Return the path through the most rows, and each cell's distance from it along the tree."""
-    # Measured by length, the longest path would run out to a wild row.
+    # Measured by length, the longest path would run out to an outlier.
     links = (tree + tree.T).tocoo()
     heavy = csr_array((counts[links.row] + counts[links.col], (links.row, links.col)), shape=tree.shape)
     start = dijkstra(heavy, indices=0).argmax()
@@ -92,7 +92,7 @@ def _follow(rows: Floats, members: Integers, path: Floats, size: float) -> Backb
     arc = line.locate(rows[members])
     order = np.argsort(arc, kind="stable")
     ordered = rows[members[order]]
-    kept = _with_thin_end(ordered, ~_strays(ordered))
+    kept = _with_thin_end(ordered, ~_outliers(ordered))
     order = order[_with_thin_end(ordered[::-1], kept[::-1])[::-1]]
     arc = arc[order]
     length = arc[-1] - arc[0]
@@ -105,13 +105,13 @@ def _follow(rows: Floats, members: Integers, path: Floats, size: float) -> Backb
     return Backbone(members[order], arc - arc[0], bool(ends_are_near), min(length / size, len(path)))
 
 
-def _strays(rows: Floats) -> Mask:
+def _outliers(rows: Floats) -> Mask:
     """Mark the ordered rows that are far from the rows before them and from those after."""
-    # Three places on, so that a few strays together do not vouch for each other.
+    # Three places on, so that a few outliers together do not hide each other.
     strides = np.linalg.norm(rows[3:] - rows[:-3], axis=1)
     nearer = np.minimum(np.r_[strides, [np.inf] * 3], np.r_[[np.inf] * 3, strides])
     usual = np.maximum(median_filter(strides, WINDOW, mode="mirror"), np.median(strides))
-    return nearer > STRAY_STRIDES * np.pad(usual, (1, 2), mode="edge")
+    return nearer > OUTLIER_STRIDES * np.pad(usual, (1, 2), mode="edge")
 
 
 def _with_thin_end(rows: Floats, kept: Mask) -> Mask:

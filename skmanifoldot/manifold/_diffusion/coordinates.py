@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import eigh
 
 from skmanifoldot._geometry.neighbours import nearest
-from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import local_linear_weights
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum
@@ -136,7 +135,7 @@ class _LocalFit:
         n_twins = min(int(np.median(np.add.reduceat(pairs.data > 0.999, pairs.indptr[:-1]))), n_nodes - 1)
         k = max(2 * n_coordinates + 2, min(n_nodes // 6, 20 + 4 * n_coordinates))
         # On a component that no coordinate varies on, the nodes tie, and a search would return a clump.
-        points = Points.euclidean(coordinates + 1e-6 * np.random.default_rng(0).random(coordinates.shape))
+        points = coordinates + 1e-6 * np.random.default_rng(0).random(coordinates.shape)
         self.found = nearest(points[self.probes], points, k * n_twins + 1)[1][:, n_twins::n_twins]
         offsets = coordinates[self.found] - coordinates[self.probes, None]
         self.weights = local_linear_weights(offsets, np.ones(self.found.shape))

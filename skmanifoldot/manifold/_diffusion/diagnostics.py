@@ -115,7 +115,7 @@ class FineScale:
         n_listed = max(_LINKS, round(_LINKS_PER_DOUBLING * np.log2(len(self.starts)) * self.is_curve))
         squared, found = self.lists(slice(None), n_listed + 1)
         lengths, radii = np.sqrt(squared), np.sqrt(fill_missing(squared))
-        # A stray row between two sheets would link them, but it is not near to either by their measure.
+        # A lone row between two sheets would link them, but it is not near to either by their measure.
         lengths = np.where(lengths <= 2 * radii[found, -1], lengths + 1e-9 * radii[:, -1:], 0)
         links = from_lists(lengths, found, len(found))
         if self.is_curve:

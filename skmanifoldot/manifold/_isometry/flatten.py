@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
+from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._isometry.layout import chord_layout, curve_layout
 from skmanifoldot.manifold._isometry.spline import refine
-from skmanifoldot.manifold._metric.field import Patches, blend_nearest
+from skmanifoldot.manifold._metric.field import LocalCovariances, blend_nearest
 
 # A patch is left out if a variance is this many times above or below the median of so many around it.
-WILD_VARIANCE, N_COMPARED = 30.0, 11
+OUTLYING_VARIANCE, N_COMPARED = 30.0, 11
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class FlatMap:
         return values.clip(self.values.min(axis=0) - margin, self.values.max(axis=0) + margin)
 
 
-def flatten(patches: Patches) -> tuple[FlatMap, float]:
+def flatten(patches: LocalCovariances) -> tuple[FlatMap, float]:
     """Return the map that best turns each covariance into the identity, and the stress that is left."""
     n_hidden = patches.variances.shape[1]
     if n_hidden == patches.positions.shape[1] and np.allclose(patches.variances, 1):
@@ -63,12 +63,11 @@ def flatten(patches: Patches) -> tuple[FlatMap, float]:
     return FlatMap(patches.positions, centred @ turn, fit.derivatives @ turn), stress
 
 
-def _like_their_neighbours(patches: Patches) -> Mask:
+def _like_their_neighbours(patches: LocalCovariances) -> Mask:
     """Tell the patches whose variances are within reach of the median of those around them."""
-    size = min(N_COMPARED, len(patches.positions))
     logs = np.log(patches.variances)
-    usual = np.median(logs[KDTree(patches.positions).query(patches.positions, size)[1]], axis=1)
-    alike = np.abs(logs - usual).max(axis=1) < np.log(WILD_VARIANCE)
+    usual = np.median(logs[nearest(patches.positions, patches.positions, N_COMPARED)[1]], axis=1)
+    alike = np.abs(logs - usual).max(axis=1) < np.log(OUTLYING_VARIANCE)
     return alike if alike.mean() > 0.5 else np.ones_like(alike)
 
 
@@ -86,10 +85,10 @@ def _stress(covariances: Floats, weights: Floats, near: Integers) -> float:
     return float(weights @ ((stretches - 1) ** 2).mean(axis=1))
 
 
-def _overlap(patches: Patches, layout: Floats, near: Integers) -> float:
+def _overlap(patches: LocalCovariances, layout: Floats, near: Integers) -> float:
     """Return the share of patches that lie beside a distant one, each a length that is wholly wrong."""
     points = patches.metric()
-    beside = KDTree(layout).query(layout, 2)[1][:, 1]
+    beside = nearest(layout, layout, 2)[1][:, 1]
     reach = points.squared_distances(points[near[:, -1]])
     # However dense the patches are, those within the noise of each other are not distant.
     reach = np.maximum(reach, np.isfinite(patches.freedom))

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, kron, sparray
 from scipy.sparse.csgraph import connected_components, dijkstra, laplacian, minimum_spanning_tree
 from scipy.sparse.linalg import SuperLU, splu
-from scipy.spatial import KDTree
 
+from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.manifold._metric.field import Patches
+from skmanifoldot.manifold._metric.field import LocalCovariances
 
 # Patches in a chart, for each hidden dimension: enough that neighbouring charts share a full frame.
 CHART_SIZE = 6
@@ -37,10 +37,10 @@ TETHER = 1e-12
 SETTLED, MAX_STEPS, FIRST_DAMPING = 0.02, 10, 1e-3
 
 
-def neighbourhoods(patches: Patches) -> Integers:
+def neighbourhoods(patches: LocalCovariances) -> Integers:
     """Return each patch and its nearest ones by the local metrics, with bridges between separate pieces."""
     positions, size = patches.positions, CHART_SIZE * max(2, patches.variances.shape[1])
-    wide = KDTree(positions).query(positions, range(1, min(CANDIDATES * size, len(positions)) + 1))[1]
+    wide = nearest(positions, positions, CANDIDATES * size)[1]
     squares = np.column_stack([_separations(patches, column) for column in wide.T])
     near = np.take_along_axis(wide, np.argsort(squares, axis=1, kind="stable")[:, :size], axis=1)
 
@@ -49,13 +49,13 @@ def neighbourhoods(patches: Patches) -> Integers:
         if n_pieces == 1:
             break
         smallest = pieces == np.bincount(pieces).argmin()
-        gaps, across = KDTree(positions[~smallest]).query(positions[smallest])
-        shore = np.flatnonzero(smallest)[gaps.argmin()]
-        near[shore, 1:] = np.r_[np.flatnonzero(~smallest)[across[gaps.argmin()]], near[shore, 1:-1]]
+        gaps, across = nearest(positions[smallest], positions[~smallest], 1)
+        closest = np.flatnonzero(smallest)[gaps.argmin()]
+        near[closest, 1:] = np.r_[np.flatnonzero(~smallest)[across[gaps.argmin(), 0]], near[closest, 1:-1]]
     return near
 
 
-def _separations(patches: Patches, others: Integers) -> Floats:
+def _separations(patches: LocalCovariances, others: Integers) -> Floats:
     """Return squared distances to other patches, in which a step off the manifold counts for more."""
     steps = patches.positions[others] - patches.positions
     total = np.zeros(len(steps))
@@ -66,7 +66,7 @@ def _separations(patches: Patches, others: Integers) -> Floats:
     return total
 
 
-def curve_layout(patches: Patches) -> tuple[Floats, Integers]:
+def curve_layout(patches: LocalCovariances) -> tuple[Floats, Integers]:
     """Return the distance from one end along the patches' spanning tree, and the neighbours in it.
 
     Charts on a curve may share a single patch, which leaves their direction open. A tree cannot fold.
@@ -81,10 +81,10 @@ def curve_layout(patches: Patches) -> tuple[Floats, Integers]:
     end = dijkstra(tree, directed=False, indices=0).argmax()
     layout = dijkstra(tree, directed=False, indices=end)[:, None]
     size = min(near.shape[1], max(3, len(near) // CHARTS_ON_A_CURVE))
-    return layout, KDTree(layout).query(layout, size)[1]
+    return layout, nearest(layout, layout, size)[1]
 
 
-def chord_layout(patches: Patches) -> tuple[Floats, Integers]:
+def chord_layout(patches: LocalCovariances) -> tuple[Floats, Integers]:
     """Return hidden coordinates whose short distances are the Mahalanobis ones, and the neighbours."""
     near = neighbourhoods(patches)
     charts = _charts(patches, near)
@@ -96,7 +96,7 @@ def chord_layout(patches: Patches) -> tuple[Floats, Integers]:
     return _match_lengths(layout, patches.metric(), near[:, 1:]), near
 
 
-def _charts(patches: Patches, near: Integers) -> Floats:
+def _charts(patches: LocalCovariances, near: Integers) -> Floats:
     """Lay out each neighbourhood flat, by classical scaling, in the axes of its own patch.
 
     Measuring from the centre alone would miss how the hidden axes turn from one patch to the next.

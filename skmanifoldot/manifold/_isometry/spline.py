@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._metric.field import Patches
-from skmanifoldot.manifold._metric.scatter import even_cells, group_means
+from skmanifoldot.manifold._metric.field import LocalCovariances
+from skmanifoldot.manifold._metric.sources import even_cells, group_means
 
 # Knots are doubled for as long as that improves the generalised cross-validation.
 KNOT_COUNTS = (16, 32, 64, 128, 256, 512)
@@ -32,8 +32,8 @@ DAMPING = 1e-5
 CHORD_OVERFIT = 2.0
 # A misfit of one part in two thousand of a short length is not worth more work.
 SMALL_MISFIT = 1e-6
-# A patch loses its say at this many times the median squared strain.
-WILD_STRAIN = 50.0
+# A patch's weight is halved at this many times the median squared strain.
+OUTLYING_STRAIN = 50.0
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class Fit:
     layout: Floats  # (m, k)
     derivatives: Floats  # (m, D, k)
     images: Floats  # (m, k, k)
-    weights: Floats  # (m,), with wild patches turned down.
+    weights: Floats  # (m,), with outlying patches turned down.
     misfit: float
 
 
-def refine(patches: Patches, near: Integers, layout: Floats) -> Fit:
+def refine(patches: LocalCovariances, near: Integers, layout: Floats) -> Fit:
     """Refine the chord layout with ever more knots, and return the fit with the best score."""
     n_patches, n_hidden = layout.shape
     hidden_steps, steps = (rows[near] - rows[:, None] for rows in (layout, patches.positions))
-    chords = _judge(patches, layout, np.linalg.pinv(np.linalg.pinv(hidden_steps) @ steps).astype(float))
+    chords = _measure_fit(patches, layout, np.linalg.pinv(np.linalg.pinv(hidden_steps) @ steps).astype(float))
     best, best_score = chords, CHORD_OVERFIT * chords.misfit
     for n_knots in KNOT_COUNTS:
         if n_knots * MIN_PATCHES_PER_KNOT > n_patches or best_score < SMALL_MISFIT:
@@ -68,22 +68,22 @@ def refine(patches: Patches, near: Integers, layout: Floats) -> Fit:
     return best
 
 
-def _fit_spline(patches: Patches, start: Floats, near: Integers, cells: Integers) -> Fit:
+def _fit_spline(patches: LocalCovariances, start: Floats, near: Integers, cells: Integers) -> Fit:
     """Alternate between fitting the spline and deforming the layout, with one knot in each cell."""
     reach = np.linalg.norm(start[near] - start[:, None], axis=2).max(axis=1)
 
     def held_together(layout: Floats) -> tuple[Floats, Mask]:
-        # Where a coarse spline is nearly singular, it throws a patch far from its neighbours.
+        # Where a coarse spline is nearly singular, it moves a patch far from its neighbours.
         moves = layout - start
         shared = np.median(moves[near], axis=1)
-        thrown = np.linalg.norm(moves - shared, axis=1) > reach
-        return start + np.where(thrown[:, None], shared, moves) - np.median(moves, axis=0), thrown
+        is_displaced = np.linalg.norm(moves - shared, axis=1) > reach
+        return start + np.where(is_displaced[:, None], shared, moves) - np.median(moves, axis=0), is_displaced
 
     def fit_to(layout: Floats) -> Fit:
         layout, derivatives = _project(patches, layout, cells)
-        layout, thrown = held_together(layout)
-        derivatives[thrown] = np.median(derivatives[near[thrown]], axis=1)
-        return _judge(patches, layout, derivatives)
+        layout, is_displaced = held_together(layout)
+        derivatives[is_displaced] = np.median(derivatives[near[is_displaced]], axis=1)
+        return _measure_fit(patches, layout, derivatives)
 
     fits = [fit_to(start)]
     for _ in range(MAX_ROUNDS):
@@ -93,7 +93,7 @@ def _fit_spline(patches: Patches, start: Floats, near: Integers, cells: Integers
     return min(fits[1:], key=lambda fit: fit.misfit)
 
 
-def _project(patches: Patches, layout: Floats, cells: Integers) -> tuple[Floats, Floats]:
+def _project(patches: LocalCovariances, layout: Floats, cells: Integers) -> tuple[Floats, Floats]:
     """Fit the positions as a spline of the layout; return its inverse at them, and that one's derivatives."""
     values, slopes = _multiquadrics(layout, cells)
     # An error counts in units of the local noise.
@@ -119,23 +119,23 @@ def _relax(fit: Fit, targets: Floats, cells: Integers) -> Floats:
         half = (basis @ change.reshape(-1, n_hidden)).reshape(fit.images.shape) @ fit.images.mT
         return pull(half + half.mT) + DAMPING * change
 
-    # One Gauss-Newton step. The next round goes on from wherever it stops, and the result is judged.
+    # One Gauss-Newton step. The next round goes on from wherever it stops, and the best result is kept.
     load = pull(root * (targets - fit.images @ fit.images.mT))
     change, _ = cg(LinearOperator((len(load),) * 2, stiffness, dtype=float), load, rtol=1e-3, maxiter=100)
     return fit.layout + values[:, 1:] @ np.linalg.solve(triangle, change.reshape(-1, n_hidden))
 
 
-def _judge(patches: Patches, layout: Floats, derivatives: Floats) -> Fit:
+def _measure_fit(patches: LocalCovariances, layout: Floats, derivatives: Floats) -> Fit:
     """Measure how far the derivatives are from making each patch's noise round and of unit size."""
     images = np.sqrt(patches.variances)[..., None] * patches.axes @ derivatives
     squares = ((images @ images.mT - _targets(patches)) ** 2).sum(axis=(1, 2)) / layout.shape[1]
-    wild = WILD_STRAIN * max(np.median(squares), SMALL_MISFIT)
-    weights = patches.weights / (1 + (squares / wild) ** 2)
-    misfit = np.average(np.minimum(squares, wild), weights=patches.weights)
+    limit = OUTLYING_STRAIN * max(np.median(squares), SMALL_MISFIT)
+    weights = patches.weights / (1 + (squares / limit) ** 2)
+    misfit = np.average(np.minimum(squares, limit), weights=patches.weights)
     return Fit(layout, derivatives, images, weights / weights.sum(), float(misfit))
 
 
-def _targets(patches: Patches) -> Floats:
+def _targets(patches: LocalCovariances) -> Floats:
     """Return identities, enlarged by the factor by which least squares shrinks a Wishart matrix."""
     n_hidden = patches.variances.shape[1]
     return (1 + (n_hidden + 1) / patches.freedom)[:, None, None] * np.eye(n_hidden)
@@ -145,7 +145,7 @@ def _multiquadrics(layout: Floats, cells: Integers) -> tuple[Floats, Floats]:
     """Return the values (m, b) and the gradients (m, k, b) of 1, the coordinates and a term for each cell."""
     n_patches, n_hidden = layout.shape
     knots = group_means(layout, cells, np.ones(n_patches))
-    spacings = KDTree(knots).query(knots, range(2, 2 + min(2 * n_hidden, len(knots) - 1)))[0].mean(axis=1)
+    spacings = np.sqrt(nearest(knots, knots, 2 * n_hidden + 1)[0][:, 1:]).mean(axis=1)
     radial = np.sqrt(
         cdist(layout, knots, "sqeuclidean") + (KNOT_WIDTH * spacings) ** 2 + np.finfo(float).tiny
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
+from skmanifoldot._geometry.neighbours import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
@@ -18,7 +18,7 @@ BLOCK_NUMBERS = 100_000
 
 
 @dataclass(frozen=True)
-class Patches:
+class LocalCovariances:
     """Positions with a covariance each, given by its principal axes, widest first."""
 
     positions: Floats  # (m, D)
@@ -28,14 +28,14 @@ class Patches:
     freedom: Floats  # (m,)
 
     @classmethod
-    def constant(cls, white: Floats) -> "Patches":
+    def constant(cls, white: Floats) -> "LocalCovariances":
         """Return unit covariances at two opposite corners of the rows' bounding box."""
         corners = np.array([white.min(axis=0), white.max(axis=0)])
         axes = np.tile(np.eye(white.shape[1]), (2, 1, 1))
         return cls(corners, np.ones_like(corners), axes, np.ones(2), np.full(2, np.inf))
 
-    def __getitem__(self, rows: Mask | Integers) -> "Patches":
-        return Patches(*(part[rows] for part in vars(self).values()))
+    def __getitem__(self, rows: Mask | Integers) -> "LocalCovariances":
+        return LocalCovariances(*(part[rows] for part in vars(self).values()))
 
     @property
     def covariances(self) -> Floats:
@@ -80,10 +80,11 @@ def blend_nearest(
     nodes: Floats, positions: Floats, fill: Callable[[slice, csr_array], None], row_cost: int, n_threads: int
 ) -> None:
     """Call `fill` on blocks of rows with weights on the nodes, continuous in the position and 1 at a node."""
-    tree, n_near = KDTree(nodes, leafsize=16), min(N_BLENDED, len(nodes) - 1)
+    index, n_near = NeighborIndex(Points.euclidean(nodes)), min(N_BLENDED, len(nodes) - 1)
 
     def weigh(rows: slice) -> None:
-        distances, near = tree.query(positions[rows], n_near + 1)
+        squared, near = index.query(Points.euclidean(positions[rows]), n_near + 1)
+        distances = np.sqrt(squared)
         # A node's weight falls to 0 just as it stops being one of the nearest.
         reach = distances[:, -1:] * (1 + 1e-9)
         weights = (reach - distances[:, :-1]) / (distances[:, :-1] + 1e-12 * reach)

@@ -1,19 +1,30 @@
-"""The local noise of a process, from its consecutive steps."""
+"""The local noise of a process: which rows follow which, and what is random in their steps."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.manifold._metric.frame import most_directions, whitening
-from skmanifoldot.manifold._metric.scatter import (
+from skmanifoldot._validation import check_length, check_sample
+from skmanifoldot.manifold._metric.sources import (
     SCREENING_CELL,
-    Scatter,
+    NoiseSamples,
+    check_labels,
     effective_sizes,
     even_cells,
     group_means,
-    wild_deviations,
+    outlying_deviations,
 )
+from skmanifoldot.manifold._metric.whitening import most_directions, whitening
 
+# An interval within this factor of the usual one is one step. That admits months, and a clock's jitter.
+_SAME_STEP = 1.4
+# Interleaved runs are looked for at so many rows and columns, up to this many runs.
+_PROBES, _COLUMNS, _MOST_RUNS = 64, 8, 5000
+# They show as a lag at which the squared steps are below this share of those to the next row.
+_MUCH_NEARER = 0.2
 # A direction is a copy of an earlier reading if its noise is below this share of the noisiest one's.
 QUIET = 1e-5
 # The horizon is judged on this many steps.
@@ -29,13 +40,80 @@ MEMORYLESS = 0.05
 ROUNDING = 1e-13
 
 
-def step_scatter(
+def order_steps(X: Floats, trajectories: Any, times: Any) -> tuple[Integers, Integers]:
+    """Return an order of the rows by run and time, and along it a label for each stretch without a gap."""
+    runs = np.zeros(len(X), np.intp)
+    if trajectories is not None:
+        runs = check_labels(trajectories, len(X), "trajectories")
+    if times is None:
+        if trajectories is None:
+            _refuse_interleaved_runs(X)
+        order = np.argsort(runs, kind="stable")
+        return order, runs[order]
+
+    clock = _check_times(times, len(X))
+    order = np.lexsort((clock, runs))
+    intervals, same_run = np.diff(clock[order]), np.diff(runs[order]) == 0
+    if (intervals[same_run] == 0).any():
+        raise ValueError(
+            "times has the same time for several rows of one run. Label the runs with trajectories, "
+            "or drop the repeated rows."
+        )
+    usual = np.quantile(intervals[same_run], 0.5, method="lower") if same_run.any() else 1
+    is_step = same_run & (intervals < _SAME_STEP * usual) & (intervals > usual / _SAME_STEP)
+    if is_step.sum() < same_run.sum() / 2:
+        raise ValueError(
+            "Most intervals in times differ from the usual one, and the noise of a step grows with its "
+            "length. Resample the rows to equal intervals."
+        )
+    return order, np.r_[0, np.cumsum(~is_step)]
+
+
+def _check_times(times: Any, n_rows: int) -> Floats:
+    check_length(times, n_rows, "times")
+    index = (
+        pd.Index(np.asarray(times).ravel())
+        if not isinstance(times, pd.Series | pd.Index)
+        else pd.Index(times)
+    )
+    if index.inferred_type in ("date", "datetime"):
+        index = pd.to_datetime(index, utc=True)
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        times = (index - index.min()) / pd.Timedelta(1, "s")
+    elif index.inferred_type in ("string", "categorical"):
+        raise ValueError("times holds text or categories. Pass numbers, or convert them with pd.to_datetime.")
+    return check_sample(times, "times").reshape(n_rows)
+
+
+def _refuse_interleaved_runs(X: Floats) -> None:
+    """Refuse rows that jump about from one to the next, yet return at a fixed lag."""
+    n_lags = min(_MOST_RUNS, len(X) // 3)
+    if len(X) - n_lags < _PROBES:
+        return
+    X = X[:, subsample(X.shape[1], _COLUMNS)]
+    squares = [
+        ((X[row + 1 : row + 1 + n_lags] - X[row]) ** 2).sum(1) for row in subsample(len(X) - n_lags, _PROBES)
+    ]
+    steps = np.median(squares, axis=0)
+    is_near = steps < _MUCH_NEARER * steps[0]
+    # A cycle returns too, but its first steps lead steadily away.
+    if is_near.any() and steps[1] < 1.7 * steps[0]:
+        raise ValueError(
+            f"Each row is far from the next, but near the one {is_near.argmax() + 1} rows on, as if several "
+            "runs were interleaved. Pass their labels to fit as trajectories. If this is one run after all, "
+            "give all rows the same label."
+        )
+
+
+def step_noise(
     X: Floats, order: Integers, trajectories: Integers, weights: Floats, n_directions: int | None
-) -> tuple[Scatter | None, int]:
+) -> tuple[NoiseSamples | None, int]:
     """Return the noise in the next step at each position, and the horizon that counts as a step.
 
     `order` puts the rows of each trajectory together, in time order, and `trajectories` follows it.
-    A step must be noisy in `n_directions`, by default all. Rows without order or noise have no scatter.
+    A step must be noisy in `n_directions`, by default all. Rows without order or noise give None.
     """
     X, weights = X.take(order, axis=0), weights[order]
     frame = whitening(X, weights, most_directions(len(X), n_directions))
@@ -50,13 +128,15 @@ def step_scatter(
     white = white.take(starts, axis=0)
     cell_size = max(2 * STEPS_PER_COEFFICIENT * (n_columns + 1), len(starts) / MAX_DRIFT_CELLS)
     cells = even_cells(white, max(cell_size, SCREENING_CELL))
-    weights = weights[starts] * ~wild_deviations(steps, cells)
+    weights = weights[starts] * ~outlying_deviations(steps, cells)
     noise, freedom = _remove_drift(white, steps, cells, weights)
     # A reading that is held for some steps tells no more than one that is not.
     freedom *= steps.any(axis=1).mean()
     noise *= np.sqrt(weights)[:, None]
-    scatter = Scatter(sites, weights, freedom, noise, np.arange(len(sites)), blur=1.0).select(weights > 0)
-    return (scatter if _is_noisy_process(scatter, frame.shape[1]) else None), horizon
+    samples = NoiseSamples(sites, weights, freedom, noise, np.arange(len(sites)), blur=1.0).select(
+        weights > 0
+    )
+    return (samples if _is_noisy_process(samples, frame.shape[1]) else None), horizon
 
 
 def _starts(trajectories: Integers, usable: Mask, horizon: int) -> Integers:
@@ -119,12 +199,12 @@ def _remove_drift(sites: Floats, steps: Floats, cells: Integers, weights: Floats
     return noise, (freedom / counts)[cells]
 
 
-def _is_noisy_process(scatter: Scatter, n_directions: int) -> bool:
+def _is_noisy_process(samples: NoiseSamples, n_directions: int) -> bool:
     """Tell whether the next row is uncertain, yet in some direction less so than a random row."""
-    white = scatter.deviations @ whitening(scatter.sites, scatter.weights, n_directions)
-    if np.median(np.einsum("nd,nd->n", white, white) / scatter.weights) < ROUNDING:
+    white = samples.deviations @ whitening(samples.sites, samples.weights, n_directions)
+    if np.median(np.einsum("nd,nd->n", white, white) / samples.weights) < ROUNDING:
         return False
-    least = np.linalg.eigvalsh(white.T @ white / scatter.weights.sum())[0]
+    least = np.linalg.eigvalsh(white.T @ white / samples.weights.sum())[0]
     # Chance alone explains about this much, and more with more columns.
     chance = 4 * np.sqrt(white.shape[1]) * (white.shape[1] + 1) / len(white) + 4 / np.sqrt(len(white))
     return bool(least < 1 - MEMORYLESS - min(chance, 0.5))

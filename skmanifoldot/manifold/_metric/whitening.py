@@ -1,10 +1,17 @@
 """Linear coordinates in which neighbours are found and covariances are compared."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._metric.scatter import WILD_SQUARE, Scatter
+from skmanifoldot.manifold._metric.sources import OUTLYING_SQUARE, NoiseSamples
 
+# A row is an outlier this many times farther from the middle than the 95th percentile.
+OUTLYING_DISTANCE = 10.0
+# Quantiles of the columns are read from about this many rows.
+QUANTILE_ROWS = 20_000
 # A combination of standardised columns with less than this share of the variance is redundant.
 REDUNDANT = 1e-11
 # Directions whose signal-to-noise ratio is this many times below the best one's are damped.
@@ -17,6 +24,33 @@ FEW_COLUMNS, IMAGINED_NOISE = 6, 0.3
 NEGLIGIBLE = 1e-3
 # With fewer rows than this for each direction, some mixture of the sensors' noise looks slow by chance.
 ROWS_PER_DIRECTION = 32
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Rows as given, and as ``(rows - middle) / width``."""
+
+    rows: Floats
+    scaled: Floats
+    weights: Floats  # 0 for a row that is very far from the bulk.
+    middle: Floats
+    width: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, weights: Floats) -> "Readings":
+        """Scale each column by its quantiles, which a few outliers do not move."""
+        counted = np.flatnonzero(weights)
+        sample = rows[counted[subsample(len(counted), QUANTILE_ROWS)]]
+        low, middle, high = np.quantile(sample, [0.02, 0.5, 0.98], axis=0, method="nearest")
+        width = np.where(high > low, high - low, np.ptp(sample, axis=0))
+        width[width == 0] = 1.0
+        scaled = (rows - middle) / width
+
+        squares = np.einsum("nd,nd->n", scaled, scaled)
+        usual = max(np.quantile(squares[counted], 0.95, method="lower"), 1.0)
+        return cls(
+            rows, scaled, np.where(squares <= OUTLYING_DISTANCE**2 * usual, weights, 0.0), middle, width
+        )
 
 
 def most_directions(n_rows: int, n_hidden: int | None) -> int:
@@ -43,45 +77,45 @@ def whitening(X: Floats, weights: Floats, n_directions: int | None = None) -> Fl
     return inverse_spread[:, None] * axes[:, kept] / np.sqrt(variances[kept])
 
 
-def working_frame(scatter: Scatter, n_hidden: int | None) -> Floats:
+def working_frame(samples: NoiseSamples, n_hidden: int | None) -> Floats:
     """Return the linear map to coordinates in which the noise is round on average.
 
     The axes are those of slow feature analysis, so they do not depend on the units of the columns.
     Plain whitening would blow up the directions that hold only sensor noise; these are damped or dropped.
     """
-    n_directions = most_directions(len(scatter.sites), n_hidden) if scatter.is_sampled else None
-    frame = whitening(scatter.sites, scatter.weights, n_directions)
+    n_directions = most_directions(len(samples.sites), n_hidden) if samples.is_sampled else None
+    frame = whitening(samples.sites, samples.weights, n_directions)
     if n_hidden and n_hidden > frame.shape[1]:
         raise ValueError(
             f"intrinsic_dim={n_hidden}, but the rows span only {frame.shape[1]} dimensions. Lower it."
         )
-    covariance = _mean_noise(scatter, frame)
+    covariance = _mean_noise(samples, frame)
     # Among many columns, the slowest combinations are like cosines, flat at the edges. They are also
     # faint, so a little noise imagined on each column brings plainer ones to the front.
     imagined = np.zeros_like(covariance)
     if frame.shape[1] > FEW_COLUMNS:
-        imagined = frame.T * (IMAGINED_NOISE * _mean_noise(scatter, np.eye(len(frame))).diagonal()) @ frame
+        imagined = frame.T * (IMAGINED_NOISE * _mean_noise(samples, np.eye(len(frame))).diagonal()) @ frame
     padded, axes = np.linalg.eigh(covariance + imagined)
     noise = np.einsum("da,da->a", axes, covariance @ axes)
     # A direction without noise is normal to every covariance; treat it like the quietest other.
     noise = np.maximum(noise, noise[noise > REDUNDANT * noise.max()].min())
 
-    signal = np.maximum(1 - scatter.blur * noise, NEGLIGIBLE) / np.maximum(padded, noise)
+    signal = np.maximum(1 - samples.blur * noise, NEGLIGIBLE) / np.maximum(padded, noise)
     threshold = min(signal[0] / DAMPED_BELOW, CLEAR, signal[(n_hidden or 1) - 1])
     damping = np.minimum(1, signal / threshold) ** 2
     kept = damping > NEGLIGIBLE**2
     frame = frame @ (axes * np.sqrt(damping / noise))[:, kept]
-    offsets = scatter.sites @ frame
-    offsets -= np.average(offsets, axis=0, weights=scatter.weights)
-    return frame * np.where(scatter.weights @ (offsets * offsets * offsets) < 0, -1, 1)
+    offsets = samples.sites @ frame
+    offsets -= np.average(offsets, axis=0, weights=samples.weights)
+    return frame * np.where(samples.weights @ (offsets * offsets * offsets) < 0, -1, 1)
 
 
-def _mean_noise(scatter: Scatter, frame: Floats) -> Floats:
-    """Return the mean covariance in a frame, with each capped so that no wild one sets it."""
-    deviations = scatter.deviations @ frame
-    sizes = np.bincount(scatter.owners, np.einsum("nd,nd->n", deviations, deviations)) / scatter.weights
+def _mean_noise(samples: NoiseSamples, frame: Floats) -> Floats:
+    """Return the mean covariance in a frame, with each capped so that no outlier sets it."""
+    deviations = samples.deviations @ frame
+    sizes = np.bincount(samples.owners, np.einsum("nd,nd->n", deviations, deviations)) / samples.weights
     if not sizes.any():
         raise ValueError("The local covariances are all zero, so there is no noise to learn a metric from.")
-    cap = WILD_SQUARE * np.median(sizes[sizes > 0])
-    deviations *= np.sqrt(cap / np.maximum(sizes, cap))[scatter.owners, None]
-    return deviations.T @ deviations / scatter.weights.sum()
+    cap = OUTLYING_SQUARE * np.median(sizes[sizes > 0])
+    deviations *= np.sqrt(cap / np.maximum(sizes, cap))[samples.owners, None]
+    return deviations.T @ deviations / samples.weights.sum()

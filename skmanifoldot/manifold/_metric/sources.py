@@ -1,24 +1,30 @@
-"""Samples of the local noise, from bursts, from consecutive steps or from a Jacobian."""
+"""Samples of the local noise from bursts, given covariances or a Jacobian, and the checks of those."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree, cKDTree
+from scipy.spatial import cKDTree
+from sklearn.utils.validation import check_array
 
+from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._validation import check_length
 
-# A deviation is wild when its square is this many times the local geometric mean, which is 5.3 standard
+# A deviation is outlying when its square is this many times the local geometric mean, which is 5.3 standard
 # deviations in one dimension.
-WILD_SQUARE = 100.0
-# A wild reading hides milder ones by dragging its burst's mean; each round uncovers the next.
+OUTLYING_SQUARE = 100.0
+# An outlying reading hides milder ones by dragging its burst's mean; each round uncovers the next.
 MAX_SCREENINGS = 5
-# Enough deviations in a cell that a few wild ones hardly move their geometric mean.
+# Enough deviations in a cell that a few outliers hardly move their geometric mean.
 SCREENING_CELL = 128
 
 
 @dataclass(frozen=True)
-class Scatter:
+class NoiseSamples:
     """Sites, each with deviations whose outer products sum to its covariance times its weight."""
 
     sites: Floats  # (m, D)
@@ -29,8 +35,8 @@ class Scatter:
     blur: float = 0.0  # The share of the noise that is also in the sites' own positions.
 
     @classmethod
-    def from_factors(cls, sites: Floats, weights: Floats, factors: Floats) -> "Scatter":
-        """Return the scatter with known covariances ``factors[i].T @ factors[i]``."""
+    def from_factors(cls, sites: Floats, weights: Floats, factors: Floats) -> "NoiseSamples":
+        """Return samples with the known covariances ``factors[i].T @ factors[i]``."""
         deviations = (factors * np.sqrt(weights)[:, None, None]).reshape(-1, sites.shape[1])
         owners = np.repeat(np.arange(len(sites)), factors.shape[1])
         return cls(sites, weights, np.full(len(sites), np.inf), deviations, owners).select(weights > 0)
@@ -39,13 +45,13 @@ class Scatter:
     def is_sampled(self) -> bool:
         return bool(np.isfinite(self.freedom[0]))
 
-    def select(self, keep: Mask) -> "Scatter":
-        """Return the scatter of some of the sites."""
+    def select(self, keep: Mask) -> "NoiseSamples":
+        """Return the samples at some of the sites."""
         if keep.all():
             return self
         kept = keep[self.owners]
         owners = (np.cumsum(keep) - 1)[self.owners[kept]]
-        return Scatter(
+        return NoiseSamples(
             self.sites[keep], self.weights[keep], self.freedom[keep], self.deviations[kept], owners, self.blur
         )
 
@@ -90,29 +96,29 @@ def even_cells(positions: Floats, max_rows: float) -> Integers:
     return labels
 
 
-def wild_deviations(deviations: Floats, cells: Integers) -> Mask:
+def outlying_deviations(deviations: Floats, cells: Integers) -> Mask:
     """Mark the deviations that are far longer than is usual in their cell."""
     squares = np.einsum("nd,nd->n", deviations, deviations)
     # Rounded readings often do not move at all, which says nothing about the length of a move.
     moved = squares > 1e-12 * np.median(squares)
     logs = np.log(squares, where=moved, out=np.zeros(len(squares)))
     usual = np.bincount(cells, logs) / np.maximum(np.bincount(cells, moved), 1)
-    return moved & (logs > usual[cells] + np.log(WILD_SQUARE))
+    return moved & (logs > usual[cells] + np.log(OUTLYING_SQUARE))
 
 
-def burst_scatter(X: Floats, bursts: Integers, weights: Floats) -> tuple[Scatter, Floats, Floats]:
-    """Return the scatter within bursts, and the mean and the weight of every burst, without wild readings."""
+def burst_noise(X: Floats, bursts: Integers, weights: Floats) -> tuple[NoiseSamples, Floats, Floats]:
+    """Return the noise within bursts, and the mean and the weight of every burst, without outliers."""
     means = group_means(X, bursts, weights)
     cells = even_cells(means, max(8, SCREENING_CELL * len(means) / len(X)))[bursts]
     for _ in range(MAX_SCREENINGS):
         deviations = (X - means.take(bursts, axis=0)) * (weights > 0)[:, None]
-        wild = wild_deviations(deviations, cells)
-        if not wild.any():
+        outlying = outlying_deviations(deviations, cells)
+        if not outlying.any():
             break
-        # The others of a burst only seem wild, because the worst reading has dragged their mean.
+        # The others of a burst only seem outlying, because the worst reading has dragged their mean.
         squares = np.einsum("nd,nd->n", deviations, deviations)
-        wild &= squares >= group_means(squares[:, None], bursts, weights)[bursts, 0]
-        weights = np.where(wild, 0.0, weights)
+        outlying &= squares >= group_means(squares[:, None], bursts, weights)[bursts, 0]
+        weights = np.where(outlying, 0.0, weights)
         means = group_means(X, bursts, weights)
 
     sizes, mass = effective_sizes(bursts, weights), group_totals(bursts, weights)
@@ -125,28 +131,29 @@ def burst_scatter(X: Floats, bursts: Integers, weights: Floats) -> tuple[Scatter
             "Most bursts hold a single reading, which gives no covariance. "
             "In bursts, give all the readings of one state the same label."
         )
-    scatter = Scatter(means, spread, sizes - 1, deviations, bursts, blur=float(mass.sum() / (mass @ sizes)))
-    return scatter.select(several), means, mass
+    samples = NoiseSamples(
+        means, spread, sizes - 1, deviations, bursts, blur=float(mass.sum() / (mass @ sizes))
+    )
+    return samples.select(several), means, mass
 
 
-def jacobian_scatter(X: Floats, jacobians: Floats, weights: Floats) -> Scatter:
+def jacobian_noise(X: Floats, jacobians: Floats, weights: Floats) -> NoiseSamples:
     """Return the covariances that unit noise in the hidden coordinates would have at distinct rows."""
     n_hidden, n_columns = jacobians.shape[1:]
     if n_hidden >= n_columns:
-        return Scatter.from_factors(X, weights, np.linalg.pinv(jacobians).mT.astype(float))
+        return NoiseSamples.from_factors(X, weights, np.linalg.pinv(jacobians).mT.astype(float))
     # An inverse is only defined along the manifold, so the neighbours must say which way that runs.
     first, second = np.triu_indices(n_hidden)
-    n_neighbours = min(len(X), 3 * (n_hidden + len(first)))
-    steps = X[KDTree(X).query(X, range(1, n_neighbours + 1))[1]] - X[:, None]
+    steps = X[nearest(X, X, 3 * (n_hidden + len(first)))[1]] - X[:, None]
     hidden = steps @ jacobians.mT
     # Quadratic terms take up the curvature, which would otherwise tilt the tangents.
     bends = hidden[..., first] * hidden[..., second] / np.abs(hidden).max()
     tangents = (np.linalg.pinv(np.concatenate([hidden, bends], axis=2), rtol=1e-8) @ steps)[:, :n_hidden]
-    return Scatter.from_factors(X, weights, tangents)
+    return NoiseSamples.from_factors(X, weights, tangents)
 
 
-def covariance_scatter(X: Floats, covariances: Floats, weights: Floats) -> Scatter:
-    """Return given covariances as a scatter."""
+def covariance_noise(X: Floats, covariances: Floats, weights: Floats) -> NoiseSamples:
+    """Return given covariances as samples."""
     variances, axes = np.linalg.eigh(covariances)
     flaws = np.maximum(-variances[:, 0], np.abs(covariances - covariances.mT).max(axis=(1, 2)))
     # Single precision leaves flaws of about 1e-7.
@@ -155,4 +162,44 @@ def covariance_scatter(X: Floats, covariances: Floats, weights: Floats) -> Scatt
     # Among many columns, most axes are empty everywhere.
     used = (variances >= 1e-14 * variances[:, -1:]).any(axis=0)
     factors = np.sqrt(np.maximum(variances[:, used], 0))[..., None] * axes.mT[:, used]
-    return Scatter.from_factors(X, weights, factors)
+    return NoiseSamples.from_factors(X, weights, factors)
+
+
+def check_labels(labels: Any, n_rows: int, name: str) -> Integers:
+    """Return labels of any type as 0, 1, 2, ... in order of appearance."""
+    labels = np.asarray(labels)
+    check_length(labels, n_rows, name)
+    if labels.size != n_rows:
+        raise ValueError(f"{name} has shape {labels.shape}. Pass a flat array with one label for each row.")
+    codes = pd.factorize(labels.ravel())[0]
+    if codes.min() < 0:
+        raise ValueError(f"{name} has missing labels. Label those rows, or drop them.")
+    return codes
+
+
+def check_covariances(covariances: Any, X: Floats) -> Floats:
+    """Return one finite float64 matrix for each row of `X`."""
+    covariances, expected = np.asarray(covariances), (*X.shape, X.shape[1])
+    if covariances.shape != expected:
+        raise ValueError(
+            f"covariances has shape {covariances.shape}, but X needs {expected}: one matrix for each row, in "
+            "the columns that reach this step. If an earlier step changes the columns, pass bursts instead."
+        )
+    return check_array(covariances, dtype=np.float64, allow_nd=True, input_name="covariances")
+
+
+def evaluate_jacobian(jacobian: Callable[[Floats], Any], X: Floats) -> Floats:
+    """Return a finite matrix for each row, from a function of all rows or of one."""
+    try:
+        matrices = np.asarray(jacobian(X.copy()), dtype=float)
+    except (IndexError, TypeError, ValueError):
+        # A function of one row fails on many. If it fails on one too, that error is the one to see.
+        matrices = np.empty(0)
+    if matrices.ndim != 3 or matrices.shape[::2] != X.shape:
+        shape, matrices = matrices.shape, np.array([np.atleast_2d(jacobian(row)) for row in X.copy()])
+        if matrices.ndim != 3 or matrices.shape[::2] != X.shape:
+            raise ValueError(
+                f"jacobian returned shape {shape} for rows of shape {X.shape}. "
+                f"Return ({len(X)}, n_hidden, {X.shape[1]})."
+            )
+    return check_array(matrices, dtype=np.float64, allow_nd=True, input_name="jacobian")
