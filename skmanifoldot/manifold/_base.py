@@ -20,7 +20,7 @@ from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_number, check_option, check_rows, check_sample
-from skmanifoldot.manifold._diffusion.affinity import DistinctRows, Graph
+from skmanifoldot.manifold._diffusion.affinity import Graph
 from skmanifoldot.manifold._diffusion.bandwidth import Sample, scan, select, textbook_graph
 from skmanifoldot.manifold._diffusion.cells import CellSample
 from skmanifoldot.manifold._diffusion.coordinates import (
@@ -165,18 +165,16 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """Choose the route: cells for a manifold of few dimensions, and otherwise lists of neighbours."""
         positions, n_threads = self._positions(X), thread_count(self.n_jobs)
         if self.epsilon == "auto" and self.solver != "cells" and positions.shape[1] > _FEW_COLUMNS:
-            distinct = self._nodes_among(distinct_rows(positions, weights))
+            distinct = distinct_rows(positions, weights, self._node_limit)
             nodes = self._local_metric(positions[distinct.rows])
             sample = KNNSample(distinct, NeighborIndex(nodes), nodes, n_threads)
             if sample.dimension > _HIGH_DIMENSION:
                 return sample
         return CellSample(positions, weights, self._local_metric, n_threads)
 
-    def _nodes_among(self, distinct: DistinctRows) -> DistinctRows:
-        """Thin the rows, evenly in their own order, if lists of neighbours would take too long."""
-        if len(distinct) <= MAX_NODES or self.solver == "exact" or self.epsilon != "auto":
-            return distinct
-        return distinct[np.arange(MAX_NODES) * len(distinct) // MAX_NODES]
+    @property
+    def _node_limit(self) -> float:
+        return MAX_NODES if self.epsilon == "auto" and self.solver != "exact" else np.inf
 
     def _coordinates(self, X: Any) -> Floats:
         progress = "Extending to rows" if self.verbose else None

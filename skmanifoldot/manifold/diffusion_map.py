@@ -78,7 +78,7 @@ class DiffusionMap(BaseDiffusionMap):
         them. "neighbors" is a neighbour graph.
     outlier_mask_ : ndarray of bool, shape (n_samples,)
         The training rows that were left out of the eigenproblem as outliers. They get the coordinates of the
-        nearest rows in it. Where 20,000 rows stand for more, only those are examined.
+        nearest rows in it. Where 20,000 rows stand for more, only those and a few far out are examined.
     n_components_ : int
         Number of coordinates.
     eigenvalues_ : ndarray of shape (n_components,)
@@ -237,7 +237,7 @@ class DiffusionMap(BaseDiffusionMap):
         if self._has_points:
             return super()._sample(X, weights)
         if self._has_rows:
-            distinct = self._nodes_among(distinct_rows(X, weights))
+            distinct = distinct_rows(X, weights, self._node_limit)
             nodes = X[distinct.rows]
             return KNNSample(distinct, MetricIndex(nodes, self._metric), nodes, n_threads)
         # Equal rows are known by the first of them.

@@ -228,7 +228,10 @@ def test_two_coordinates_sort_the_digits():
 def test_beyond_the_limit_on_nodes_the_other_rows_are_reached_by_extension(monkeypatch):
     monkeypatch.setattr("skmanifoldot.manifold._base.MAX_NODES", 1500)
     X = np.random.default_rng(0).normal(size=(6000, 12)) * np.r_[3, np.ones(11)]
-    assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95
+    X[:3] *= 100
+    model = DiffusionMap(1)
+    assert follows(model.fit_transform(X)[:, 0], X[:, 0]) > 0.95
+    assert model.outlier_mask_.nonzero()[0].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def _steadiest(candidates: list[BandwidthCandidate]) -> Choice:
     best = int(np.argmin(scores[:n_trusted]))
     is_found = len(scores) > 1 and (scores[best] < _SETTLED or scores[best] < min(_PLATEAU, scores[-1] / 2))
     is_stalled = len(slopes) >= _PATIENCE and max(slopes[-_PATIENCE:]) < _STEEP
-    is_stalled &= candidates[-1].dimension > CURVE_DIMENSION
+    is_stalled &= candidates[-1].dimension >= CURVE_DIMENSION
     return Choice(candidates[best], scores[best], is_found or is_stalled or candidates[-1].rate > _BLUR)
 
 
@@ -175,7 +175,8 @@ def _measure(sample: Sample, graph: Graph, shortcuts: float, near: Spectrum | No
         shortcuts,
         np.resize(np.r_[spectrum.laplacian_eigenvalues[modes], 1 / graph.epsilon], 2).clip(1e-300),
         operator.n_contrasts + 1,
-        graph.dimension,
+        # A kernel that covers few rows makes any surface look thin.
+        max(graph.dimension, CURVE_DIMENSION * (not sample.fine.is_curve)),
         coverage / len(sample),
         sample.fine.dispersion / coverage,
         float((widened / energies.sum(axis=0).clip(1e-300)).max(initial=0)),

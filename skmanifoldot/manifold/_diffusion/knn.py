@@ -37,15 +37,21 @@ _FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 8
 _NEIGHBOR_REACH = 2.0
 
 
-def distinct_rows(X: Any, weights: Floats) -> DistinctRows:
-    """Merge equal rows, dense or sparse, which sorting by a projection puts next to each other."""
+def distinct_rows(X: Any, weights: Floats, limit: float) -> DistinctRows:
+    """Merge equal rows, which sorting by a projection puts side by side, and thin them to about `limit`."""
     keys = _projection(X)
     order = np.flatnonzero(weights)
     order = order[np.argsort(keys[order], kind="stable")]
     is_new = np.r_[True, np.diff(keys[order]) != 0]
     ties = np.flatnonzero(~is_new)
     is_new[ties] = _differ(X[order[ties]], X[order[ties - 1]])
-    return DistinctRows.from_order(order, is_new, weights)
+    distinct = DistinctRows.from_order(order, is_new, weights)
+    if len(distinct) <= limit:
+        return distinct
+    # The rows farthest out are added, so that outliers and rare groups are examined.
+    offsets = np.abs(keys[distinct.rows] - np.median(keys[order]))
+    far = offsets > max(10 * np.median(offsets), np.quantile(offsets, 1 - 100 / max(100, len(offsets))))
+    return distinct[np.union1d(np.arange(int(limit)) * len(distinct) // int(limit), np.flatnonzero(far))]
 
 
 def _projection(X: Any) -> Floats:
