@@ -3,7 +3,7 @@ Forecast the temperature of the sea
 ===================================
 
 One month's temperature does not say whether the sea is warming or cooling. A few months together do.
-The gain comes from those delays: neighbours among the raw windows forecast about as well as neighbours in
+The gain comes from those delays: neighbours among the raw windows forecast better here than neighbours in
 diffusion coordinates, which serve to draw the state. Each model is tuned on the years before 1995, and
 tested on the rest. The data are NOAA's monthly means for the eastern Pacific, which come with statsmodels.
 """
