@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.base import is_classifier, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -154,6 +155,12 @@ def test_other_class_shares_are_found_and_allowed_for(transport, estimator, shar
     assert model.score(Y, truth) > 0.94
     assert model.set_params(class_shares="source").fit(X, y).score(Y, truth) < 0.9
     assert_allclose(model.class_shares_, 1 / 3)
+
+
+def test_a_class_that_the_target_lacks_keeps_rows_for_inner_folds():
+    X, y, Y, truth = unlike_make_up([0.4, 0.6, 0])
+    estimator = make_pipeline(CalibratedClassifierCV(KNeighborsClassifier()))
+    assert DomainAdapter(WassersteinTransport(Y), estimator).fit(X, y).score(Y, truth) > 0.94
 
 
 def test_equal_class_shares_are_left_alone():

@@ -24,6 +24,8 @@ _MAX_SOLVES, _MAX_LOG_CHANGE = 30, 4.0
 # The share of the cost that a change of shares can save by mimicking a smooth distortion, and that each
 # free share saves by chance, times the number of points.
 _MIMICKED, _BY_CHANCE = 0.02, 0.5
+# Rows that thinning leaves of a class, so that an estimator with five inner folds has one for each.
+_FEWEST_KEPT = 5
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,11 @@ def estimate_class_shares(X: Floats, labels: Integers, a: Floats, Y: Floats, b: 
 
 
 def thin_classes(labels: Integers, factors: Floats) -> Mask:
-    """Mark evenly spaced rows of each class, as many as its factor asks for, and at least one."""
+    """Mark evenly spaced rows of each class, as many as its factor asks for, and at least a few."""
     order = np.argsort(labels, kind="stable")
     rank = np.empty(len(labels))
     rank[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    factors = np.maximum(factors, _FEWEST_KEPT / np.bincount(labels)[labels])
     return np.ceil((rank + 1) * factors) > np.ceil(rank * factors)
 
 
