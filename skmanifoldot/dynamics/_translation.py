@@ -20,6 +20,8 @@ from skmanifoldot.dynamics._signal import Signal, stratified
 
 # The last rounds match this share of the span. Once the map is nearly right, short windows pair more exactly.
 FINAL_SPAN = 0.5
+# Matched windows must change by this share of the variance: that of a sine in a ninth of its period.
+LEAST_MOTION = 0.5
 # Ranks among this many histories are as exact as the cells can follow.
 MAX_RANKED = 20_000
 
@@ -71,6 +73,8 @@ class Problem:
         target_ends = target.by_likeness(target_ends, scales.lags, rng)
         anchors = Anchors.of(self.known, source, scales.windows[-1])
         scaled = anchors and Anchors(anchors.rows, self.scaler(anchors.readings), anchors.weight)
+        if anchors is None and scales.longest_shift == 0 and not scales.diffusive:
+            _require_motion(target.windows(target_ends, scales.lags), scales.run_length)
         design = Design.of(source, training, scales, scaled, rng, self.n_threads)
         best = Search(
             source, target, target_ends, scales, design, scaled, rng, self.n_threads, self.verbose
@@ -152,3 +156,12 @@ class Problem:
         weights = np.r_[weights, np.full(len(known), anchors.weight * weights.sum())]
         weights *= max(len(readings), len(known)) / weights.sum()
         return LocalLinearMap.fit(basis, encoding.joined(anchored), np.vstack([readings, known]), weights)
+
+
+def _require_motion(windows: Floats, run_length: int) -> None:
+    """Refuse windows so short that they show little more than the histogram, which many maps would match."""
+    if np.square(windows[:, 0] - windows[:, -1]).mean() < LEAST_MOTION:
+        raise ValueError(
+            f"In runs of {run_length} readings the target hardly moves, so the motion cannot tell the right "
+            "map from others. Record longer runs or histories, at best a cycle or more, or pass anchors."
+        )

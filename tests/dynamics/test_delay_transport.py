@@ -219,6 +219,12 @@ def test_progress_is_shown_on_request(capsys):
         (lambda: DelayTransport(z_of(1).mask(z_of(0) > 40, -999)).fit(x_of(0)), "target is -999 in"),
         (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=z_of(0)[::-1]), "another order"),
         (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=100 * z_of(0)), "target's units"),
+        (
+            lambda: DelayTransport(to_histories(z_of(1), 5), layout="histories").fit(
+                to_histories(x_of(0), 5)
+            ),
+            "hardly moves",
+        ),
         (lambda: DelayTransport("normal").fit(x_of(0)), "target must be a recording"),
         (lambda: DelayTransport(z_of(1), window=0).fit(x_of(0)), "window must be"),
         (lambda: DelayTransport(z_of(1), window=9000).fit(x_of(0)), "at least 9001 consecutive"),
