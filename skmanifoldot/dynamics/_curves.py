@@ -1,6 +1,6 @@
 """The map between histories of a state with one degree of freedom (section 3 of the paper).
 
-Each sensor's histories lie on a curve, and the first diffusion coordinate ranks them along it. Equal ranks
+Each sensor's histories lie on a curve, and their arclength ranks them along it. Equal ranks
 are the same state, in one of two directions. In the right one, both sensors see the same motion of the rank.
 """
 
@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold.diffusion_map import DiffusionMap
+from skmanifoldot.manifold.arclength import ArcLength
 
 # Stretches of equally many histories into which a curve is cut: as many as can each hold a few.
 MAX_LEVELS, HISTORIES_PER_LEVEL = 256, 4
@@ -32,13 +32,16 @@ class Curve:
     """How far the rank of each level moves in a third of a history."""
 
     @classmethod
-    def of(cls, histories: Floats, n_levels: int, n_threads: int) -> Self | None:
+    def of(cls, histories: Floats, n_levels: int) -> Self | None:
         """Rank histories of shape (rows, lags, channels), newest first; None if they form no open curve."""
         flat = histories.reshape(len(histories), -1)
-        if len(np.unique(flat, axis=0)) < FEWEST_LEVELS:
+        try:
+            curve = ArcLength().fit(flat)
+        except ValueError:
             return None
-        coordinate = DiffusionMap(2, drop_harmonics=False, n_jobs=n_threads).fit_transform(flat)[:, 0]
-        ranks = (rankdata(coordinate) - 0.5) / len(flat)
+        if curve.closed_:
+            return None
+        ranks = (rankdata(curve.transform(flat)[:, 0]) - 0.5) / len(flat)
         means = level_means(ranks, histories, n_levels)
         if np.square(histories - at_ranks(ranks, means)).mean() > OFF_CURVE * flat.var(axis=0).mean():
             return None
@@ -48,12 +51,12 @@ class Curve:
         return cls(ranks, (cdist(newer, older).argmin(axis=1) - np.arange(n_levels)) / n_levels)
 
 
-def matching_ranks(source: Floats, target: Floats, n_threads: int) -> tuple[list[Floats], Floats] | None:
+def matching_ranks(source: Floats, target: Floats) -> tuple[list[Floats], Floats] | None:
     """Rank the source's histories in each direction that moves like the target's, and rank the target's."""
     n_levels = count_levels(min(len(source), len(target)))
-    if n_levels < FEWEST_LEVELS or not (ours := Curve.of(source, n_levels, n_threads)):
+    if n_levels < FEWEST_LEVELS or not (ours := Curve.of(source, n_levels)):
         return None
-    if not (theirs := Curve.of(target, n_levels, n_threads)):
+    if not (theirs := Curve.of(target, n_levels)):
         return None
     directions = [(ours.ranks, ours.moves), (1 - ours.ranks, -ours.moves[::-1])]
     # Medians, as histories near an end move out of the sample.

@@ -108,9 +108,7 @@ class Problem:
         source, target, length = self.source, self.target, self.scales.run_length
         ends, target_ends = (thin(np.flatnonzero(x.age >= length - 1), MAX_RANKED) for x in (source, target))
         whole = spaced_lags(length)
-        found = matching_ranks(
-            source.windows(ends, whole), target.windows(target_ends, whole), self.n_threads
-        )
+        found = matching_ranks(source.windows(ends, whole), target.windows(target_ends, whole))
         if found is None:
             return None
         (directions, their_ranks), n_levels = found, count_levels(len(target_ends))
