@@ -41,7 +41,9 @@ MAX_BROKEN_STEPS = 1 / 3
 # A step skips a reading if it is about twice as long as the short steps, which are those at this quantile.
 SKIPPING_STEP, SHORT_STEP_QUANTILE = 1.9, 0.1
 # The test of serial dependence: its lags, the bins of each reading, and the chance that shuffled rows pass.
-DEPENDENCE_LAGS, DEPENDENCE_BINS, DEPENDENCE_LEVEL = 3, 4, 1e-4
+DEPENDENCE_LAGS, DEPENDENCE_BINS, DEPENDENCE_LEVEL = 3, 4, 1e-3
+# In fewer rows, that test would miss a dependence that is strong enough to forecast by.
+FEWEST_TESTED_ROWS = 200
 # Neighbours forecast shuffled rows with an R² of -1 / N_NEIGHBOURS, which chance seldom lifts above this.
 CHANCE_R2 = 0.2
 KEEP_ROWS_TOGETHER = (
@@ -205,7 +207,8 @@ def _score(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, 
     close = max(horizon, _close_times(raw, runs))
     rows = thin(rows, worth_searching(len(rows), close))
     score = _neighbour_r2(embedding[rows], raw[rows + horizon], weights[rows], runs.clock()[rows], close)
-    if horizon and runs.rule is None and score < CHANCE_R2 and not _depends_on_past(raw, runs.age, horizon):
+    may_be_shuffled = horizon and runs.rule is None and len(raw) >= FEWEST_TESTED_ROWS and score < CHANCE_R2
+    if may_be_shuffled and not _depends_on_past(raw, runs.age, horizon):
         raise ValueError(
             "The held-out readings do not depend on those before them, so they are out of order or pure "
             f"noise, and no candidate can forecast them. {KEEP_ROWS_TOGETHER}"

@@ -104,6 +104,11 @@ def test_a_chaotic_map_without_autocorrelation_is_not_taken_for_shuffled():
     assert make_forecast_scorer(15)(DelayEmbedder(0, group="id").fit(frame), frame) < 0
 
 
+def test_a_small_fold_is_not_refused_for_lack_of_evidence():
+    weak = np.convolve(np.random.default_rng(0).normal(size=70), [1, 0.4], "valid")[:, None]
+    assert make_forecast_scorer()(DelayEmbedder(0).fit(weak), weak) < 0.2
+
+
 @pytest.mark.parametrize("times", [pd.bdate_range("2020", periods=600), np.arange(0, 3000, 5)])
 def test_weekends_even_thinning_and_a_few_holes_tear_nothing(times):
     frame = pd.DataFrame(WAVE, index=times).iloc[np.arange(600) % 40 > 0]
