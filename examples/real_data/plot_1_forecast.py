@@ -49,5 +49,5 @@ right.plot(months, later[~past], color="0.7", linewidth=4, label="observed")
 for (name, forecast), style in zip(forecasts.items(), [":C3", "-C0", "--C1"], strict=True):
     right.plot(months, forecast, style, label=name)
 right.set(title="Forecasts three months ahead", ylim=(18.5, 30.5))
-right.legend(frameon=False, ncols=4)
+right.legend(frameon=False, ncols=4, columnspacing=1)
 plt.show()

@@ -15,8 +15,8 @@ from skmanifoldot.density import _thresholds as thresholds
 from skmanifoldot.density._binning import Cells
 from skmanifoldot.density._local_models import WindowFit
 
-# The first rows of a long sample show whether it is a series.
-_INSPECTED_ROWS = 100_000
+# Enough places, spread over a sample, to tell whether it is a series.
+_INSPECTED_PLACES = 3000
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,13 @@ def time_blocks(sample: Floats) -> TimeBlocks | None:
     """Cut a slowly varying series into blocks of time. Return `None` for any other sample."""
     if len(sample) < 2 * thresholds.SLOW_LAG:
         return None
-    ranks = np.unique(sample[:_INSPECTED_ROWS], return_inverse=True)[1].astype(np.float64)
-    near, far = (np.mean((ranks[lag:] - ranks[:-lag]) ** 2) for lag in (1, thresholds.SLOW_LAG))
+    places = np.arange(len(sample) - thresholds.SLOW_LAG)
+    if len(places) > _INSPECTED_PLACES:
+        # Even spacing could lock on to a period of the series.
+        places = np.random.default_rng(0).choice(places, _INSPECTED_PLACES)
+    readings = sample[places + np.c_[[0, 1, thresholds.SLOW_LAG]]]
+    ranks = np.unique(readings, return_inverse=True)[1].reshape(readings.shape)
+    near, far = np.mean((ranks[1:] - ranks[0]) ** 2, axis=1)
     if far <= thresholds.SLOW_RATIO * near:
         return None
     steps = np.diff(sample)

@@ -45,7 +45,7 @@ class _Scale:
 
     def fit(self, cells: Cells, window: Integers, *, known_singular: bool = False) -> WindowFit | None:
         fit = select_model(*cells.totals(window), known_singular=known_singular)
-        if fit is None or self.series is None:
+        if fit is None or self.series is None or self.p_value(fit) > 1:
             return fit
         return replace(fit, p_value=max(fit.p_value, self.series.p_value(cells, window, fit)))
 
