@@ -109,10 +109,10 @@ class Graph:
     local: LocalBandwidths
 
     @classmethod
-    def gaussian(cls, kernel: Any, epsilon: float, exponents: csr_array, *rest: Any) -> "Graph":
-        """Return the graph of a Gaussian kernel, lowered so that it ends at zero."""
+    def gaussian(cls, kernel: Any, epsilon: float, exponents: csr_array, *nodes: Any) -> "Graph":
+        """Return the graph of a Gaussian, lowered to end at zero. `nodes` are the last three fields."""
         affinity = with_entries(exponents, np.exp(-exponents.data) - np.exp(-kernel.reach))
-        return cls(kernel, epsilon, affinity, exponents.data, *rest)
+        return cls(kernel, epsilon, affinity, exponents.data, *nodes)
 
     @cached_property
     def counts(self) -> Integers:

@@ -32,6 +32,10 @@ _TOLERANCE = 0.08
 _START = 2**1.5
 # Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
 _SHORTCUT_SHARE = 0.05
+# With this share even in the narrowest kernel, the shortest paths followed a trajectory or met a gap.
+_MOSTLY_SHORTCUTS = 0.5
+# Curvature lifts the dimension that a kernel measures above a whole number by less than this.
+_DIMENSION_SLACK = 0.05
 # A score below the first is on a plateau. Below the second, no other candidate is worth the time.
 _PLATEAU, _SETTLED = 0.3, 0.15
 # An eigenvalue rises with this power of epsilon across gaps in the sampling, and falls as tails blur.
@@ -72,9 +76,8 @@ class BandwidthCandidate:
 
     def slopes(self, other: "BandwidthCandidate") -> Floats:
         """Return the powers of epsilon with which the eigenvalues grow."""
-        return np.subtract(*np.log([self.eigenvalues, other.eigenvalues])) / (
-            np.log(self.epsilon / other.epsilon) or 1
-        )
+        growth = np.log(self.eigenvalues) - np.log(other.eigenvalues)
+        return growth / (np.log(self.epsilon / other.epsilon) or 1)
 
     def plateau_score(self, neighbor: "BandwidthCandidate") -> float:
         """Return how far this is from showing the manifold's own spectrum.
@@ -95,12 +98,11 @@ class Choice(NamedTuple):
 def select(candidates: list[BandwidthCandidate]) -> Choice:
     """Choose among candidates that ascend, if possible below the first that takes shortcuts."""
     overall = _steadiest(candidates)
-    # If even the narrowest consists of shortcuts, the shortest paths followed a trajectory or met a gap.
-    if candidates[0].shortcut_energy > 0.5 or not any(c.has_shortcuts for c in candidates):
+    if candidates[0].shortcut_energy > _MOSTLY_SHORTCUTS or not any(c.has_shortcuts for c in candidates):
         return overall
     clean = _steadiest(candidates[: [c.has_shortcuts for c in candidates].index(True) or 1])
     # Bridging sheets raises the dimension. Bridging the bands of an attractor, on one surface, does not.
-    highest = np.ceil(clean.candidate.dimension - 0.2) + 0.05
+    highest = np.ceil(clean.candidate.dimension - 4 * _DIMENSION_SLACK) + _DIMENSION_SLACK
     if clean.plateau_score < _PLATEAU or max(c.dimension for c in candidates) > highest:
         return clean._replace(is_final=True)
     return overall if overall.plateau_score < _PLATEAU else clean._replace(is_final=overall.is_final)
@@ -112,6 +114,7 @@ def _steadiest(candidates: list[BandwidthCandidate]) -> Choice:
     scores = list(map(BandwidthCandidate.plateau_score, candidates, neighbors))
     # Where two components merge, the first eigenvalue starts from zero.
     slopes = [a.slopes(b)[0] if a.n_components == b.n_components else np.inf for a, b in pairwise(candidates)]
+    # The first eigenvalue's logarithm, without the leaps at such merges, and with a fall after the last.
     heights = np.cumsum(np.r_[0, np.minimum(slopes, 1), -np.inf])
     has_fallen = heights < np.maximum.accumulate(heights) - _STEEP
     n_trusted = len(scores) if min(scores) < _PLATEAU else has_fallen.argmax()

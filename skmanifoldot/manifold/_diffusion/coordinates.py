@@ -15,6 +15,8 @@ from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectru
 _WEAKEST_LINK = 0.15
 # A vector separates clusters if its median local energy is below this share of the mean. A wave's is equal.
 _FLAT = 0.1
+# It makes the sample clustered if this share takes part in it, as one of twenty equal clusters does.
+_CLUSTER_SHARE = 0.05
 # Nodes at which vectors are predicted from the coordinates so far.
 _PROBES = 500
 # A harmonic leaves a residual near 0 and a new direction one near 1, as a share of the vector's spread.
@@ -27,8 +29,8 @@ _CHANCE_GAIN = 0.02
 _DEEPEST = 40
 # An eigenvector that loses more than this in one step is finer than the kernel can show.
 _FASTEST_RATE = 0.8
-# Coordinates are complete once this share of nodes have their nearest in them among their dozen nearest.
-_COMPLETE = 0.8
+# Coordinates are complete once this share of nodes have their nearest in them among so many nearest.
+_COMPLETE, _NEAREST = 0.8, 12
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def separates_clusters(spectrum: Spectrum) -> Mask:
 def is_clustered(spectrum: Spectrum) -> bool:
     """Tell whether the leading vectors separate groups that hold a fair share of the sample."""
     leading = slice(spectrum.operator.n_contrasts + 1)
-    return bool((separates_clusters(spectrum) & (spectrum.participation > 0.05))[leading].any())
+    return bool((separates_clusters(spectrum) & (spectrum.participation > _CLUSTER_SHARE))[leading].any())
 
 
 def in_order(spectrum: Spectrum, ranked: bool) -> Selection:
@@ -142,7 +144,7 @@ class _LocalFit:
 
         own = operator.affinity[self.probes, self.found[:, 0]]
         n_nearer = np.add.reduceat(pairs.data > np.repeat(own, np.diff(pairs.indptr)), pairs.indptr[:-1])
-        is_near = (own > 0) & (n_nearer <= min(12 * n_twins, n_nodes // 10 + 2))
+        is_near = (own > 0) & (n_nearer <= min(_NEAREST * n_twins, n_nodes // 10 + 2))
         self.is_complete = bool(is_near.mean() > _COMPLETE)
 
     def spreads(self, vectors: Floats) -> Floats:
