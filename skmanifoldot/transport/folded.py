@@ -11,7 +11,7 @@ from skmanifoldot._fitting import fitting
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_number, check_rows, check_weights
-from skmanifoldot.density._distributions import Law
+from skmanifoldot.density._distributions import Law, read_distributions
 from skmanifoldot.transport._columns import Columns
 from skmanifoldot.transport._univariate.folding import FoldedMap, fold_map
 from skmanifoldot.transport._univariate.jumps import find_step, step_at
@@ -112,11 +112,17 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         columns = Columns.of(self)
         sources = read_sources(self.source, X, check_weights(sample_weight, len(X)), columns)
 
+        readings = None
+        if read_distributions(self.target, columns.count, "target") is None:
+            # Their order tells the search for a jump whether they are a slow series.
+            readings = columns.match(self.target, "target", broadcast=True, allow_nan=True)
+
         maps, figures, cost = [], [], 0.0
         for column, target in enumerate(read_targets(self.target, columns)):
             source, values, masses = sources[column]
             name = "target" if X.shape[1] == 1 else f"target for column {columns.label(column)}"
-            transport, column_figures = self._fit_column(source, target, name)
+            rows = target.rows() if readings is None else readings[~np.isnan(readings[:, column]), column]
+            transport, column_figures = self._fit_column(source, target, rows, name)
             maps.append(transport)
             figures.append(column_figures)
             cost += float(masses @ (transport.forward(values) - values) ** 2)
@@ -144,16 +150,18 @@ class FoldedTransport1D(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         X = check_rows(self, X, reset=False, ensure_all_finite="allow-nan")
         return map_columns([transport.forward for transport in self.maps_], X)
 
-    def _fit_column(self, source: Law, target: Law, name: str) -> tuple[FoldedMap | MonotoneMap, list[float]]:
+    def _fit_column(
+        self, source: Law, target: Law, rows: Floats, name: str
+    ) -> tuple[FoldedMap | MonotoneMap, list[float]]:
         if self.jump != "auto":
-            step = step_at(target.rows(), float(self.jump), name)
+            step = step_at(rows, float(self.jump), name)
         else:
             # The named distributions are smooth.
-            step = None if isinstance(self.target, str) else find_step(target.rows(), name)
+            step = None if isinstance(self.target, str) else find_step(rows, name)
         if step is None:
             monotone = MonotoneMap(source, target, increasing=True, extrapolate=False)
             return monotone, [*[np.nan] * 4, *source.quantiles(np.ones(1))]
-        folded = fold_map(source, target.rows(), step)
+        folded = fold_map(source, rows, step)
         junction, fold = source.quantiles(np.array([folded.junction, folded.fold]))
         return folded, [step.location, step.below, step.above, junction, fold]
 

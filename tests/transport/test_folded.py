@@ -74,6 +74,12 @@ def test_a_pole_alone_seldom_suggests_a_jump():
     assert sum(np.isfinite(FoldedTransport1D(target).fit(GRID[::100]).jump_) for target in targets) <= 1
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_turns_of_a_slow_series_are_no_folds(seed):
+    target = np.convolve(np.random.default_rng(seed).normal(size=5000), np.hanning(200), "valid")
+    assert np.isnan(FoldedTransport1D(target).fit(GRID[::100]).jump_)
+
+
 @pytest.mark.parametrize("extra", [[-1e6, 1e6], np.full(4000, 0.45), np.full(4000, 0.55)])
 def test_strays_and_atoms_do_not_change_the_step(extra):
     model = FoldedTransport1D(np.r_[fold(GRID[:, 0]), extra]).fit(GRID)
