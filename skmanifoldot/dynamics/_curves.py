@@ -36,14 +36,16 @@ class Curve:
         """Rank histories of shape (rows, lags, channels), newest first; None if they form no open curve."""
         flat = histories.reshape(len(histories), -1)
         try:
-            curve = ArcLength().fit(flat)
+            arclength = ArcLength(closed=False).fit_transform(flat)[:, 0]
         except ValueError:
             return None
-        if curve.closed_:
-            return None
-        ranks = (rankdata(curve.transform(flat)[:, 0]) - 0.5) / len(flat)
+        ranks = (rankdata(arclength) - 0.5) / len(flat)
         means = level_means(ranks, histories, n_levels)
         if np.square(histories - at_ranks(ranks, means)).mean() > OFF_CURVE * flat.var(axis=0).mean():
+            return None
+        # On a loop the two ends meet, and a rank counts from no place in particular.
+        strides = np.square(means - np.roll(means, 1, axis=0)).sum(axis=(1, 2))
+        if strides[0] <= 2 * strides[1:].max():
             return None
         # The newer part of a history is the older part of the one that it turns into.
         steps = max(1, histories.shape[1] // 3)
