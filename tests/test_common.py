@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils import estimator_checks, get_tags
 
@@ -131,6 +132,18 @@ def test_text_columns_and_infinities_are_named(model):
 @every_transformer
 def test_only_a_transformer_that_is_judged_against_a_fixed_target_has_a_score(model):
     assert hasattr(model, "score") == isinstance(model, sm.DelayTransport)
+
+
+@every_transformer
+def test_a_failed_fit_leaves_no_model(model):
+    X = walk_along_a_curve()
+    model = clone(model).set_output(transform="pandas").fit(X)
+    with pytest.raises(ValueError, match="infinity"):
+        model.fit(np.full_like(X, np.inf))
+    assert not [name for name in vars(model) if name.endswith("_")]
+    with pytest.raises(NotFittedError):
+        model.transform(X)
+    assert isinstance(model.fit_transform(X), pd.DataFrame)
 
 
 @every_transformer

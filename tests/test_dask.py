@@ -6,13 +6,14 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 from joblib import parallel_config
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import pdist
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skmanifoldot as sm
 from skmanifoldot import _fitting
-from skmanifoldot.datasets import fold, make_closed_curve, make_fold, make_mushroom_bursts
+from skmanifoldot.datasets import fold, make_closed_curve, make_fold, make_mushroom_bursts, make_mushroom_walk
 from skmanifoldot.metrics import reconstruction_scorer
 
 CURVE = make_closed_curve(600, random_state=0)[0]
@@ -97,6 +98,25 @@ def test_a_lazy_result_keeps_the_model_that_made_it():
     expected, lazy = model.transform(FOLD), model.transform(da.from_array(FOLD, chunks=300))
     model.set_params(target="normal").fit(FOLD + 5)
     assert_allclose(lazy.compute(scheduler="synchronous"), expected)
+
+
+def test_a_pipeline_fits_on_a_sample_that_the_workers_draw(client, monkeypatch):
+    monkeypatch.setattr(_fitting, "SAMPLE_READINGS", 15_000)
+    # Sorted by state, so that no block stands for the whole, and with four states known.
+    state = da.linspace(0, 1, 2_000_000, chunks=250_000)
+    histories = (state[:, None] - np.array([0.2, 0.1, 0])).map_blocks(fold)
+    known = da.where(da.arange(2_000_000, chunks=400_000) % 500_000 == 7, 1 - state, np.nan)
+    model = clone(UNFOLD).set_params(cumulativetransport1d__increasing="auto")
+    assert model.fit_transform(histories, known).shape == (2_000_000, 1)
+    assert len(model[1].outlier_mask_) == 5000
+    assert_allclose(model.transform(FOLD)[:, 0], 1 - STATE, atol=0.005)
+
+
+def test_no_step_of_a_walk_joins_two_stretches_of_its_sample(monkeypatch):
+    monkeypatch.setattr(_fitting, "SAMPLE_READINGS", 40_000)
+    X, state = make_mushroom_walk(200_000, random_state=0)
+    model = sm.MahalanobisDiffusionMap(coordinates="isometric").fit(da.from_array(X, (30_000, 2)))
+    assert np.corrcoef(pdist(model.transform(X[::500])), pdist(state[::500]))[0, 1] > 0.99
 
 
 def test_weights_follow_their_rows_into_the_sample_however_it_is_chunked(monkeypatch):

@@ -1,6 +1,5 @@
 """What the Euclidean and the Mahalanobis diffusion map share: everything but the distance."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from skmanifoldot._lazy import rowwise
 from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Mask
-from skmanifoldot._validation import check_number, check_option, check_rows, check_sample
+from skmanifoldot._validation import check_number, check_option, check_rows, check_sample, warn_user
 from skmanifoldot.manifold._diffusion.affinity import Graph
 from skmanifoldot.manifold._diffusion.bandwidth import Sample, scan, select, textbook_graph
 from skmanifoldot.manifold._diffusion.cells import CellSample
@@ -310,8 +309,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.laplacian_eigenvalues_ = spectrum.laplacian_eigenvalues[columns]
         self.n_components_ = self._n_features_out = len(columns)
         if self._wanted == 1 and self._returns_eigenvectors and is_loop(spectrum):
-            warnings.warn(
+            warn_user(
                 "The rows lie on a loop, and one diffusion coordinate is the same on both sides of it. Use "
-                "ArcLength for the position along it, Phase for the cycle of a series, or n_components=2.",
-                stacklevel=5,
+                "ArcLength for the position along it, Phase for the cycle of a series, or n_components=2."
             )

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._fitting import fitting
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
@@ -78,6 +79,7 @@ class ArcLength(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def __init__(self, closed: bool | str = "auto") -> None:
         self.closed = closed
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the curve.
 

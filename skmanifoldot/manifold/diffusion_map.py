@@ -7,6 +7,7 @@ from scipy.sparse import csr_array, issparse, safely_cast_index_arrays
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_non_negative
 
+from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._geometry.metrics import (
     BATCH_DEPENDENT,
     SCIPY_METRICS,
@@ -156,6 +157,7 @@ class DiffusionMap(BaseDiffusionMap):
         self.random_state = random_state
         self.verbose = verbose
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the coordinates.
 
@@ -187,6 +189,9 @@ class DiffusionMap(BaseDiffusionMap):
         tags.input_tags.pairwise = tags.input_tags.positive_only = not self._has_rows
         tags.input_tags.sparse = self.metric in (*_SPARSE_METRICS, "manhattan", "l1", "l2", "minkowski")
         return tags
+
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        return Sampling() if self._has_rows else Sampling(np.inf)
 
     @property
     def _has_rows(self) -> bool:

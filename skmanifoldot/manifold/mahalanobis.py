@@ -1,17 +1,17 @@
 """The diffusion map with the Mahalanobis kernel, equation (15)."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
+from skmanifoldot._fitting import Sampling, Stretches, fitting
 from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._geometry.cells import distinct_rows
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import thread_count
-from skmanifoldot._typing import Floats
-from skmanifoldot._validation import check_number, check_option, check_weights
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._validation import check_number, check_option, check_weights, warn_user
 from skmanifoldot.manifold._base import BaseDiffusionMap
 from skmanifoldot.manifold._isometry.flatten import FlatMap, flatten
 from skmanifoldot.manifold._metric.covariances import MAX_PATCHES, learn_patches
@@ -32,6 +32,8 @@ from skmanifoldot.manifold._metric.whitening import Readings, whitening, working
 _NOT_FLAT = 0.02
 # Enough rows for a diffusion that does not give the coordinates.
 _DIFFUSED_ROWS = 30_000
+# Steps and bursts need their neighbours in a dask array, and the manifold needs many places.
+_N_STRETCHES = 1000
 
 
 class MahalanobisDiffusionMap(BaseDiffusionMap):
@@ -127,6 +129,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         self.random_state = random_state
         self.verbose = verbose
 
+    @fitting
     def fit(
         self,
         X: Any,
@@ -164,6 +167,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         self._check_parameters()
         steps = {"trajectories": trajectories} if times is None else {"times": times}
         _require_one_source(jacobian=self.jacobian, bursts=bursts, covariances=covariances, **steps)
+        X, stretches = (X.rows, X.labels) if isinstance(X, Stretches) else (X, None)
         X = self._check_rows(X, reset=True)
         weights = check_weights(sample_weight, len(X))
 
@@ -178,7 +182,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             _require_large_bursts(samples, self.intrinsic_dim_)
         else:
             patches = self._learn_metric(
-                readings, self._noise_at_rows(readings, covariances, trajectories, times)
+                readings, self._noise_at_rows(readings, covariances, trajectories, times, stretches)
             )
 
         self._flat_map: FlatMap | None = None
@@ -191,8 +195,12 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             self._outliers = np.flatnonzero(self.outlier_mask_[labels]), len(labels)
         return self
 
+    def _sampling(self, arguments: dict[str, Any]) -> Sampling:
+        is_rowwise = self.jacobian is not None or "covariances" in arguments
+        return Sampling(n_stretches=None if is_rowwise else _N_STRETCHES)
+
     def _noise_at_rows(
-        self, readings: Readings, covariances: Any, trajectories: Any, times: Any
+        self, readings: Readings, covariances: Any, trajectories: Any, times: Any, stretches: Integers | None
     ) -> NoiseSamples | None:
         """Return the noise of the scaled rows, or None if nothing tells it."""
         rows, weights, width = readings.rows, readings.weights, readings.width
@@ -206,7 +214,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * width
             return jacobian_noise((sites[chosen] - readings.middle) / width, jacobians, mass[chosen])
 
-        order, runs = order_steps(readings.scaled, trajectories, times)
+        order, runs = order_steps(readings.scaled, trajectories, times, stretches)
         samples, self.horizon_ = step_noise(readings.scaled, order, runs, weights, self._given_dim)
         return samples
 
@@ -215,10 +223,9 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         if samples is None:
             frame = whitening(readings.scaled, readings.weights)
             patches = LocalCovariances.constant(readings.scaled[readings.weights > 0] @ frame)
-            warnings.warn(
+            warn_user(
                 "The rows look unordered, too few or free of noise, so the metric is the global "
-                "covariance. Pass times, bursts, covariances or a jacobian.",
-                stacklevel=3,
+                "covariance. Pass times, bursts, covariances or a jacobian."
             )
         else:
             frame = working_frame(samples, self._given_dim)
@@ -237,10 +244,9 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         self._flat_map, self.stress_ = flatten(patches)
         self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
         if self.stress_ > _NOT_FLAT:
-            warnings.warn(
+            warn_user(
                 f"No flat coordinates fit these data (stress_={self.stress_:.2g}): the hidden manifold "
-                "is curved, closed or sampled too thinly. Use coordinates='diffusion'.",
-                stacklevel=3,
+                "is curved, closed or sampled too thinly. Use coordinates='diffusion'."
             )
 
     def _positions(self, X: Floats) -> Floats:

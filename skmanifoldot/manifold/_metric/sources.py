@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array
 
 from skmanifoldot._geometry.neighbours import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot._validation import check_length
+from skmanifoldot._validation import check_length, unmasked
 
 # A deviation is outlying when its square is this many times the local geometric mean, which is 5.3 standard
 # deviations in one dimension.
@@ -167,7 +167,7 @@ def covariance_noise(X: Floats, covariances: Floats, weights: Floats) -> NoiseSa
 
 def check_labels(labels: Any, n_rows: int, name: str) -> Integers:
     """Return labels of any type as 0, 1, 2, ... in order of appearance."""
-    labels = np.asarray(labels)
+    labels = np.asarray(unmasked(labels))
     check_length(labels, n_rows, name)
     if labels.size != n_rows:
         raise ValueError(f"{name} has shape {labels.shape}. Pass a flat array with one label for each row.")
@@ -179,7 +179,7 @@ def check_labels(labels: Any, n_rows: int, name: str) -> Integers:
 
 def check_covariances(covariances: Any, X: Floats) -> Floats:
     """Return one finite float64 matrix for each row of `X`."""
-    covariances, expected = np.asarray(covariances), (*X.shape, X.shape[1])
+    covariances, expected = np.asarray(unmasked(covariances)), (*X.shape, X.shape[1])
     if covariances.shape != expected:
         raise ValueError(
             f"covariances has shape {covariances.shape}, but X needs {expected}: one matrix for each row, in "

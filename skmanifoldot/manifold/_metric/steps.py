@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from skmanifoldot._geometry.bulk import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot._validation import check_length, check_sample
+from skmanifoldot._validation import check_length
+from skmanifoldot.delay._dates import read_times
 from skmanifoldot.manifold._metric.sources import (
     SCREENING_CELL,
     NoiseSamples,
@@ -40,7 +40,9 @@ MEMORYLESS = 0.05
 ROUNDING = 1e-13
 
 
-def order_steps(X: Floats, trajectories: Any, times: Any) -> tuple[Integers, Integers]:
+def order_steps(
+    X: Floats, trajectories: Any, times: Any, stretches: Integers | None
+) -> tuple[Integers, Integers]:
     """Return an order of the rows by run and time, and along it a label for each stretch without a gap."""
     runs = np.zeros(len(X), np.intp)
     if trajectories is not None:
@@ -48,10 +50,13 @@ def order_steps(X: Floats, trajectories: Any, times: Any) -> tuple[Integers, Int
     if times is None:
         if trajectories is None:
             _refuse_interleaved_runs(X)
+        runs = runs if stretches is None else runs + len(X) * stretches
         order = np.argsort(runs, kind="stable")
         return order, runs[order]
 
-    clock = _check_times(times, len(X))
+    check_length(times, len(X), "times")
+    instants = read_times(np.ravel(times) if np.ndim(times) > 1 else times).unpack_dates().instants
+    clock = (instants - instants.min()).astype(np.float64)
     order = np.lexsort((clock, runs))
     intervals, same_run = np.diff(clock[order]), np.diff(runs[order]) == 0
     if (intervals[same_run] == 0).any():
@@ -67,24 +72,6 @@ def order_steps(X: Floats, trajectories: Any, times: Any) -> tuple[Integers, Int
             "length. Resample the rows to equal intervals."
         )
     return order, np.r_[0, np.cumsum(~is_step)]
-
-
-def _check_times(times: Any, n_rows: int) -> Floats:
-    check_length(times, n_rows, "times")
-    index = (
-        pd.Index(np.asarray(times).ravel())
-        if not isinstance(times, pd.Series | pd.Index)
-        else pd.Index(times)
-    )
-    if index.inferred_type in ("date", "datetime"):
-        index = pd.to_datetime(index, utc=True)
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
-    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
-        times = (index - index.min()) / pd.Timedelta(1, "s")
-    elif index.inferred_type in ("string", "categorical"):
-        raise ValueError("times holds text or categories. Pass numbers, or convert them with pd.to_datetime.")
-    return check_sample(times, "times").reshape(n_rows)
 
 
 def _refuse_interleaved_runs(X: Floats) -> None:
