@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.cells import build_metric_tree
 from skmanifoldot._geometry.exponential import exp
+from skmanifoldot._geometry.partition import build_metric_tree
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import thread_map
 from skmanifoldot._typing import Floats, Integers, Mask

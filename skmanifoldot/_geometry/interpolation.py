@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from skmanifoldot._geometry.bulk import centre_of, wildness
-from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.robust import centre_of, outlyingness
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
@@ -54,7 +54,7 @@ class Interpolator:
     spread: float = 0.0
     mass: Floats | None = None
     # Above 1 for a value that must not be averaged into its surroundings.
-    outlyingness: Callable[[Floats], Floats] = wildness
+    outlyingness: Callable[[Floats], Floats] = outlyingness
 
     def __call__(self, rows: Floats, n_threads: int = 1) -> Floats:
         """Return the value at each row."""
@@ -231,7 +231,7 @@ def _nearest_by(
 
 def _stretch(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Return a centre and a matrix under which a step counts both for itself and for its linear effect."""
-    bulk = (wildness(nodes) <= 1) & (wildness(values) <= 1)
+    bulk = (outlyingness(nodes) <= 1) & (outlyingness(values) <= 1)
     centre = centre_of(nodes)
     steps, effects = (side[bulk] - centre_of(side) for side in (nodes, values))
     steps, effects = ((side - side.mean(axis=0)) / (np.linalg.norm(side) or 1.0) for side in (steps, effects))

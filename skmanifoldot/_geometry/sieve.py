@@ -8,7 +8,7 @@ import numpy as np
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.blas import single_threaded_blas
-from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Singles
 

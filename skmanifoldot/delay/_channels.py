@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Mask
 
 # More channels than this are replaced by their principal components, which keep the same motion.

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers, Mask

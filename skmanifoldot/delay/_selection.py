@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import entr
 
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.delay._neighbours import neighbours_apart_in_time, worth_searching
+from skmanifoldot.delay._neighbors import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, complete_ends, thin, windows_at
 from skmanifoldot.delay._time_scale import rest_between_pulses, standardise, time_scale, without_drift
 

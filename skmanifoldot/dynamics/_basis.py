@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse import csr_array, vstack
 
-from skmanifoldot._geometry.cells import build_tree, centroids
-from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._geometry.neighbors import NeighborIndex
+from skmanifoldot._geometry.partition import build_tree, centroids
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 

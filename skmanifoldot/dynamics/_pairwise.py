@@ -12,7 +12,7 @@ from scipy.interpolate import BSpline
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._runs import thin

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from skmanifoldot._geometry.cells import build_tree
+from skmanifoldot._geometry.partition import build_tree
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.delay._channels import TAIL_SHARE, ChannelScaler
 from skmanifoldot.delay._runs import run_bounds, thin, windows_at

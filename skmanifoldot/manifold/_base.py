@@ -10,8 +10,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._geometry.blas import single_threaded_blas
-from skmanifoldot._geometry.cells import centroids
-from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._geometry.neighbors import NeighborIndex
+from skmanifoldot._geometry.partition import centroids
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import regress
 from skmanifoldot._lazy import rowwise

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._fitting import fitting
-from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.partition import distinct_rows
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats

@@ -14,7 +14,7 @@ from skmanifoldot._geometry.metrics import (
     check_metric_defined,
     resolve_metric,
 )
-from skmanifoldot._geometry.neighbours import MetricIndex, PrecomputedIndex
+from skmanifoldot._geometry.neighbors import MetricIndex, PrecomputedIndex
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_rows, check_weights

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import trim_mean
 
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_sample
 

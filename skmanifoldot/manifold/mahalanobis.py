@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from skmanifoldot._fitting import Sampling, Stretches, fitting
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.partition import distinct_rows
 from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_option, check_weights, warn_user

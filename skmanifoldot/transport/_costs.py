@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skmanifoldot._geometry.bulk import centre_of
+from skmanifoldot._geometry.robust import centre_of
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._ground_metric import GroundMetric, rough_centre, rough_radius, squared_norms

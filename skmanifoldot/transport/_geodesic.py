@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array, triu
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
-from skmanifoldot._geometry.cells import distinct_rows
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
+from skmanifoldot._geometry.partition import distinct_rows
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers, Mask

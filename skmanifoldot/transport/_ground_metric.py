@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.bulk import without_wild_rows
 from skmanifoldot._geometry.metrics import BATCH_DEPENDENT, Metric, whitening
+from skmanifoldot._geometry.robust import without_outliers
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._measure import Measure
 
@@ -43,7 +43,7 @@ class GroundMetric:
             metric = {1.0: "cityblock", 2.0: "euclidean"}.get(p, metric)
         if metric not in BATCH_DEPENDENT:
             return cls(metric, p)
-        mass = np.concatenate([without_wild_rows(side.points, side.mass) for side in (source, target)])
+        mass = np.concatenate([without_outliers(side.points, side.mass) for side in (source, target)])
         return cls(metric, p, whitening(metric, np.r_[source.points, target.points], mass))
 
     @property

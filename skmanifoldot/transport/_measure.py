@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.partition import distinct_rows
 from skmanifoldot._typing import Floats, Integers
 
 # Columns that nearly always tell wide rows apart, and put them in a rough spatial order.

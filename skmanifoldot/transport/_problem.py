@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.bulk import centre_of, without_wild_rows
+from skmanifoldot._geometry.robust import centre_of, without_outliers
 from skmanifoldot._memory import check_memory, memory_limit
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._class_penalty import class_penalty
@@ -185,7 +185,7 @@ class Problem:
         return costs.store(self.n_threads, self.verbose)
 
     def _spread(self, costs: CostMatrix) -> float:
-        a, b = map(without_wild_rows, self.places, (self.source.mass, self.target.mass))
+        a, b = map(without_outliers, self.places, (self.source.mass, self.target.mass))
         # Without any spread all plans cost the same, and any positive scale serves.
         return costs.spread(a, b) or costs.extent() or 1.0
 

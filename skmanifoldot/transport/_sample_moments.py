@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.partition import distinct_rows
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._ground_metric import squared_norms

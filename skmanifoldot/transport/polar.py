@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from skmanifoldot._geometry.cells import distinct_rows
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
+from skmanifoldot._geometry.partition import distinct_rows
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_length, check_sample

@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
 from skmanifoldot import DelayEmbedder
-from skmanifoldot.delay._neighbours import neighbours_apart_in_time
+from skmanifoldot.delay._neighbors import neighbours_apart_in_time
 
 
 def noisy(series, noise, seed=0):

@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skmanifoldot._geometry.blas import single_threaded_blas
-from skmanifoldot._geometry.cells import build_metric_tree
 from skmanifoldot._geometry.exponential import exp
 from skmanifoldot._geometry.gaussian import GaussianKernel
-from skmanifoldot._geometry.neighbours import MetricIndex, NeighborIndex, nearest
+from skmanifoldot._geometry.neighbors import MetricIndex, NeighborIndex, nearest
+from skmanifoldot._geometry.partition import build_metric_tree
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.regression import regress
 

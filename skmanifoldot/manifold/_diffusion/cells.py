@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.cells import build_metric_tree, centroids
 from skmanifoldot._geometry.gaussian import GaussianKernel
-from skmanifoldot._geometry.neighbours import NeighborIndex, nearest
+from skmanifoldot._geometry.neighbors import NeighborIndex, nearest
+from skmanifoldot._geometry.partition import build_metric_tree, centroids
 from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._diffusion.affinity import (
     FULL_REACH,

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._diffusion.affinity import (
     SMALL_SHARE,

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import eye_array, issparse
 from scipy.special import gammaln
 
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.neighbours import NeighborIndex
+from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import (

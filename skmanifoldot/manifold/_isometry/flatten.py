@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._isometry.layout import chord_layout, curve_layout
 from skmanifoldot.manifold._isometry.spline import refine

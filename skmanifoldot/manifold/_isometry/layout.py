@@ -12,7 +12,7 @@ from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, kron, spa
 from scipy.sparse.csgraph import connected_components, dijkstra, laplacian, minimum_spanning_tree
 from scipy.sparse.linalg import SuperLU, splu
 
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._metric.field import LocalCovariances

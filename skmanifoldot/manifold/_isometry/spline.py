@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._metric.field import LocalCovariances
 from skmanifoldot.manifold._metric.sources import even_cells, group_means

@@ -11,9 +11,9 @@ from scipy.optimize import nnls
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.cells import distinct_rows
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
+from skmanifoldot._geometry.partition import distinct_rows
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._metric.field import LocalCovariances, principal_axes
 from skmanifoldot.manifold._metric.sources import (

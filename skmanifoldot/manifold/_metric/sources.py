@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
 from sklearn.utils.validation import check_array
 
-from skmanifoldot._geometry.neighbours import nearest
+from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import check_length, unmasked
 

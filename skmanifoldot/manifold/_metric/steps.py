@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import check_length
 from skmanifoldot.delay._dates import read_times

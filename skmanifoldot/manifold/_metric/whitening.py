@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmanifoldot._geometry.bulk import subsample
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._metric.sources import OUTLYING_SQUARE, NoiseSamples
 

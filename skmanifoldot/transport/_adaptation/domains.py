@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._geometry.bulk import subsample
-from skmanifoldot._geometry.cells import distinct_rows
+from skmanifoldot._geometry.partition import distinct_rows
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats
 
 # Rows kept of the target, and looked at in a batch: the check must cost less than a prediction.

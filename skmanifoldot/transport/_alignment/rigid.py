@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import orthogonal_procrustes, polar
 
-from skmanifoldot._geometry.bulk import without_wild_rows
+from skmanifoldot._geometry.robust import without_outliers
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._alignment.rotation import ANCHOR_MARGIN, find_rotation
 from skmanifoldot.transport._measure import Measure, effective_rows
@@ -57,7 +57,7 @@ class Shape:
     def of(cls, rows: Floats, weights: Floats) -> "Shape":
         """Standardise a weighted sample. Whole weights count as repeated rows."""
         measure = Measure.of(rows, weights)
-        mass = without_wild_rows(measure.points, measure.mass)
+        mass = without_outliers(measure.points, measure.mass)
         # Each row's place among the points that are kept. A run of equal rows is one step.
         places = (np.cumsum(mass > 0) - 1)[measure.place[np.append(mass, 0)[measure.place] > 0]]
         places = places[np.diff(places, prepend=-1) != 0]

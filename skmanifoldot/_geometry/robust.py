@@ -19,15 +19,15 @@ def bulk_radius(points: Floats) -> tuple[float, Floats]:
     return float(np.quantile(radii, _BULK, method="lower") or radii.max()), radii
 
 
-def wildness(points: Floats) -> Floats:
+def outlyingness(points: Floats) -> Floats:
     """Return each point's distance from the centre, in units of that beyond which it is wild."""
     radius, radii = bulk_radius(points)
     return radii / (_WILD * radius or 1.0)
 
 
-def without_wild_rows(points: Floats, mass: Floats) -> Floats:
+def without_outliers(points: Floats, mass: Floats) -> Floats:
     """Return the masses, with 0 for points so far out that they alone would set the scale."""
-    return np.where(wildness(points) <= 1, mass, 0)
+    return np.where(outlyingness(points) <= 1, mass, 0)
 
 
 def subsample(n_rows: int, size: int) -> Integers:
