@@ -211,7 +211,7 @@ def test_weights_are_repeated_readings():
         ({}, {"times": np.arange(200) // 2}, "same time"),
         ({}, {"times": np.arange(200) ** 3}, "equal intervals"),
         ({}, {"times": ["noon"] * 200}, "to_datetime"),
-        ({}, {"times": np.r_[np.nan, 1:200]}, "times contains NaN"),
+        ({}, {"times": np.r_[np.nan, 1:200]}, "times.* has missing"),
         ({}, {"times": np.arange(200), "bursts": np.zeros(200)}, "bursts and times"),
         ({}, {"covariances": np.ones((200, 3, 3))}, "covariances has shape"),
         ({}, {"covariances": np.zeros((200, 2, 2))}, "all zero"),
