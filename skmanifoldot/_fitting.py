@@ -95,10 +95,8 @@ def _sampled(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     starts = rng.integers(bounds[:-1], bounds[1:] - length, endpoint=True)
     rows = (starts[:, None] + np.arange(length)).ravel()
     if size < n_rows and sampling.sparse in arguments:
-        known, around = (
-            _known_rows(arguments[sampling.sparse]),
-            np.arange(-(length // MARGIN), length // MARGIN + 1),
-        )
+        known = _known_rows(arguments[sampling.sparse])
+        around = np.arange(-(length // MARGIN), length // MARGIN + 1)
         at_most = MARGIN if sampling.n_stretches else max(1, int(KNOWN_SHARE * size))
         known = rng.choice(known, min(len(known), at_most), replace=False)
         rows = np.union1d(rows, (known[:, None] + around).clip(0, n_rows - 1))

@@ -76,11 +76,8 @@ def choose_scales(source: Signal, target: Signal, window: int | None) -> Scales:
         cycle, windows, span, n_lags = 2 * step, [2 * step, 8 * step], 2 * step + 1, 3
     else:
         cycle = max(SHORTEST_CYCLE, round(cycle if periods else _recurring(target, cycle, run_length)))
-        windows, span, n_lags = (
-            [max(2, round(share * cycle)) for share in WINDOWS],
-            round(SPAN * cycle),
-            N_LAGS,
-        )
+        windows = [max(2, round(share * cycle)) for share in WINDOWS]
+        span, n_lags = round(SPAN * cycle), N_LAGS
     windows = [window] if window else sorted({1, *np.minimum(windows, (run_length + 1) // 2).tolist()})
     lags = spaced_lags(min(span, run_length + 1 - windows[-1]), n_lags)
     return Scales(cycle, tuple(windows), lags, run_length, scales[1].correlation_time, diffusive)

@@ -138,36 +138,12 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self
         """
         check_number(self.window, "window", integer=True, at_least=1, auto=True)
-        n_threads = thread_count(self.n_jobs)
-        recording = read_input(self, X, "auto", None)
-        theirs, self._names = self._read_target()
-        check_same_step(recording.runs.rule, theirs.runs.rule)
-        known = (
-            None
-            if anchors is None
-            else self._read_anchors(_at_rows_of(X, anchors), recording, theirs.readings.shape[1])
-        )
-
-        refuse_sentinels(recording.readings, "X")
-        refuse_sentinels(theirs.readings, "target")
-        self._scaler = fit_scaler(recording.readings, "X")
-        scaler = fit_scaler(theirs.readings, "target")
-        known = None if known is None else plausible(known, scaler)
-        ages = self._ages(recording, theirs)
-        source = Signal.of(self._scaler(bridge_dropouts(recording.readings, recording.runs.age)), ages[0])
-        readings = scaler.tidy(bridge_dropouts(theirs.readings, theirs.runs.age))
-        target = Signal.of(scaler(readings), ages[1])
-
         window = None if self.window == "auto" else int(self.window)
-        scales = choose_scales(source, target, window)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        problem = Problem(source, target, readings, scaler, known, scales, rng, n_threads, self.verbose)
+        problem = self._read_problem(X, anchors, window)
         found = problem.solve_on_curves(window) if self.layout == "histories" else None
         self._translation, misfit = found or problem.solve_by_matching()
+        self.window_, self.cycle_ = int(self._translation.reader.lags[-1]) + 1, problem.scales.cycle
         self.mismatch_ = max(0.0, misfit)
-        self._gap_rule, self._n_features_out = recording.runs.rule, readings.shape[1]
-        self.n_channels_, self.cycle_ = recording.readings.shape[1], scales.cycle
-        self.window_ = int(self._translation.reader.lags[-1]) + 1
         if self.mismatch_ > LARGE_MISMATCH:
             warn_user(
                 f"The translation does not move like the target: mismatch_ is {self.mismatch_:.2f} of its "
@@ -230,6 +206,28 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def _read(self, X: Any) -> Recording:
         return read_input(self, X, self._gap_rule, self.n_channels_)
 
+    def _read_problem(self, X: Any, anchors: Any, window: int | None) -> Problem:
+        """Check and scale the two recordings and the anchors, and measure their time scales."""
+        ours = read_input(self, X, "auto", None)
+        theirs, self._names = self._read_target()
+        check_same_step(ours.runs.rule, theirs.runs.rule)
+        self._gap_rule = ours.runs.rule
+        self.n_channels_, self._n_features_out = ours.readings.shape[1], theirs.readings.shape[1]
+
+        refuse_sentinels(ours.readings, "X")
+        refuse_sentinels(theirs.readings, "target")
+        self._scaler, scaler = fit_scaler(ours.readings, "X"), fit_scaler(theirs.readings, "target")
+        if anchors is not None:
+            anchors = plausible(self._read_anchors(_at_rows_of(X, anchors), ours), scaler)
+        our_ages, their_ages = self._ages(ours, theirs)
+        source = Signal.of(self._scaler(bridge_dropouts(ours.readings, ours.runs.age)), our_ages)
+        readings = scaler.tidy(bridge_dropouts(theirs.readings, theirs.runs.age))
+        target = Signal.of(scaler(readings), their_ages)
+
+        scales, n_threads = choose_scales(source, target, window), thread_count(self.n_jobs)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        return Problem(source, target, readings, scaler, anchors, scales, rng, n_threads, self.verbose)
+
     def _read_target(self) -> tuple[Recording, list[str] | None]:
         if self.target is None or np.isscalar(self.target) or hasattr(self.target, "rvs"):
             raise ValueError(f"target must be a recording of the second sensor; got {self.target!r}.")
@@ -238,12 +236,12 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         recording, names = read_series(self.target, "target", self.group, self.time)
         return recording, names if names and all(isinstance(name, str) and name for name in names) else None
 
-    def _read_anchors(self, anchors: Any, recording: Recording, n_channels: int) -> Floats:
+    def _read_anchors(self, anchors: Any, recording: Recording) -> Floats:
         """Return the anchors at each step of the sorted recording."""
         if self._names is not None:
             anchors = select_by_name(anchors, self._names, "anchors", "target")
         known = check_sample(anchors, "anchors", ensure_all_finite="allow-nan")
-        steps = self.n_features_in_ if self.layout == "histories" else 1
+        steps, n_channels = self.n_features_in_ if self.layout == "histories" else 1, self._n_features_out
         check_length(known, len(recording.readings) // steps, "anchors")
         if known.shape[1] != n_channels:
             raise ValueError(
@@ -277,11 +275,14 @@ def _at_rows_of(X: Any, anchors: Any) -> Any:
     if not (isinstance(X, pd.DataFrame) and isinstance(anchors, pd.DataFrame | pd.Series)):
         return anchors
     ours, theirs = X.index, anchors.index
-    if ours.equals(theirs) or not (ours.is_unique and theirs.is_unique and theirs.isin(ours).all()):
+    is_shared = theirs.isin(ours)
+    if ours.equals(theirs) or not (ours.is_unique and theirs.is_unique and is_shared.any()):
         return anchors
-    if len(theirs) == len(ours):
+    if len(theirs) != len(ours):
+        return anchors.reindex(ours)
+    if is_shared.all():
         raise ValueError(
             "anchors has the index of X in another order. Pass anchors.reindex(X.index) to match the rows by "
             "label, or anchors.to_numpy() to match them by position."
         )
-    return anchors.reindex(ours)
+    return anchors
