@@ -210,7 +210,6 @@ DAYS = pd.date_range("2023-12-20", periods=30)
         pd.CategoricalIndex(DAYS),
         pd.CategoricalIndex(DAYS.strftime("%Y-%m-%d")),
         DAYS.strftime("%Y%m%d").astype(int),
-        pd.date_range("2024-03-30 12:00", periods=30, freq="h", tz="dateutil/Europe/Berlin"),
     ],
     ids=lambda index: f"{index.dtype} {index[0]}",
 )
@@ -271,3 +270,10 @@ def test_no_group_or_batch_gets_lags_that_are_largely_made_up():
     with pytest.raises(ValueError, match="No row of 20 of the 21 groups"):
         model.transform(sensors((1, 4), *[(1, 1)] * 20))
     assert np.isfinite(model.transform(sensors(*[(1, 4)] * 20))).all()
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2.2 cannot read the zones of a recent dateutil")
+def test_a_clock_change_in_a_zone_of_dateutil_is_no_gap():
+    hours = pd.date_range("2024-03-30 12:00", periods=30, freq="h", tz="dateutil/Europe/Berlin")
+    lagged = DelayEmbedder(1, incomplete="nan").fit_transform(pd.DataFrame({"y": np.arange(30.0)}, hours))
+    assert_array_equal(lagged[1:, 1], np.arange(29))
