@@ -4,16 +4,24 @@ numba's own thread pool is not safe under threads or forks. A pool here lives fo
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from numbers import Integral
+from threading import Lock
 from typing import TypeVar
 
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# The limit on BLAS holds for the whole process, so the first caller sets it and the last one lifts it.
+_lock, _limit, _n_callers = Lock(), ExitStack(), 0
+_controller = cache(ThreadpoolController)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -51,3 +59,24 @@ def thread_map(
 def blocks(n_items: int, size: int) -> list[slice]:
     """Cut `range(n_items)` into slices of `size`, whatever the number of threads, so results repeat."""
     return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS to one thread while this package runs its own.
+
+    The products here are small or already spread over Python threads. BLAS's pool then only competes for
+    the cores, and its idle threads spin: a fit takes up to twice as long.
+    """
+    global _n_callers
+    with _lock:
+        if not _n_callers:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _n_callers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _n_callers -= 1
+            if not _n_callers:
+                _limit.close()

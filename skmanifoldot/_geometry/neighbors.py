@@ -1,5 +1,6 @@
 """Nearest neighbours: one fitted index for points, for named metrics and for given distances."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,12 +10,11 @@ from scipy.sparse import csr_array, issparse
 from scipy.spatial import KDTree
 from sklearn.metrics import pairwise_distances
 
-from skmanifoldot._geometry.blas import single_threaded_blas
 from skmanifoldot._geometry.metrics import Metric
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.sieve import Sieve
-from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
+from skmanifoldot._typing import Floats, Integers, Mask
 
 # A k-d tree beats comparing all pairs in up to this many columns, unless the rows fill this many dimensions.
 _TREE_COLUMNS, _TREE_DIMENSION = 8, 4.5
@@ -24,6 +24,8 @@ _SHORTLIST = 3
 _BLOCK = 2**20
 # Below this many rows, a tree's threads cost more than they save.
 _THREADED_ROWS = 1000
+# The least distance whose square is no rounding of zero.
+LEAST_DISTANCE = 1e-150
 
 
 def nearest(
@@ -35,6 +37,15 @@ def nearest(
     """
     points, nodes = (rows if isinstance(rows, Points) else Points.euclidean(rows) for rows in (points, nodes))
     return NeighborIndex(nodes).query(points, k, n_threads)
+
+
+def nearest_by(
+    distances: Callable[[Floats, Floats], Floats], rows: Floats, nodes: Floats, k: int, n_threads: int
+) -> tuple[Floats, Integers]:
+    """Return each row's `k` smallest entries of the table `distances(rows, nodes)`, and their nodes."""
+    return _in_blocks(
+        lambda block: _smallest(distances(rows[block], nodes), k), len(rows), len(nodes), n_threads
+    )
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,13 @@ class NeighborIndex:
 
         return _in_blocks(rank, len(rows), found.shape[1] * nodes.positions.shape[1], n_threads)
 
+    def match(self, positions: Floats, n_threads: int = 1) -> tuple[Mask, Integers]:
+        """Tell which positions are those of a node, and of which. For the others the number is no node's."""
+        distance, node = self._match_tree.query(
+            positions, p=np.inf, distance_upper_bound=LEAST_DISTANCE, workers=n_threads
+        )
+        return distance == 0, node
+
     @property
     def power(self) -> int:
         """The power of a short step's length with which the distance grows."""
@@ -71,6 +89,11 @@ class NeighborIndex:
     @cached_property
     def _is_euclidean(self) -> bool:
         return bool(self.nodes.is_euclidean)
+
+    @cached_property
+    def _match_tree(self) -> KDTree:
+        # A match follows one branch, so a tree serves in any number of columns, and the crudest will do.
+        return KDTree(self.nodes.positions, balanced_tree=False, compact_nodes=False)
 
     @cached_property
     def _search(self) -> KDTree | Sieve:

@@ -1,15 +1,15 @@
-"""The centre and size of a sample, which a few wild rows do not move, and a fair part of it."""
+"""The centre and size of a sample, which a few outliers do not move, and a fair part of it."""
 
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
 
-# The bulk's radius holds this share of the points. A point `_WILD` times as far out is wild.
-_BULK, _WILD = 0.9, 20
+# The bulk's radius holds this share of the points. A point `_OUTLIER_RADII` times as far out is an outlier.
+_BULK, _OUTLIER_RADII = 0.9, 20
 
 
 def centre_of(points: Floats) -> Floats:
-    """Return a centre that wild rows do not move."""
+    """Return a centre that outliers do not move."""
     return np.median(points, axis=0)
 
 
@@ -20,9 +20,9 @@ def bulk_radius(points: Floats) -> tuple[float, Floats]:
 
 
 def outlyingness(points: Floats) -> Floats:
-    """Return each point's distance from the centre, in units of that beyond which it is wild."""
+    """Return each point's distance from the centre, in units of that beyond which it is an outlier."""
     radius, radii = bulk_radius(points)
-    return radii / (_WILD * radius or 1.0)
+    return radii / (_OUTLIER_RADII * radius or 1.0)
 
 
 def without_outliers(points: Floats, mass: Floats) -> Floats:

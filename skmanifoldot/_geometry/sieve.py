@@ -7,9 +7,8 @@ measured in double precision.
 import numpy as np
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.blas import single_threaded_blas
 from skmanifoldot._geometry.robust import subsample
-from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
 from skmanifoldot._typing import Floats, Integers, Singles
 
 # Bounds in one block: they stay in the cache between the product and the selection.

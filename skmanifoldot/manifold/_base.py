@@ -9,14 +9,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skmanifoldot._geometry.blas import single_threaded_blas
 from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.partition import centroids
 from skmanifoldot._geometry.points import Points
-from skmanifoldot._geometry.regression import regress
+from skmanifoldot._geometry.smoothing.local_linear import regress
 from skmanifoldot._lazy import rowwise
 from skmanifoldot._memory import check_memory
-from skmanifoldot._parallel import thread_count
+from skmanifoldot._parallel import single_threaded_blas, thread_count
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import check_number, check_option, check_rows, check_sample, warn_user
 from skmanifoldot.manifold._diffusion.affinity import Graph

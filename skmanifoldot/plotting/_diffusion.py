@@ -154,8 +154,8 @@ class BandwidthDisplay:
         model = last_step_with(estimator, "ladder_epsilons_", "DiffusionMap")
         if not len(model.ladder_epsilons_):
             raise ValueError(
-                f"This {type(model).__name__} has no ladder to draw (epsilon={model.epsilon!r}, solver_="
-                f"{model.solver_!r}). Fit it with epsilon='auto' and solver='cells'."
+                f"This {type(model).__name__} has no bandwidth search to draw (epsilon={model.epsilon!r}, "
+                f"solver_={model.solver_!r}). Fit it with epsilon='auto' and solver='cells'."
             )
         return cls(model.ladder_epsilons_, model.ladder_eigenvalues_, model.epsilon_).plot(ax)
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array, triu
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
+from skmanifoldot._geometry.graphs import join_components, undirected_links
 from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._geometry.partition import distinct_rows
-from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.transport._costs import CostMatrix
@@ -69,7 +69,7 @@ def _links_at_all_scales(points: Floats, n_threads: int) -> csr_array:
     """Link the points, and join bursts or scan lines as a thinned sample sees them."""
     links = _tangent_links(points, n_threads)
     n_pieces, piece = connected_components(links, directed=False)
-    links = _bridged(links, points)
+    links = join_components(links, points)
     kept, counts = np.arange(len(points)), [n_pieces]
     # A graph that has only just come together is full of detours, so the thinning goes two steps further.
     while max(counts[-3:]) > _FEW_PIECES and len(kept) > n_pieces:
@@ -78,7 +78,7 @@ def _links_at_all_scales(points: Floats, n_threads: int) -> csr_array:
         coarse = _tangent_links(points[kept], n_threads)
         starts, ends = kept[np.array(coarse.nonzero())]
         joining = piece[starts] != piece[ends]
-        links += _symmetric(starts[joining], ends[joining], len(points))
+        links += undirected_links(starts[joining], ends[joining], len(points))
         counts.append(connected_components(coarse, directed=False, return_labels=False))
     return links
 
@@ -89,14 +89,13 @@ def _tangent_links(points: Floats, n_threads: int) -> csr_array:
     k = min(max(int(_NEIGHBOURS_PER_DOUBLING * np.log2(n)), _TANGENT_NEIGHBOURS), n - 1)
     if k == 0:
         return csr_array((1, 1), dtype=bool)
-    cloud = Points.euclidean(points)
-    squared, neighbours = nearest(cloud, cloud, k + 1, n_threads)
+    squared, neighbours = nearest(points, points, k + 1, n_threads)
     squared, neighbours = squared[:, 1:], neighbours[:, 1:]
     share, closest_share = (_shares(points, neighbours, count) for count in (_TANGENT_NEIGHBOURS, _CLOSEST))
     starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TANGENT_NEIGHBOURS))
     ends, lengths = neighbours[starts, ranks], np.sqrt(squared[starts, ranks])
     kept = ~_shortcuts(points, starts, ends, lengths, closest_share[starts, ranks] < _PLAIN_SHARE)
-    links = _symmetric(starts[kept], ends[kept], n)
+    links = undirected_links(starts[kept], ends[kept], n)
     # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
     # gap. A curve has no zigzag, and there they would only cut corners.
     off_curve = share.max(axis=1) <= _CURVE_SHARE
@@ -116,9 +115,9 @@ def _shares(points: Floats, neighbours: Integers, count: int) -> Floats:
 
 def _shortcuts(points: Floats, starts: Integers, ends: Integers, lengths: Floats, is_oblique: Mask) -> Mask:
     """Mark the links that cut across a fold. In a small sample, even the shortest may."""
-    widest = minimum_spanning_tree(_lengths(_symmetric(starts, ends, len(points)), points)).max()
+    widest = minimum_spanning_tree(_lengths(undirected_links(starts, ends, len(points)), points)).max()
     shortcuts = is_oblique & (lengths > _WIDE * widest)
-    others = _lengths(_symmetric(starts[~shortcuts], ends[~shortcuts], len(points)), points)
+    others = _lengths(undirected_links(starts[~shortcuts], ends[~shortcuts], len(points)), points)
     candidates = np.flatnonzero(shortcuts)
     for run in blocks(len(candidates), 256):
         links = candidates[run]
@@ -126,28 +125,3 @@ def _shortcuts(points: Floats, starts: Integers, ends: Integers, lengths: Floats
         origins, origin = np.unique(starts[links], return_inverse=True)
         shortcuts[links] = dijkstra(others, indices=origins, limit=limits.max())[origin, ends[links]] > limits
     return shortcuts
-
-
-def _bridged(links: csr_array, points: Floats) -> csr_array:
-    """Bridge each separate piece to the nearest other one, until one piece is left (Borůvka's method)."""
-    cloud = Points.euclidean(points)
-    while True:
-        n_pieces, piece = connected_components(links, directed=False)
-        if n_pieces == 1:
-            return links
-        # Any two pieces differ in some bit of their number, so a few searches reach all other pieces.
-        gap, partner = np.full(len(points), np.inf), np.zeros(len(points), np.intp)
-        for bit in range(int(n_pieces - 1).bit_length()):
-            halves = [np.flatnonzero((piece >> bit & 1) == side) for side in (0, 1)]
-            for here, there in (halves, halves[::-1]):
-                squared, found = nearest(cloud[here], cloud[there], 1)
-                closer = squared[:, 0] < gap[here]
-                gap[here[closer]], partner[here[closer]] = squared[closer, 0], there[found[closer, 0]]
-        by_gap = np.argsort(gap)
-        closest = by_gap[np.unique(piece[by_gap], return_index=True)[1]]
-        links = links + _symmetric(closest, partner[closest], len(points))
-
-
-def _symmetric(starts: Integers, ends: Integers, n: int) -> csr_array:
-    links = csr_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(n, n))
-    return links + links.T

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.interpolation import Interpolator, deviation
 from skmanifoldot._geometry.partition import distinct_rows
+from skmanifoldot._geometry.smoothing.interpolator import Interpolator, deviation
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._costs import CostMatrix
 from skmanifoldot.transport._entropic.newton import Softmax

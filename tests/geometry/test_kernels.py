@@ -7,13 +7,13 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skmanifoldot._geometry.blas import single_threaded_blas
 from skmanifoldot._geometry.exponential import exp
 from skmanifoldot._geometry.gaussian import GaussianKernel
 from skmanifoldot._geometry.neighbors import MetricIndex, NeighborIndex, nearest
 from skmanifoldot._geometry.partition import build_metric_tree
 from skmanifoldot._geometry.points import Points
-from skmanifoldot._geometry.regression import regress
+from skmanifoldot._geometry.smoothing.local_linear import regress
+from skmanifoldot._parallel import single_threaded_blas
 
 
 def random_points(n, rank, seed):

@@ -95,7 +95,7 @@ def test_the_spectrum_marks_the_second_cosine_along_a_strip_as_a_harmonic(model)
     assert_allclose(display.kept_.get_ydata(), model.eigenvalues_)
 
 
-def test_the_ladder_marks_the_bandwidth_in_use(model):
+def test_the_search_marks_the_bandwidth_in_use(model):
     display = BandwidthDisplay.from_estimator(make_pipeline(model))
     assert display.choice_.get_xdata()[0] == model.epsilon_
     assert_allclose(display.lines_[1].get_ydata(), model.ladder_eigenvalues_[:, 1])
@@ -118,7 +118,7 @@ def test_a_fixed_parameter_has_no_curve():
     ("draw", "message"),
     [
         (lambda _: DelaySelectionDisplay.from_estimator(DelayEmbedder().fit(SERIES)), "auto"),
-        (lambda _: BandwidthDisplay.from_estimator(DiffusionMap(epsilon=0.1).fit(STRIP)), "no ladder"),
+        (lambda _: BandwidthDisplay.from_estimator(DiffusionMap(epsilon=0.1).fit(STRIP)), "no bandwidth"),
         (lambda model: DelaySelectionDisplay.from_estimator(model), "fitted DelayEmbedder"),
         (lambda model: EmbeddingDisplay.from_estimator(model, STRIP, components=(0, 3)), "components"),
         (lambda model: EmbeddingDisplay.from_estimator(model, STRIP, color=[1, 2]), "color"),

@@ -37,7 +37,7 @@ class Backbone:
     order: Integers
     arc: Floats  # A rough arclength of each, from 0.
     may_close: bool
-    resolution: float  # Length of the path, in cells: large where there is no doubt that it is a curve.
+    resolution: float  # Length of the path, in cells: large where the rows clearly form a curve.
 
 
 def find_backbone(rows: Floats) -> Backbone | None:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from skmanifoldot._geometry.neighbors import nearest
-from skmanifoldot._geometry.regression import local_linear_weights
+from skmanifoldot._geometry.smoothing.local_linear import local_linear_weights
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectrum
 

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.neighbors import nearest
+from skmanifoldot._geometry.smoothing.shepard import blend_nearest
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._isometry.layout import chord_layout, curve_layout
 from skmanifoldot.manifold._isometry.spline import refine
-from skmanifoldot.manifold._metric.field import LocalCovariances, blend_nearest
+from skmanifoldot.manifold._metric.field import LocalCovariances
 
 # A patch is left out if a variance is this many times above or below the median of so many around it.
 OUTLYING_VARIANCE, N_COMPARED = 30.0, 11

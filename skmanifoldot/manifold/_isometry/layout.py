@@ -12,6 +12,7 @@ from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, kron, spa
 from scipy.sparse.csgraph import connected_components, dijkstra, laplacian, minimum_spanning_tree
 from scipy.sparse.linalg import SuperLU, splu
 
+from skmanifoldot._geometry.graphs import neighbor_matrix, shortest_bridges
 from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
@@ -48,10 +49,9 @@ def neighbourhoods(patches: LocalCovariances) -> Integers:
         n_pieces, pieces = connected_components(_graph(np.ones(near.shape), near), directed=False)
         if n_pieces == 1:
             break
-        smallest = pieces == np.bincount(pieces).argmin()
-        gaps, across = nearest(positions[smallest], positions[~smallest], 1)
-        closest = np.flatnonzero(smallest)[gaps.argmin()]
-        near[closest, 1:] = np.r_[np.flatnonzero(~smallest)[across[gaps.argmin(), 0]], near[closest, 1:-1]]
+        # One bridge at a time, as it takes the place of a neighbour, and that may part the graph elsewhere.
+        starts, ends = shortest_bridges(positions, (pieces != np.bincount(pieces).argmin()).astype(np.intp))
+        near[starts[0], 1:] = np.r_[ends[0], near[starts[0], 1:-1]]
     return near
 
 
@@ -189,8 +189,7 @@ def _match_lengths(layout: Floats, points: Points, near: Integers) -> Floats:
 
 def _one_way(weights: Floats, near: Integers) -> sparray:
     # SciPy 1.16's spanning tree takes only 32-bit indices.
-    starts = near.shape[1] * np.arange(len(near) + 1, dtype=np.int32)
-    return csr_array((weights.ravel(), near.ravel().astype(np.int32), starts), shape=(len(near), len(near)))
+    return neighbor_matrix(weights, near.astype(np.int32), len(near))
 
 
 def _graph(weights: Floats, near: Integers) -> sparray:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
+from skmanifoldot._geometry.graphs import neighbor_matrix
 from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._geometry.partition import distinct_rows
 from skmanifoldot._geometry.robust import subsample
@@ -203,7 +203,7 @@ def without_sensor_noise(patches: LocalCovariances, frame: Floats, n_hidden: int
     shares = np.arange(1, near.shape[1] + 1)[:, None] <= loss[:, None] ** 2
     shares = shares / shares.sum(axis=1, keepdims=True)
 
-    mean = csr_array((shares[..., -1].ravel(), near.ravel(), near.shape[1] * np.arange(n_patches + 1)))
+    mean = neighbor_matrix(shares[..., -1], near, n_patches)
     projectors = (mean @ (axes.mT @ axes).reshape(n_patches, -1)).reshape(motion.shape)
     tangents = principal_axes(projectors)[1][:, :n_hidden]
     variances, axes = principal_axes(tangents @ motion @ tangents.mT)

@@ -1,20 +1,13 @@
 """Mahalanobis metrics at a few patches, and their continuous blend at any position."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.points import Points
-from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._geometry.smoothing.shepard import blend_nearest
 from skmanifoldot._typing import Floats, Integers, Mask
-
-# Nodes that share in the value at a position.
-N_BLENDED = 4
-# Numbers in one block of a blend's temporary arrays, so that they stay in the cache.
-BLOCK_NUMBERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -74,22 +67,3 @@ def blend_metric(nodes: Points, positions: Floats, n_threads: int) -> Points:
 
     blend_nearest(nodes.positions, positions, fill, n_columns**2, n_threads)
     return points
-
-
-def blend_nearest(
-    nodes: Floats, positions: Floats, fill: Callable[[slice, csr_array], None], row_cost: int, n_threads: int
-) -> None:
-    """Call `fill` on blocks of rows with weights on the nodes, continuous in the position and 1 at a node."""
-    index, n_near = NeighborIndex(Points.euclidean(nodes)), min(N_BLENDED, len(nodes) - 1)
-
-    def weigh(rows: slice) -> None:
-        squared, near = index.query(Points.euclidean(positions[rows]), n_near + 1)
-        distances = np.sqrt(squared)
-        # A node's weight falls to 0 just as it stops being one of the nearest.
-        reach = distances[:, -1:] * (1 + 1e-9)
-        weights = (reach - distances[:, :-1]) / (distances[:, :-1] + 1e-12 * reach)
-        weights /= weights.sum(axis=1, keepdims=True)
-        parts = weights.ravel(), near[:, :-1].ravel(), n_near * np.arange(len(near) + 1)
-        fill(rows, csr_array(parts, shape=(len(near), len(nodes))))
-
-    thread_map(weigh, blocks(len(positions), 1 + BLOCK_NUMBERS // row_cost), n_threads)

@@ -1,7 +1,7 @@
 """The spanning tree of the network simplex, and the pivot that changes it.
 
 Sources are numbered first, then targets, then a root. The root is a target without mass. Each
-piece of the plan hangs from it by an empty arc whose cost is a guess at the piece's potential: that
+component of the plan is joined to it by an empty arc whose cost is a guess at its potential: that
 is how a warm start keeps its potentials. Empty arcs always lead towards the root, which rules out
 cycling (Cunningham's strongly feasible trees).
 
@@ -42,7 +42,7 @@ def plant(
 ) -> None:
     """Span the arcs (`ends[2k]`, `ends[2k + 1]`), and zero in `flows` those that the tree takes.
 
-    Each piece hangs from the root by the first of its sources in `anchors`, at that source's `guess`.
+    Each component is joined to the root by the first of its sources in `anchors`, at that source's `guess`.
     """
     root = len(tree) - 1
     first, following = np.empty(root, np.intp), np.empty(len(ends), np.intp)

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from skmanifoldot._geometry.graphs import neighbor_matrix
 from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._parallel import blocks, thread_map
@@ -49,5 +49,4 @@ def regress(points: Floats, index: NeighborIndex, values: Any, n_threads: int) -
     weights = np.concatenate(
         thread_map(weigh, blocks(len(points), 1 + 2**20 // (k * nodes.shape[1])), n_threads)
     )
-    bounds = k * np.arange(len(points) + 1)
-    return csr_array((weights.ravel(), found.ravel(), bounds), shape=(len(points), len(nodes))) @ values
+    return neighbor_matrix(weights, found, len(nodes)) @ values

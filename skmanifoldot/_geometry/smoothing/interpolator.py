@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
-from skmanifoldot._geometry.neighbors import NeighborIndex
+from skmanifoldot._geometry.graphs import neighbor_matrix
+from skmanifoldot._geometry.neighbors import LEAST_DISTANCE, NeighborIndex, nearest_by
 from skmanifoldot._geometry.points import Points
 from skmanifoldot._geometry.robust import centre_of, outlyingness
+from skmanifoldot._geometry.smoothing.shepard import shepard_weights
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
@@ -22,8 +22,6 @@ _BATCH_ROWS = 2**16
 _FARTHEST = 1e6
 # Bounds the bias correction where the neighbours do not surround a row, and so keeps it continuous there.
 _RIDGE = 0.1
-# The least distance whose square is no rounding of zero.
-_LEAST_DISTANCE = 1e-150
 # A linear fit needs this many nodes for each column, and ignores directions thinner than this share.
 _NODES_PER_COLUMN, _REDUNDANT = 10, 1e-12
 # Stretched distances must cut the error at so many nodes to this share, which chance seldom does.
@@ -66,11 +64,9 @@ class Interpolator:
             return np.repeat(self.values, len(rows), axis=0)
 
         # A row on a node gives that node all the weight, and this search is far cheaper than the full one.
-        distance, node = self._tree.query(
-            rows, p=np.inf, distance_upper_bound=_LEAST_DISTANCE, workers=n_threads
-        )
+        is_node, node = self._index.match(rows, n_threads)
         result = self.values.take(node, axis=0, mode="clip")
-        between = np.flatnonzero(distance > 0)
+        between = np.flatnonzero(~is_node)
         for batch in blocks(len(between), _BATCH_ROWS):
             result[between[batch]] = self._estimate(self.chart(rows[between[batch]]), n_threads)
         return result
@@ -83,8 +79,8 @@ class Interpolator:
         return means if trend is None else means + trend(rows)
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.nodes, balanced_tree=False, compact_nodes=False)
+    def _index(self) -> NeighborIndex:
+        return NeighborIndex(Points.euclidean(self.nodes))
 
     @cached_property
     def _fitted(self) -> tuple["_Shepard", Callable[[Floats], Floats] | None, Floats, Floats]:
@@ -182,7 +178,7 @@ class _Shepard:
         """Return the distances to the nearest nodes, ascending, and those nodes; past the last, infinity."""
         k = min(wanted, len(self.nodes))
         if self.distances is not None:
-            distances, neighbours = _nearest_by(self.distances, rows, self.nodes, k, n_threads)
+            distances, neighbours = nearest_by(self.distances, rows, self.nodes, k, n_threads)
         else:
             squared, neighbours = self.index.query(Points.euclidean(rows), k, n_threads)
             distances = np.sqrt(squared)
@@ -196,37 +192,18 @@ class _Shepard:
         k = distances.shape[1] - 1
 
         def blend(block: slice) -> Floats:
-            near, apart = neighbours[block, :k], distances[block].clip(_LEAST_DISTANCE)
-            # Shepard's weights, less that of the first node left out: a node joins and leaves with weight 0.
-            closeness = apart[:, :1] / apart
-            weights = closeness[:, :k] - closeness[:, k:]
-            weights[weights[:, 0] == 0] = 1
-            weights *= self.robust_weight[near]
+            near, apart = neighbours[block, :k], distances[block].clip(LEAST_DISTANCE)
+            weights = shepard_weights(apart) * self.robust_weight[near]
             weights = (weights / weights.max(axis=1, keepdims=True)) ** power
             weights /= weights.sum(axis=1, keepdims=True)
             if self.corrects_bias:
                 weights = _bias_corrected(
                     weights, (self.nodes[near] - rows[block, None]) / apart[:, k - 1, None, None]
                 )
-            layout = weights.ravel(), near.ravel(), k * np.arange(len(near) + 1)
-            return csr_array(layout, shape=(len(near), len(self.nodes))) @ self.values
+            return neighbor_matrix(weights, near, len(self.nodes)) @ self.values
 
         size = _BLOCK_ENTRIES // (k * (rows.shape[1] if self.corrects_bias else 4)) + 1
         return np.concatenate(thread_map(blend, blocks(len(rows), size), n_threads))
-
-
-def _nearest_by(
-    distances: Callable[[Floats, Floats], Floats], rows: Floats, nodes: Floats, k: int, n_threads: int
-) -> tuple[Floats, Integers]:
-    def search(block: slice) -> tuple[Floats, Integers]:
-        table = distances(rows[block], nodes)
-        found = np.argpartition(table, k - 1, axis=1)[:, :k]
-        found = np.take_along_axis(found, np.take_along_axis(table, found, 1).argsort(axis=1), 1)
-        return np.take_along_axis(table, found, 1), found
-
-    parts = thread_map(search, blocks(len(rows), _BLOCK_ENTRIES // len(nodes) + 1), n_threads)
-    lengths, found = zip(*parts, strict=True)
-    return np.concatenate(lengths), np.concatenate(found)
 
 
 def _stretch(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
