@@ -43,9 +43,12 @@ def nearest_by(
     distances: Callable[[Floats, Floats], Floats], rows: Floats, nodes: Floats, k: int, n_threads: int
 ) -> tuple[Floats, Integers]:
     """Return each row's `k` smallest entries of the table `distances(rows, nodes)`, and their nodes."""
-    return _in_blocks(
-        lambda block: _smallest(distances(rows[block], nodes), k), len(rows), len(nodes), n_threads
-    )
+
+    def search(block: slice) -> tuple[Floats, Integers]:
+        return _smallest(distances(rows[block], nodes), k, orders_ties=False)
+
+    # A table a quarter of the usual size is still in the cache when it is searched.
+    return _in_blocks(search, len(rows), 4 * len(nodes), n_threads)
 
 
 @dataclass(frozen=True)
@@ -190,10 +193,16 @@ def _in_blocks(search: Any, n_rows: int, row_cost: int, n_threads: int) -> tuple
     return squared, found
 
 
-def _smallest(values: Floats, k: int, names: Integers | None = None) -> tuple[Floats, Integers]:
-    """Return each row's `k` smallest values, ascending, and their `names` or columns."""
+def _smallest(
+    values: Floats, k: int, names: Integers | None = None, *, orders_ties: bool = True
+) -> tuple[Floats, Integers]:
+    """Return each row's `k` smallest values, ascending, and their `names` or columns.
+
+    With `orders_ties`, equal values come in the order of their columns, which takes longer.
+    """
     places = np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
-    order = np.lexsort((places, np.take_along_axis(values, places, 1)))
+    least = np.take_along_axis(values, places, 1)
+    order = np.lexsort((places, least)) if orders_ties else least.argsort(axis=1)
     places = np.take_along_axis(places, order, 1)
     return np.take_along_axis(values, places, 1), places if names is None else np.take_along_axis(
         names, places, 1

@@ -29,6 +29,14 @@ class DelaySelectionDisplay:
     figure_ : matplotlib Figure
         Their figure.
 
+    References
+    ----------
+    Fraser and Swinney (1986). Independent coordinates for strange attractors from mutual information.
+    Physical Review A 33, 1134.
+
+    Kennel, Brown and Abarbanel (1992). Determining embedding dimension for phase-space reconstruction using
+    a geometrical construction. Physical Review A 45, 3403.
+
     Examples
     --------
     >>> import numpy as np

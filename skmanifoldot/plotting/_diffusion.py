@@ -32,6 +32,12 @@ class SpectrumDisplay:
     figure_ : matplotlib Figure
         Their figure.
 
+    References
+    ----------
+    Dsilva, Talmon, Coifman and Kevrekidis, "Parsimonious representation of nonlinear dynamical systems
+    through manifold learning: a chemotaxis case study", Applied and Computational Harmonic Analysis 44
+    (2018).
+
     Examples
     --------
     >>> import numpy as np
@@ -121,6 +127,11 @@ class BandwidthDisplay:
         The axes drawn on.
     figure_ : matplotlib Figure
         Their figure.
+
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities, appendix B. arXiv:1907.08260.
 
     Examples
     --------

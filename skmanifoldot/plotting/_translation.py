@@ -40,6 +40,11 @@ class TranslationDisplay:
     figure_ : matplotlib Figure
         Their figure.
 
+    References
+    ----------
+    Moosmüller, Dietrich and Kevrekidis (2019). A geometric approach to the transport of discontinuous
+    densities. arXiv:1907.08260.
+
     Examples
     --------
     >>> from skmanifoldot import DelayTransport

@@ -63,7 +63,7 @@ class Polyline:
         low, high = np.zeros(len(lengths)), lengths.copy()
         if not self.closed:
             low[0], high[-1] = -np.inf, np.inf
-        # Shrunken boxes and median splits are slow for rows that lie off a curve.
+        # On a curve a tree beats `NeighborIndex` in many columns. Median splits are slow for rows off it.
         tree = KDTree(self.vertices, balanced_tree=False)
 
         def project(block: slice) -> Floats:
