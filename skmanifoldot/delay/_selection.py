@@ -37,8 +37,8 @@ RARE_LEVEL = 0.01
 JITTER = 0.01
 # Each delay must cut the false share by this factor. Less is gained just by averaging out noise.
 PRICE_OF_DELAY = 1.15
-# Added to the share first, so that removing the last few stray neighbours does not count as a cut.
-STRAY_SHARE = 0.04
+# Added to the share first, so that removing the last few false neighbours does not count as a cut.
+RESIDUAL_SHARE = 0.04
 # Nearest neighbours mean little in more dimensions than this.
 MAX_DELAYS = 10
 
@@ -119,7 +119,7 @@ def _choose_n_delays(series: Floats, runs: Runs, delay: int, horizon: int, most:
             return _choose_in_short_runs(divergences)
         divergences.append(divergence)
         # Stop once even a share of zero could not pay for the delay just tried.
-        if n_delays and divergences[-2].false_share() <= (PRICE_OF_DELAY - 1) * STRAY_SHARE:
+        if n_delays and divergences[-2].false_share() <= (PRICE_OF_DELAY - 1) * RESIDUAL_SHARE:
             break
     return _cheapest(divergences)
 
@@ -128,7 +128,7 @@ def _cheapest(divergences: list[NeighborDivergence]) -> Choice:
     """Weigh the false share of each number of delays against their price."""
     noise = np.min([np.median(divergence.distances, axis=0) for divergence in divergences], axis=0)
     shares = np.array([divergence.false_share(noise) for divergence in divergences])
-    cost = (shares + STRAY_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
+    cost = (shares + RESIDUAL_SHARE) * PRICE_OF_DELAY ** np.arange(len(shares))
     return Choice(int(cost.argmin()), shares)
 
 
@@ -136,7 +136,7 @@ def _choose_in_short_runs(divergences: list[NeighborDivergence]) -> Choice:
     """A window as long as its run has no next reading to test it by. Take it if shorter ones fall short."""
     shares = np.array([divergence.false_share() for divergence in divergences])
     # It takes a third candidate to tell a fold that persists from noise.
-    if len(shares) > 2 or (len(shares) and shares[-1] <= STRAY_SHARE):
+    if len(shares) > 2 or (len(shares) and shares[-1] <= RESIDUAL_SHARE):
         return _cheapest(divergences)
     return Choice(len(shares), shares)
 
