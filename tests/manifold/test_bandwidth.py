@@ -187,6 +187,20 @@ def test_tails_do_not_take_over(n, freedom):
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95
 
 
+@pytest.mark.parametrize(("n", "freedom", "n_samples"), [(400, 2, 20), (50_000, 1.5, 3)])
+def test_a_piece_of_a_tail_is_no_cluster_and_outliers_stay_on_their_own_side(n, freedom, n_samples):
+    for rng in map(np.random.default_rng, range(n_samples)):
+        X = rng.normal(size=(n, 2)) * [3, 1] / np.sqrt(rng.chisquare(freedom, (n, 1)))
+        assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.9
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_far_row_goes_to_the_nearest_end_and_not_to_the_sparsest(metric):
+    X = np.random.default_rng(0).exponential(size=(300, 1))
+    model = DiffusionMap(1, metric=metric).fit(X)
+    assert_allclose(model.transform([[-50.0]]), model.transform([[0.0]]), atol=0.05)
+
+
 def test_constant_and_repeated_columns_change_nothing():
     X = rectangle(280)[0]
     wide = np.c_[X, np.full(280, 7.0), X]

@@ -91,10 +91,9 @@ class CellSample:
     def is_truncated(self, epsilon: float) -> bool:
         return False
 
-    def squared_distances(self, graph: Graph, nodes: Integers, others: Integers) -> Floats:
-        """Return the squared distance from some nodes of a graph to the nearest of some others."""
-        points = graph.kernel.nodes
-        return nearest(points[nodes], points[others], 1)[0][:, 0]
+    def squared_distances(self, rows: Integers, others: Integers) -> Floats:
+        """Return the squared distance from some distinct rows to the nearest of some others."""
+        return nearest(self.points[rows], self.points[others], 1)[0][:, 0]
 
     def _starts(self, size: float) -> Integers:
         return np.flatnonzero(self._split_size > size)

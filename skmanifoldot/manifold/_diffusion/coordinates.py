@@ -201,6 +201,7 @@ class Extension:
     values: Floats
     mass: Floats
     dimension: int
+    is_widened: bool  # Whether the kernel is a Gaussian whose bandwidth varies.
 
     @classmethod
     def of(cls, spectrum: Spectrum, columns: Integers, rows: Any, time: float | str) -> "Extension":
@@ -215,10 +216,21 @@ class Extension:
         spreads = np.sqrt(mass @ centred**2)
         values = vectors * _orientation(centred / spreads, mass, rows) * scales / spreads
         kernel = operator.graph.kernel.restricted(operator.kept)
-        return cls(kernel, operator.weights, values, mass, max(1, round(operator.graph.dimension)))
+        is_widened = operator.graph.exponents is not None and bool(np.ptp(kernel.bandwidths))
+        dimension = max(1, round(operator.graph.dimension))
+        return cls(kernel, operator.weights, values, mass, dimension, is_widened)
 
     def coordinates(self, queries: Any, n_threads: int, progress: str | None) -> Floats:
-        return self.kernel.average(queries, self.weights, self.values, n_threads, progress)[0]
+        """Return the kernel's mean of the values. Beyond its reach, pass smoothly to the nearest nodes'."""
+        means, log_totals, _ = self.kernel.average(queries, self.weights, self.values, n_threads, progress)
+        # Under its own kernel, every node has at least the least weight.
+        log_shares = log_totals - np.log(self.weights.min())
+        if self.is_widened and len(far := np.flatnonzero(log_shares < 0)):
+            # Far out the widest kernel outweighs all others, even from the opposite side of the sample.
+            even = replace(self.kernel, bandwidths=np.full(len(self.weights), self.kernel.bandwidths.min()))
+            nearby = even.average(queries[far], self.weights, self.values, n_threads)[0]
+            means[far] = nearby + np.exp(log_shares[far, None]) * (means[far] - nearby)
+        return means
 
     def log_density(self, queries: Any, n_threads: int) -> Floats:
         _, log_mass, bandwidths = self.kernel.average(queries, self.mass, self.values[:, :0], n_threads)

@@ -240,9 +240,9 @@ class KNNSample:
         lacking = np.isinf(squared[:, -1]) | (squared.shape[1] < len(self))
         return bool(np.mean(lacking & (fill_missing(squared)[:, -1] < REACH / 2 * epsilon)) > 0.5)
 
-    def squared_distances(self, graph: Graph, nodes: Integers, others: Integers) -> Floats:
-        """Return the squared distance from some nodes to the nearest of some others."""
-        return self.index[others].query(self.queries[nodes], 1)[0][:, 0]
+    def squared_distances(self, rows: Integers, others: Integers) -> Floats:
+        """Return the squared distance from some distinct rows to the nearest of some others."""
+        return self.index[others].query(self.queries[rows], 1)[0][:, 0]
 
     @property
     def _list_length(self) -> int:

@@ -164,6 +164,11 @@ class Spectrum:
             carriers[operator.kept] = 4 * squares * share > operator.mass @ squares
             if share < graph.small_share or (share < _LOCALIZED_SHARE and graph.is_background(carriers)):
                 localized |= carriers
+        # A piece of a tail that has come loose carries a contrast in the same way.
+        for component in np.flatnonzero(np.bincount(operator.components, operator.mass) < _LOCALIZED_SHARE):
+            carriers = np.zeros(len(localized), bool)
+            carriers[operator.kept] = operator.components == component
+            localized |= carriers & graph.is_background(carriers)
         return localized
 
 
@@ -171,11 +176,13 @@ def with_compact_groups(sample: Any, graph: Graph, kept: Mask) -> Mask:
     """Add to the `kept` nodes each group of enough rows that is farther from them than it is wide."""
     if kept.all():
         return kept
-    groups, bulk, kept = graph.components(~kept), np.flatnonzero(kept), kept.copy()
+    groups, bulk, kept = graph.components(~kept), graph.starts[kept], kept.copy()
     for group in 1 + np.flatnonzero(np.bincount(groups, graph.counts)[1:] >= N_NEIGHBORS):
-        nodes = np.flatnonzero(groups == group)
-        width = sample.squared_distances(graph, nodes, nodes[[len(nodes) // 2]]).max()
-        gap = sample.squared_distances(graph, nodes, bulk).min()
+        nodes = groups == group
+        # A node in a tail can be a very large cell, so the rows themselves are measured.
+        rows = np.flatnonzero(np.repeat(nodes, graph.counts))
+        width = sample.squared_distances(rows, rows[[len(rows) // 2]]).max()
+        gap = sample.squared_distances(rows, bulk).min()
         # In a neighbour graph, rows that list only one another are a cluster by that alone.
         kept[nodes] = graph.exponents is None or gap > max(width, REACH * graph.epsilon)
     return kept
