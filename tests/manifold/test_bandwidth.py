@@ -187,7 +187,7 @@ def test_tails_do_not_take_over(n, freedom):
     assert follows(DiffusionMap(1).fit_transform(X)[:, 0], X[:, 0]) > 0.95
 
 
-@pytest.mark.parametrize(("n", "freedom", "n_samples"), [(400, 2, 20), (50_000, 1.5, 3)])
+@pytest.mark.parametrize(("n", "freedom", "n_samples"), [(400, 2, 20), (400, 1, 1), (50_000, 1.5, 3)])
 def test_a_piece_of_a_tail_is_no_cluster_and_outliers_stay_on_their_own_side(n, freedom, n_samples):
     for rng in map(np.random.default_rng, range(n_samples)):
         X = rng.normal(size=(n, 2)) * [3, 1] / np.sqrt(rng.chisquare(freedom, (n, 1)))

@@ -1,5 +1,6 @@
 """The diffusion operator of appendix B on a weighted graph, and its leading eigenvectors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -146,30 +147,33 @@ class Spectrum:
     def without_localized_modes(self, tolerance: float, sample: Any = None) -> "Spectrum":
         """Leave out the few nodes that carry a vector alone, but for compact groups of a `sample`."""
         spectrum, graph, k = self, self.operator.graph, len(self.rates) - self.operator.n_contrasts
-        while (carriers := spectrum._carriers()).any():
-            kept = graph.large_among(spectrum.operator.kept & ~carriers)
-            kept = spectrum.operator.kept & (with_compact_groups(sample, graph, kept) if sample else kept)
-            is_too_much = graph.share_of(self.operator.kept & ~kept) > _LOCALIZED_SHARE
-            if is_too_much or (kept == spectrum.operator.kept).all():
-                break
+        while True:
+            kept = spectrum.operator.kept
+            # Not all of a very heavy tail may go. The carriers of the slowest modes go first.
+            for carriers in spectrum._carriers():
+                fewer = graph.large_among(kept & ~carriers)
+                fewer = kept & (with_compact_groups(sample, graph, fewer) if sample else fewer)
+                if graph.share_of(self.operator.kept & ~fewer) <= _LOCALIZED_SHARE:
+                    kept = fewer
+            if (kept == spectrum.operator.kept).all():
+                return spectrum
             spectrum = replace(self.operator, kept=kept).solve(k, tolerance, spectrum)
-        return spectrum
 
-    def _carriers(self) -> Mask:
-        operator, graph = self.operator, self.operator.graph
-        localized, first = np.zeros(len(operator.kept), bool), operator.n_contrasts
+    def _carriers(self) -> Iterator[Mask]:
+        """Yield the nodes that carry each localized mode, the slowest first."""
+        operator, graph, first = self.operator, self.operator.graph, self.operator.n_contrasts
+        # A piece of a tail that has come loose carries a contrast.
+        for component in np.flatnonzero(np.bincount(operator.components, operator.mass) < _LOCALIZED_SHARE):
+            carriers = np.zeros(len(operator.kept), bool)
+            carriers[operator.kept] = operator.components == component
+            if graph.is_background(carriers):
+                yield carriers
         for vector, share in zip(self.vectors.T[first:], self.participation[first:], strict=True):
             # A mode's typical square on its carriers is its mean square over their share.
-            squares, carriers = (vector - operator.mass @ vector) ** 2, np.zeros(len(localized), bool)
+            squares, carriers = (vector - operator.mass @ vector) ** 2, np.zeros(len(operator.kept), bool)
             carriers[operator.kept] = 4 * squares * share > operator.mass @ squares
             if share < graph.small_share or (share < _LOCALIZED_SHARE and graph.is_background(carriers)):
-                localized |= carriers
-        # A piece of a tail that has come loose carries a contrast in the same way.
-        for component in np.flatnonzero(np.bincount(operator.components, operator.mass) < _LOCALIZED_SHARE):
-            carriers = np.zeros(len(localized), bool)
-            carriers[operator.kept] = operator.components == component
-            localized |= carriers & graph.is_background(carriers)
-        return localized
+                yield carriers
 
 
 def with_compact_groups(sample: Any, graph: Graph, kept: Mask) -> Mask:
