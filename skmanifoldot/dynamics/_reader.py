@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._completion import nearest_donors
 from skmanifoldot.delay._runs import thin
@@ -33,6 +33,7 @@ class WindowReader:
         donors = signal.windows(thin(np.flatnonzero(signal.age >= lags[-1]), N_DONORS), lags)
         return cls(lags, donors - donors[:, :1] if relative else donors, relative)
 
+    @single_threaded_blas()
     def apply(
         self,
         function: Callable[[Floats], Floats],

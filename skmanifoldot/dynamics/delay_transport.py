@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
 from skmanifoldot._lazy import causal
-from skmanifoldot._parallel import thread_count
+from skmanifoldot._parallel import single_threaded_blas, thread_count
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import (
     check_length,
@@ -120,6 +120,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.verbose = verbose
 
     @fitting
+    @single_threaded_blas()
     def fit(self, X: Any, y: Any = None, *, anchors: Any = None) -> Self:
         """Find the map from the sensor that recorded `X` to the target's.
 
