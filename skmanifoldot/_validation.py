@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, validate_data
 
 from skmanifoldot._memory import check_memory
@@ -171,6 +172,11 @@ def check_number(
     limits = " and".join(f" {sign} {bound:g}" for sign, bound in bounds.items() if np.isfinite(bound))
     kind = ("'auto' or " if auto else "") + ("an integer" if integer else "a finite number")
     raise ValueError(f"{name} must be {kind}{limits}; got {value!r}.")
+
+
+def check_generator(random_state: Any) -> np.random.Generator:
+    """Return a NumPy generator for any `random_state` that scikit-learn takes."""
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
 def warn_user(message: str) -> None:

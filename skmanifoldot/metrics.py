@@ -17,6 +17,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_sample, check_weights
 from skmanifoldot.delay._clock import GapRule
@@ -302,7 +303,7 @@ def _break_ties(embedding: Floats) -> Floats:
 
 def _neighbour_r2(embedding: Floats, wanted: Floats, weights: Floats, clock: Integers, close: int) -> float:
     embedding = _break_ties(embedding)
-    queries = thin(np.arange(len(embedding)), MAX_SCORED_ROWS)
+    queries = subsample(len(embedding), MAX_SCORED_ROWS)
     neighbours, found = neighbours_apart_in_time(embedding, clock, queries, N_NEIGHBOURS, close)
     if found.sum() < 2:
         raise ValueError(

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._geometry.neighbors import NeighborIndex
-from skmanifoldot._geometry.points import Points
+from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers, Mask
 
@@ -48,9 +47,8 @@ def _nearest(candidates: Floats, queries: Floats) -> Integers:
     if len(queries) <= FEW_QUERIES:
         return cdist(queries, candidates).argmin(axis=1)
     distinct = np.flatnonzero(~pd.DataFrame(candidates).duplicated())
-    index = NeighborIndex(Points.euclidean(candidates[distinct]))
     # In this order, a query takes much the same path through the index as the one before it.
     order = queries[:, 0].argsort()
     best = np.empty_like(order)
-    best[order] = index.query(Points.euclidean(queries.take(order, axis=0)), 1, thread_count(None))[1][:, 0]
+    best[order] = nearest(queries.take(order, axis=0), candidates[distinct], 1, thread_count(None))[1][:, 0]
     return distinct.take(best)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.special import entr
 
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._neighbors import neighbours_apart_in_time, worth_searching
 from skmanifoldot.delay._runs import Runs, complete_ends, thin, windows_at
@@ -151,7 +152,7 @@ def _growing_lags(longest: int) -> Integers:
 def _pairs(series: Floats, age: Integers, lags: Integers) -> Iterator[Floats]:
     """For each lag, pairs of readings that far apart, with shape (pairs, 2, channels)."""
     # The same places at every lag, so that the sampling error does not ripple the curve.
-    ends = thin(np.arange(len(series)), MAX_PAIRS)
+    ends = subsample(len(series), MAX_PAIRS)
     for lag in lags:
         pairs = windows_at(series, ends[age[ends] >= lag], np.array([0, lag]))
         yield pairs[~np.isnan(pairs).any(axis=(1, 2))]
@@ -183,7 +184,7 @@ def _divergence_of_neighbors(windows: Floats, clock: Integers, exclusion: int) -
     """Compare `windows[:, 0]` between nearest neighbours in `windows[:, 1:]`, if there are any."""
     if not len(windows):
         return None
-    queries = thin(np.arange(len(windows)), MAX_QUERIES)
+    queries = subsample(len(windows), MAX_QUERIES)
     past = np.random.default_rng(0).normal(windows[:, 1:].reshape(len(windows), -1), JITTER)
     nearest, found = neighbours_apart_in_time(past, clock, queries, 1, exclusion)
     if not found.any():

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import fft
 from scipy.signal import find_peaks
 
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Complexes, Floats, Integers
 from skmanifoldot.delay._channels import ChannelScaler
-from skmanifoldot.delay._runs import run_bounds, thin
+from skmanifoldot.delay._runs import run_bounds
 
 # Statistics of a series clip this share of the readings at each end, so that outliers do not set the scale.
 CLIPPED_SHARE = 0.005
@@ -92,7 +93,7 @@ def rest_between_pulses(series: Floats, period: float) -> float:
 
 def _compressed(series: Floats) -> Floats:
     """Take the logarithm of large deviations, or the few tallest pulses alone would set the period."""
-    sample = np.nan_to_num(series[thin(np.arange(len(series)), MAX_QUANTILE_ROWS)])
+    sample = np.nan_to_num(series[subsample(len(series), MAX_QUANTILE_ROWS)])
     low, middle, high = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
     unit = np.maximum(high - low, LEAST_RANGE)
     return unit * np.arcsinh((series - middle) / unit)

@@ -172,9 +172,10 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         self.business_days_ = bool(runs.rule and runs.rule.business_days)
         self._choose_lags(series, runs)
         self._refuse_short_runs(runs)
+        self._donors: Floats | None = None
         if self._completes_rows():
             runs.refuse_made_up_past(self._reach)
-        self._donors = self._collect_donors(series, runs) if self._completes_rows() else None
+            self._donors = self._collect_donors(series, runs)
         return recording
 
     def _check_parameters(self) -> None:
@@ -190,7 +191,8 @@ class DelayEmbedder(TransformerMixin, BaseEstimator):
         stated = [None if value == "auto" else int(value) for value in (self.delay, self.n_delays)]
         # The window of a history ends at its last reading, so only older ones are left to test it by.
         onward = series[::-1] if self.layout == "histories" else series
-        delay, n_delays = choose_lags(onward, runs, stated[0], stated[1], self._longest_lag(runs))
+        longest = self._longest_lag(runs) if None in stated else 0
+        delay, n_delays = choose_lags(onward, runs, stated[0], stated[1], longest)
         self.delay_, self.mutual_information_ = delay.value, delay.curve
         self.n_delays_, self.false_neighbors_ = n_delays.value, n_delays.curve
 

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from skmanifoldot._geometry.neighbors import nearest
-from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._runs import thin
 from skmanifoldot.dynamics._basis import spaced_lags
@@ -90,8 +89,7 @@ class Benchmark:
     def _forecast_error(self, windows: Floats, n_threads: int) -> float:
         n_future = max(1, len(self.lags) // 3)
         past, stored_past = (
-            Points.euclidean(np.ascontiguousarray(part[:, n_future:]).reshape(len(part), -1))
-            for part in (windows, self.stored)
+            np.ascontiguousarray(part[:, n_future:]).reshape(len(part), -1) for part in (windows, self.stored)
         )
         forecast = self.stored[nearest(past, stored_past, N_NEIGHBORS, n_threads)[1], :n_future].mean(axis=1)
         return float(np.square(forecast - windows[:, :n_future]).mean())

@@ -13,7 +13,6 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from skmanifoldot._geometry.neighbors import nearest
-from skmanifoldot._geometry.points import Points
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._runs import thin
 from skmanifoldot.dynamics._basis import cell_centres, first_component
@@ -38,7 +37,7 @@ def likeliest_maps(source: Signal, target: Signal, step: int, rows: Integers) ->
         target.values[thin(np.flatnonzero(target.age >= 0), MAX_CELL_ROWS)], N_TARGET_CELLS
     )
     centres = centres[first_component(centres).argsort()]
-    cells = nearest(Points.euclidean(np.nan_to_num(target.values)), Points.euclidean(centres), 1)[1][:, 0]
+    cells = nearest(np.nan_to_num(target.values), centres, 1)[1][:, 0]
     bins = np.minimum(position * N_SOURCE_BINS, N_SOURCE_BINS - 1).astype(np.intp)
     longest = min(source.typical_length(), target.typical_length()) // 2
     lags = sorted({max(1, min(step * multiple, longest)) for multiple in LAGS})

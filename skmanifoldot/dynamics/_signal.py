@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from skmanifoldot._geometry.partition import build_tree
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.delay._channels import TAIL_SHARE, ChannelScaler
-from skmanifoldot.delay._runs import run_bounds, thin, windows_at
+from skmanifoldot.delay._runs import run_bounds, windows_at
 from skmanifoldot.dynamics._basis import principal_axes
 
 # A repeated value is no reading if it lies this many times the range of the others away from them.
@@ -75,7 +76,7 @@ def fit_scaler(readings: Floats, name: str) -> ChannelScaler:
 
 def refuse_sentinels(readings: Floats, name: str) -> None:
     """Refuse a value such as -9999 that lies far from all others, and is too frequent to be clipped away."""
-    sample = readings[thin(np.arange(len(readings)), MAX_CANDIDATES)]
+    sample = readings[subsample(len(readings), MAX_CANDIDATES)]
     for extreme in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
         rest = np.where(sample == extreme, np.nan, sample)
         low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)

@@ -113,8 +113,9 @@ class Problem:
             return None
         (directions, their_ranks), n_levels = found, count_levels(len(target_ends))
         reader = WindowReader.fit(source, spaced_lags(window or length))
-        basis = CellBasis.fit(source.windows(ends, reader.lags), N_CELLS, fading=0)
-        encoding, weights = basis.encode(source.windows(ends, reader.lags)), np.ones(len(ends))
+        windows = source.windows(ends, reader.lags)
+        basis = CellBasis.fit(windows, N_CELLS, fading=0)
+        encoding, weights = basis.encode(windows), np.ones(len(ends))
         readings = level_means(their_ranks, self.readings[target_ends], n_levels)
 
         # Where the motion is symmetric, only anchors can tell the directions apart.

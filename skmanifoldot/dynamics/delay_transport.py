@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
@@ -14,6 +14,7 @@ from skmanifoldot._lazy import causal
 from skmanifoldot._parallel import single_threaded_blas, thread_count
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import (
+    check_generator,
     check_length,
     check_number,
     check_sample,
@@ -226,7 +227,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         target = Signal.of(scaler(readings), their_ages)
 
         scales, n_threads = choose_scales(source, target, window), thread_count(self.n_jobs)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rng = check_generator(self.random_state)
         return Problem(source, target, readings, scaler, anchors, scales, rng, n_threads, self.verbose)
 
     def _read_target(self) -> tuple[Recording, list[str] | None]:

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._fitting import N_STRETCHES, Sampling, fitting
 from skmanifoldot._lazy import causal, rowwise
 from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import check_number, check_sample
+from skmanifoldot._validation import check_generator, check_number, check_sample
 from skmanifoldot.delay._recording import read_input
 from skmanifoldot.delay._time_scale import standardise, time_scale, without_drift
 from skmanifoldot.dynamics._cycle import fit_cycle
@@ -103,7 +103,7 @@ class Phase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             scaler, low=np.full_like(scaler.low, -np.inf), high=np.full_like(scaler.low, np.inf)
         )
         signal = Signal.of(self._scaler(readings), runs.age)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rng = check_generator(self.random_state)
         waves = scaler.tidy(cycles) + np.nanmedian(readings - cycles, axis=0)
         self._cycle = fit_cycle(signal, waves, int(scaler.varies.argmax()), period, rng)
         self._gap_rule, self.n_channels_, self.period_ = runs.rule, readings.shape[1], self._cycle.period

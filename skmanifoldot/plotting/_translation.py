@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_length, check_sample, select_by_name
 from skmanifoldot.delay._recording import Recording, read_histories, read_series
@@ -104,7 +105,7 @@ class TranslationDisplay:
 
         if model.layout == "histories":
             source, target = (_last_readings(read_histories(part, "X")) for part in (X, model.target))
-            trace = np.column_stack([source[:, 0], curves])[thin(np.arange(len(curves)), MAX_WINDOWS)]
+            trace = np.column_stack([source[:, 0], curves])[subsample(len(curves), MAX_WINDOWS)]
             return cls(target[:, [column]], curves[:, :1], trace, 0, names[column]).plot(ax)
         runs = read_series(X, "X", model.group, model.time)[0].runs
         theirs = read_series(model.target, "target", model.group, model.time)[0]

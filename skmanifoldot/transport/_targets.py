@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 from scipy.stats import qmc
-from sklearn.utils import check_random_state
 
 from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_generator
 from skmanifoldot.density._distributions import read_distributions
 from skmanifoldot.transport._columns import Columns
 
@@ -24,7 +24,7 @@ def read_target(target: Any, weights: Any, columns: Columns, n_points: int, rand
     if weights is not None:
         raise ValueError("target_weight needs a sample as target. Leave it out for a distribution.")
 
-    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    rng = check_generator(random_state)
     if marginals is None:
         return columns.match(_draw_jointly(target, shape[0], rng), "target")
     levels = _even_levels(*shape, rng).T
