@@ -70,6 +70,16 @@ class Moments:
         mass = np.r_[far_mass, weights[rest] * (1 - far_mass.sum()) / weights[rest].sum()]
         return cls(mean, rows[np.r_[farthest, rest]] - mean, mass, n_rows, second - np.outer(first, first))
 
+    @classmethod
+    def of_pairs(cls, rows: Floats, images: Floats, weights: Floats) -> tuple["Moments", "Moments"]:
+        """Summarise rows and their images on one subsample, so that they stay paired."""
+        both, width = cls.of(np.hstack([rows, images]), weights), rows.shape[1]
+        return both._columns(slice(width)), both._columns(slice(width, None))
+
+    def _columns(self, kept: slice) -> "Moments":
+        full = None if self.full_covariance is None else self.full_covariance[kept, kept]
+        return Moments(self.mean[kept], self.centred[:, kept], self.mass, self.n_rows, full)
+
     def covariance(self) -> Floats:
         """Return the covariance of all rows."""
         return covariance(self.centred, self.mass) if self.full_covariance is None else self.full_covariance
@@ -123,7 +133,7 @@ def fit_gaussian_map(
 ) -> GaussianMap:
     """Return the map from `source` to `target`. A `shrinkage` of None is estimated from their noise.
 
-    In `paired` samples each target row is the image of a source row, so the noise that they share cancels.
+    `paired` samples come from `Moments.of_pairs`. The noise that a row shares with its image cancels.
     """
     # Stretching a column in one sample and shrinking it alike in the other keeps the optimal map optimal.
     root_gains = np.sqrt(_gains(source, target, paired, shrink=shrinkage is None))

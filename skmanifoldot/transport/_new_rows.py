@@ -101,9 +101,7 @@ def _linear_part(
     image_coordinates = ground.chart(images)
     kept = (outlyingness(coordinates, mass) <= 1) & (outlyingness(image_coordinates, mass) <= 1)
     mass = mass * kept / (mass @ kept)
-    gaussian = fit_gaussian_map(
-        Moments.of(coordinates, mass), Moments.of(image_coordinates, mass), paired=True
-    )
+    gaussian = fit_gaussian_map(*Moments.of_pairs(coordinates, image_coordinates, mass), paired=True)
     unchart = ground.unchart(images)
     return lambda rows: unchart(gaussian.linear(rows - gaussian.source_mean))
 

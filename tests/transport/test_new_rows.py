@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skmanifoldot import WassersteinTransport
+from skmanifoldot.transport._gaussian import Moments
 
 
 @pytest.mark.parametrize("n_columns", [3, 80])
@@ -71,3 +72,20 @@ def test_nearly_equal_rows_are_close_under_jensen_shannon():
     X, Y = np.random.default_rng(0).random((2, 50, 4))
     model = WassersteinTransport(Y, metric="jensenshannon").fit(X)
     assert_allclose(model.transform(X + 1e-10), model.transform(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_past_the_subsample_of_the_moments_they_follow_the_true_map_both_ways(seed):
+    X, Y, new = np.random.default_rng(seed).normal(size=(3, 5000, 2))
+    gains = np.array([0.5, 3])
+    model = WassersteinTransport(gains * Y).fit(X)
+    assert np.median(np.abs(model.transform(new) / gains - new)) < 0.1
+    assert np.median(np.abs(model.inverse_transform(gains * new) - new)) < 0.1
+
+
+def test_the_moments_of_many_pairs_keep_each_row_beside_its_image():
+    rows = np.random.default_rng(0).lognormal(size=(6000, 3))
+    source, target = Moments.of_pairs(rows, 1 / rows, np.ones(len(rows)))
+    assert len(source.centred) < len(rows)
+    assert_allclose((source.centred + source.mean) * (target.centred + target.mean), 1)
+    assert_allclose(target.covariance(), np.cov(1 / rows.T, bias=True))
