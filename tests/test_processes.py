@@ -3,16 +3,18 @@
 import errno
 import multiprocessing
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from joblib import Parallel, cpu_count, delayed
-from numba.core import caching
+from numba.core import caching, dispatcher, registry
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -68,6 +70,45 @@ def test_a_full_disk_only_leaves_a_kernel_uncached(monkeypatch):
 
     monkeypatch.setattr(caching.IndexDataCacheFile, "save", refuse)
     assert _compiled.compiled()(lambda x: 3 * x)(14) == 42
+
+
+def changed(*args, **options):
+    raise TypeError("This numba takes other arguments.")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "replacement"),
+    [
+        (caching.FunctionCache, "__init__", changed),
+        (caching.FunctionCache, "load_overload", changed),
+        (caching.FunctionCache, "save_overload", changed),
+        (dispatcher, "FunctionCache", lambda function: object()),
+        (registry.CPUDispatcher, "__init_subclass__", changed),
+        (caching, "FunctionCache", None),
+        (registry, "CPUDispatcher", None),
+    ],
+)
+def test_a_numba_with_other_internals_still_gives_the_result(monkeypatch, owner, name, replacement):
+    numba.njit(lambda: 0)()  # numba finishes its own imports at the first call.
+    if replacement:
+        monkeypatch.setattr(owner, name, replacement)
+    else:
+        monkeypatch.delattr(owner, name)
+    kernel = runpy.run_path(_compiled.__file__)["compiled"]()(lambda x: 7 * x)
+    assert kernel(6) == 42
+    assert kernel.signatures
+
+
+def test_a_kernel_is_loaded_from_the_cache_unless_that_is_damaged(monkeypatch, tmp_path):
+    def hits():
+        kernel = _compiled.compiled()(lambda x: x + 1)
+        assert kernel(41) == 42
+        return kernel.stats.cache_hits.total()
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert (hits(), hits()) == (0, 1)
+    next(tmp_path.rglob("*.nbc")).write_bytes(b"")
+    assert (hits(), hits()) == (0, 1)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no interval timer.")
