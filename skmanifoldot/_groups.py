@@ -6,6 +6,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array
 
 from skmanifoldot._typing import Floats, Integers
@@ -65,6 +67,11 @@ def _number_labels(column: nw.Series[Any]) -> Integers:
     return pd.factorize(labels, sort=True)[0]
 
 
+def is_table(values: Any) -> bool:
+    """Tell a frame or a series from an array."""
+    return nw.dependencies.is_into_dataframe(values) or nw.dependencies.is_into_series(values)
+
+
 class Groups:
     """A table, split by the labels in its columns or index levels `keys`."""
 
@@ -112,6 +119,37 @@ class Groups:
             )
         return self.rows[own]
 
+    def split_short(self, table: Any, name: str, time: Hashable) -> dict[Hashable, Any]:
+        """Split a table that describes only some rows: by its own labels, or else by its index or `time`."""
+        parts = self.split_alike(table, name)
+        if parts is not None and len(parts.keys) == len(self.keys):
+            place = [list(map(_plain, parts.keys)).index(_plain(key)) for key in self.keys]
+            split = {
+                tuple(label[k] for k in place) if len(place) > 1 else label: rows
+                for label, rows in parts.rows.items()
+            }
+            if strays := [label for label in split if label not in self.rows]:
+                raise ValueError(
+                    f"{sum(len(split[label]) for label in strays)} of the {len(table)} rows of {name} are of "
+                    f"groups that X lacks: {listed(strays)}. Label them as in X, or drop them."
+                )
+            return {label: _safe_indexing(parts.readings, rows) for label, rows in split.items()}
+        if not self.keys:
+            return {None: table}
+        codes, labels = np.empty(self.n_rows, dtype=np.intp), list(self.rows)
+        for code, rows in enumerate(self.rows.values()):
+            codes[rows] = code
+        theirs = _owners(self.whole, codes, table, name, time, f"Add the columns {self.keys} to {name}.")
+        table = table if parts is None else parts.readings
+        return {labels[code]: _safe_indexing(table, np.flatnonzero(theirs == code)) for code in set(theirs)}
+
+    def padded(self, table: Any, name: str) -> Any:
+        """Give a table that describes only some rows one for each, by its index, with NaN in the new ones."""
+        remedy = f"Give {name} one row for each row of X, with NaN where nothing is known."
+        rows = _owners(self.whole, np.arange(self.n_rows), table, name, None, remedy, nearest=False)
+        parts = self.split_alike(table, name)
+        return (table if parts is None else parts.readings).groupby(rows).mean().reindex(range(self.n_rows))
+
     def refuse_small(self, weights: Floats) -> None:
         """Refuse groups that have too few rows of positive weight to fit."""
         small = [label for label, rows in self.rows.items() if np.count_nonzero(weights[rows]) < _FEWEST_ROWS]
@@ -120,6 +158,43 @@ class Groups:
                 f"These groups have fewer than {_FEWEST_ROWS} rows of positive weight: {listed(small)}. "
                 "Drop them, or merge them with others."
             )
+
+
+def _owners(
+    X: Any, owners: Integers, table: Any, name: str, time: Hashable, remedy: str, nearest: bool = True
+) -> Integers:
+    """Return the owner of the row of `X` that has the index label, or the `time`, of each row of `table`.
+
+    Times go to the `nearest` row. Whether that is near enough is for the transport to say.
+    """
+    if time is not None and all(time in getattr(frame, "columns", ()) for frame in (X, table)):
+        ours, theirs = pd.Index(X[time]), pd.Index(table[time])
+    elif isinstance(X, pd.DataFrame) and isinstance(table, pd.DataFrame | pd.Series):
+        ours, theirs = X.index, table.index
+        nearest &= ours.dtype.kind in "fmM"
+    else:
+        raise ValueError(
+            f"{name} has {len(table)} rows for {len(owners)} in X, and no index to go by. {remedy}"
+        )
+    if (getattr(ours, "tz", None) is None) != (getattr(theirs, "tz", None) is None):
+        raise ValueError(f"Only one of X and {name} has a time zone. Give both one, with tz_localize.")
+    span = pd.Series(owners, ours).groupby(level=list(range(ours.nlevels))).agg(["min", "max"])
+    nearest &= is_numeric_dtype(ours) == is_numeric_dtype(theirs) and theirs.dtype.kind in "iufmM"
+    found = span.index.get_indexer(theirs, method="nearest" if nearest else None)
+    if n_lost := np.count_nonzero((found < 0) | pd.isna(theirs.to_numpy())):
+        raise ValueError(
+            f"{n_lost} of the {len(table)} rows of {name} fit no row of X. Give them the index labels or the "
+            "times of their rows, or drop them."
+        )
+    lowest, highest = span.to_numpy().T
+    is_shared = (lowest != highest)[found]
+    if nearest:
+        # Where groups take turns row by row, a time between two rows may be of either.
+        changes = np.r_[True, lowest[1:] != lowest[:-1], True]
+        is_shared |= changes[found] & changes[found + 1] & (span.index[found] != theirs)
+    if n_shared := np.count_nonzero(is_shared):
+        raise ValueError(f"{n_shared} of the {len(table)} rows of {name} fit several rows of X. {remedy}")
+    return lowest[found]
 
 
 def _label(values: tuple[Any, ...]) -> Hashable:

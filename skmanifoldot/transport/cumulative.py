@@ -33,6 +33,8 @@ class CumulativeTransport1D(InvertibleTransport):
     The map is the source's cumulative distribution, then the target's quantiles. A value goes to the middle
     of its own mass, `(rank - 0.5) / n` without ties. No row is left out of the map, and NaN passes through.
 
+    Read more in the :doc:`guide </guide/cumulative>`.
+
     Parameters
     ----------
     target : {"uniform", "normal"}, array-like or SciPy distribution, default="uniform"
@@ -74,6 +76,7 @@ class CumulativeTransport1D(InvertibleTransport):
     WassersteinTransport : Moves all columns together.
     GroupTransport : One map for each site, batch or season.
     FoldedTransport1D : A smooth map onto a density with a jump.
+    sklearn.preprocessing.QuantileTransformer : Uniform or normal scores from a subsample's quantiles.
 
     References
     ----------

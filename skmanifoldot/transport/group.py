@@ -1,27 +1,28 @@
 """One transport for each group of rows."""
 
+import warnings
 from collections.abc import Hashable, Iterator
 from copy import deepcopy
 from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmanifoldot._fitting import Sampling, fitting
-from skmanifoldot._groups import Groups, key_names, listed
+from skmanifoldot._groups import Groups, is_table, key_names, listed
 from skmanifoldot._parallel import ProgressBar, thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import Columns, check_length, check_weights, unmasked
 from skmanifoldot.transport._base import Transport, is_sample
 from skmanifoldot.transport._monotone import read_targets
-from skmanifoldot.transport._routing import at_rows, take_rows
+from skmanifoldot.transport._routing import take_rows
 from skmanifoldot.transport.cumulative import CumulativeTransport1D
 
 # The parameters of a transport that hold a sample.
@@ -92,7 +93,8 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         sample_weight : array-like of shape (n_samples,), default=None
             The mass of each row.
         **params : dict
-            Further arguments of the transport's `fit`, such as `anchors`, with one entry for each row.
+            Further arguments of the transport's `fit`, such as `anchors`, with one entry for each row. A
+            shorter frame or series is split by its own columns of `group`, or else by its index or times.
 
         Returns
         -------
@@ -103,7 +105,7 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         self._is_reading, names = groups.is_reading, getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names[groups.is_reading])
         self._columns = Columns(int(groups.is_reading.sum()), names, type(self).__name__)
-        metadata = self._metadata(groups.n_rows, y, params | {"sample_weight": sample_weight})
+        metadata = self._metadata(groups, y, params | {"sample_weight": sample_weight})
         groups.refuse_small(check_weights(metadata.get("sample_weight"), groups.n_rows))
         self.transports_ = self._run("fit", self._fit_jobs(groups, metadata), len(groups.rows))
         return self
@@ -169,12 +171,17 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         result[np.concatenate(list(groups.rows.values()))] = stacked
         return result
 
-    def _metadata(self, n_rows: int, y: Any, params: dict[str, Any]) -> dict[str, Any]:
+    def _metadata(self, groups: Groups, y: Any, params: dict[str, Any]) -> dict[str, Any]:
         params = {name: value for name, value in params.items() if value is not None}
         if get_config()["enable_metadata_routing"]:
             params = dict(process_routing(self, "fit", **params).transport.fit)
         for name, value in (params if y is None else params | {"y": y}).items():
-            check_length(value, n_rows, name)
+            if name != "sample_weight" and is_table(value) and len(value) != groups.n_rows:
+                if not isinstance(self.transport, Transport):
+                    params[name] = groups.split_short(value, name, getattr(self.transport, "time", None))
+                    continue
+                value = groups.padded(value, name)
+            check_length(value, groups.n_rows, name)
             if name == "anchors" or (name == "y" and getattr(self.transport, "increasing", None) == "auto"):
                 value = self._converted(value, name, broadcast=name == "y")
             params[name] = unmasked(value) if hasattr(value, "shape") else np.asarray(value)
@@ -213,20 +220,23 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
                 if samples.get(weight) is not None:
                     own[weight] = check_weights(samples[weight], parts.n_rows, weight)[their_rows]
             model = clone(template).set_params(**own)
-            yield label, model, take_rows(readings, rows), at_rows(metadata, rows, groups.n_rows)
+            passed = {
+                name: value.get(label) if isinstance(value, dict) else take_rows(value, rows)
+                for name, value in metadata.items()
+            }
+            yield label, model, take_rows(readings, rows), passed
 
     def _run(self, method: str, jobs: Iterator[Job], n_groups: int) -> dict[Hashable, Any]:
         """Call a method of each group's model. The first call runs alone, and shows how long one takes."""
-        with ProgressBar(desc="Groups", total=n_groups, initial=1, disable=not self.verbose) as bar:
-            job, start = next(jobs), perf_counter()
-            results = dict([_call(method, *job)])
-            is_quick = self.n_jobs is None and perf_counter() - start < _THREADED_SECONDS
-            n_workers = 1 if is_quick else thread_count(self.n_jobs)
-            workers = Parallel(n_workers, prefer="threads", return_as="generator")
-            for label, result in workers(delayed(_call)(method, *job) for job in jobs):
-                results[label] = result
-                bar.update()
-        return results
+        # The bar counts the jobs handed out, as not every backend of joblib returns results one by one.
+        jobs = iter(ProgressBar(jobs, desc="Groups", total=n_groups, disable=not self.verbose))
+        job, start = next(jobs), perf_counter()
+        first = _call(method, *job)
+        is_quick = self.n_jobs is None and perf_counter() - start < _THREADED_SECONDS
+        workers = Parallel(1 if is_quick else thread_count(self.n_jobs), prefer="threads")
+        # scikit-learn swaps the warning filters in each job, and threads that overlap restore the wrong ones.
+        with warnings.catch_warnings():
+            return dict([first, *workers(delayed(_call)(method, *job) for job in jobs)])
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
         # A sample of the rows would miss the small groups.

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,11 +7,11 @@ import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose
 from sklearn import config_context
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import skmanifoldot as sm
 from skmanifoldot import CumulativeTransport1D, GroupTransport
@@ -98,10 +100,10 @@ def test_the_weights_of_a_target_and_a_target_in_a_pipeline_are_split_too():
     assert_allclose(GroupTransport(inner, "site").fit_transform(HERE), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("routing", [False, True])
-def test_anchors_are_split_with_the_rows(routing):
+@pytest.mark.parametrize(("routing", "n_rows"), [(False, 600), (True, 600), (False, 40)])
+def test_anchors_are_split_with_the_rows(routing, n_rows):
     turned = HERE.assign(a=-HERE["b"], b=HERE["a"])
-    anchors = turned[["a", "b"]][:40].reindex(HERE.index)
+    anchors = turned[["a", "b"]][:40].reindex(HERE.index[:n_rows])
     name = "anchors" if routing else "grouptransport__anchors"
     with config_context(enable_metadata_routing=routing):
         model = make_pipeline(GroupTransport(sm.OrthogonalTransport(turned), "site")).fit(
@@ -169,11 +171,69 @@ def test_a_new_group_is_named():
         model.transform(HERE.replace({"site": {"x": "w"}}))
 
 
-def test_processes_can_share_the_groups():
-    model = GroupTransport(CumulativeTransport1D(THERE), "site", n_jobs=2)
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_processes_can_share_the_groups(backend):
+    model = GroupTransport(sm.GaussianTransport(THERE), "site", n_jobs=2)
     expected = model.fit_transform(HERE)
-    with parallel_config("loky"):
+    with parallel_config(backend):
         assert_allclose(model.fit_transform(HERE), expected)
+
+
+def test_threads_keep_the_configuration_and_leave_the_warning_filters():
+    weights, filters = 1 + np.arange(600) % 3, list(warnings.filters)
+    with config_context(enable_metadata_routing=True):
+        scaler = make_pipeline(StandardScaler().set_fit_request(sample_weight=True))
+        moved = GroupTransport(scaler, "site", n_jobs=2).fit(HERE, sample_weight=weights).transform(HERE)
+    assert_allclose(moved, by_hand(lambda site: StandardScaler(), sample_weight=weights))
+    assert warnings.filters == filters
+
+
+class KeepsAnchors(BaseEstimator):
+    def __init__(self, time=None):
+        self.time = time
+
+    def fit(self, X, anchors=None):
+        self.anchors_ = None if anchors is None else np.ravel(pd.DataFrame(anchors)["z"]).tolist()
+        return self
+
+
+CLOCK = pd.date_range("2024", periods=9, freq="s", name="t")
+RUNS = pd.DataFrame({"run": np.repeat(list("abc"), 3), "x": 0.0}, CLOCK)
+FEW = pd.DataFrame({"run": list("baa"), "z": [1, 2, 3]}, CLOCK[[3, 2, 2]])
+LATE = FEW.shift(freq="300ms")
+
+
+@pytest.mark.parametrize(
+    ("X", "anchors", "time"),
+    [
+        (RUNS, FEW["z"], None),
+        (RUNS[::-1], LATE[["z"]], None),
+        (RUNS.set_axis(CLOCK[[0, 1, 2] * 3]), FEW, None),
+        (RUNS.reset_index(), FEW[["z"]].set_axis([3, 2, 2]), None),
+        (RUNS.reset_index(), LATE[["z"]].reset_index(), "t"),
+        (RUNS.set_index("run", append=True), FEW.set_index("run", append=True)["z"], None),
+    ],
+)
+def test_a_few_anchors_reach_their_groups(X, anchors, time):
+    models = GroupTransport(KeepsAnchors(time), "run").fit(X, anchors=anchors).transports_
+    assert [model.anchors_ for model in models.values()] == [[2, 3], [1], None]
+
+
+@pytest.mark.parametrize(
+    ("X", "anchors", "cause"),
+    [
+        (RUNS, FEW.replace({"a": "d"}), "2 of the 3 rows.*'d'"),
+        (RUNS.reset_index(drop=True), FEW[["z"]].set_axis([1, 20, 30]), "2 of the 3 rows.*no row"),
+        (RUNS, FEW[["z"]].reset_index(drop=True), "3 of the 3 rows.*no row"),
+        (RUNS.set_axis(CLOCK[[0, 1, 2] * 3]), FEW[["z"]], r"several rows.*\['run'\]"),
+        (RUNS.assign(run=list("abc") * 3), LATE[["z"]], "several rows"),
+        (RUNS, FEW[["z"]].tz_localize("UTC"), "zone"),
+        (pl.from_pandas(RUNS), pl.from_pandas(FEW[["z"]]), r"no index.*\['run'\]"),
+    ],
+)
+def test_anchors_that_fit_no_group_are_counted(X, anchors, cause):
+    with pytest.raises(ValueError, match=cause):
+        GroupTransport(KeepsAnchors(), "run").fit(X, anchors=anchors)
 
 
 def test_labels_in_place_of_their_column_are_refused():
