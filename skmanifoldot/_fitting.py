@@ -1,7 +1,7 @@
 """What every `fit` shares: a failure leaves the estimator unfitted, and a dask array is sampled."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from numbers import Integral
 from typing import Any, cast
@@ -31,7 +31,7 @@ MARGIN = 64
 class Sampling:
     """How an estimator's `_sampling` asks for a dask array to be reduced."""
 
-    n_rows: float = SAMPLE_ROWS
+    n_rows: float = field(default_factory=lambda: SAMPLE_ROWS)
     n_stretches: int | None = None
     """If the rows are steps in time, the number of unbroken stretches that make up the sample."""
     sparse: str | None = None

@@ -1,7 +1,7 @@
 """Samples and systems whose answers are known, and the measures that compare a result with them."""
 
 import numpy as np
-from scipy.stats import spearmanr
+from scipy.stats import qmc, spearmanr
 
 
 def circle(angle):
@@ -12,6 +12,11 @@ def rectangle(n, length=1.6, seed=0):
     """Uniform rows of a rectangle of height 1, and the lowest eigenfunction along each side."""
     unit = np.random.default_rng(seed).random((n, 2))
     return unit * [length, 1], np.cos(np.pi * unit)
+
+
+def even_cube(n, width=2, seed=0):
+    """Rows of the unit cube at low discrepancy, so that small samples give nearly the true map."""
+    return qmc.Halton(width, seed=seed).random(n)
 
 
 def ring(n, concentration=0.5, seed=0):

@@ -1,0 +1,98 @@
+"""Switches of `WassersteinTransport` and its solvers."""
+
+import numpy as np
+
+import skmanifoldot as sm
+from tests.oracles import even_cube
+from tests.switching import NEVER, Case
+
+
+def stretched(model, n, m, width=2, **case):
+    """Two samples of a cube, one of them stretched along the axes, which is an optimal map."""
+    X, Y, new = (even_cube(size, width, seed=size) for size in (n, m, 100))
+    gains = np.linspace(2, 3, width)
+    return Case(model.set_params(target=gains * Y + 1), X, new, {"transform": gains * new + 1}, 0.15, **case)
+
+
+few_rows = stretched(
+    sm.WassersteinTransport(),
+    250,
+    240,
+    same={
+        "transport._exact.dense._BLOCK_PAIRS": NEVER,
+        "_geometry.distances._PRODUCT_COLUMNS": 1,
+        "_geometry.interpolator._BATCH_ROWS": 33,
+        "_geometry.interpolator._BLOCK_ENTRIES": 500,
+        "_geometry.robust._FEW_POINTS": NEVER,
+        "transport._exact.multiscale.MOST_DENSE_PAIRS": 1000,
+        "transport._exact.multiscale.PAIRS_IN_FEW_COLUMNS": 1000,
+        "transport._exact.multiscale.PAIRS_IN_MANY_COLUMNS": 1000,
+        "transport._exact.simplex.POT_POINTS": 50,
+        "transport.wasserstein._FEW_ROWS": 10,
+    },
+    close={
+        "_geometry.interpolator._NODES_PER_COLUMN": NEVER,
+        "_geometry.interpolator._PROBES": 50,
+        "_geometry.robust._BULK_POINTS": 100,
+        "transport._gaussian._SUBSAMPLE": 100,
+    },
+)
+dense = stretched(
+    sm.WassersteinTransport(p=3),
+    350,
+    330,
+    same={
+        "transport._exact.dense._COLD_ROWS": 100,
+        "transport._exact.dense._SCALE_ROWS": NEVER,
+    },
+)
+multiscale = stretched(
+    sm.WassersteinTransport(solver="multiscale"),
+    450,
+    500,
+    same={
+        "transport._exact.overlay.QUANTILE_VALUES": 100,
+        "transport._exact.pricing.MANY_FEATURES": 2,
+        "transport._exact.pricing.TASK_SIZE": 33,
+        "transport._exact.tier.SMALLEST_SUBDOMAIN": 64,
+        "transport._exact.tier.WIDE": 2,
+    },
+)
+subdomains = stretched(
+    sm.WassersteinTransport(solver="multiscale"),
+    450,
+    500,
+    given={"transport._exact.tier.SMALLEST_SUBDOMAIN": 16, "transport._exact.tier.WIDE": 2},
+    same={
+        "transport._exact.pricing.PRODUCT_PAIRS": 5000,
+        "transport._exact.tier.LARGEST_SUBDOMAIN": 64,
+        "transport._exact.tier.N_ROTATED_AXES": 1,
+        "transport._exact.tier.N_TASKS": NEVER,
+    },
+)
+entropic = stretched(
+    sm.WassersteinTransport(reg=0.02),
+    250,
+    240,
+    same={
+        "transport._costs._BLOCK_PAIRS": 2000,
+        "transport._problem._CHEAP_COLUMNS": 1,
+    },
+)
+unbalanced = stretched(
+    sm.WassersteinTransport(reg=0.02, reg_mass=100, p=3),
+    250,
+    240,
+    given={"transport._costs._BLOCK_PAIRS": 2000},
+    same={
+        "transport._problem._STORED_PAIRS": 1000,
+        "transport._softmax._JOBS": 2,
+    },
+)
+
+NOT_MOVED = {
+    "transport._costs._FEWEST_BLOCK_ROWS": "the floor of _BLOCK_PAIRS",
+    "transport._exact.overlay.QUANTILE_ROWS": "the floor of QUANTILE_VALUES",
+    "transport._exact.tier.MOST_TIES": "needs samples in orthogonal subspaces, whose plan is arbitrary",
+    "transport._plan._LARGEST_COUPLING": "only refuses",
+}

@@ -1,0 +1,46 @@
+"""Switches of the maps between quantiles, and of `GroupTransport`."""
+
+import numpy as np
+import pandas as pd
+
+import skmanifoldot as sm
+from skmanifoldot.datasets import fold
+from tests.oracles import even_cube
+from tests.switching import NEVER, Case
+
+X, Y, new = (even_cube(2000, seed=seed) for seed in range(3))
+
+columns = Case(
+    sm.CumulativeTransport1D(3 * Y + 1),
+    X,
+    new,
+    {"transform": 3 * new + 1},
+    same={"transport.cumulative._THREADED_ROWS": 100},
+)
+folded = Case(
+    sm.FoldedTransport1D(fold(Y[:, :1])),
+    X[:, :1],
+    new[:, :1],
+    {"transform": fold(new[:, :1])},
+    close={"transport._folding._FEWEST_ROWS": NEVER},
+)
+
+
+def by_site(rows, offset):
+    site = np.arange(len(rows)) % 5
+    return pd.DataFrame(rows + offset * site[:, None], columns=["a", "b"]).assign(site=site)
+
+
+groups = Case(
+    sm.GroupTransport(sm.CumulativeTransport1D(by_site(Y, 2)), "site"),
+    by_site(X, -1),
+    by_site(new, -1),
+    {"transform": by_site(new, 2)[["a", "b"]], "inverse_transform": by_site(new, -1)[["a", "b"]]},
+    arguments={"inverse_transform": [by_site(new, 2)]},
+    given={"transport.group._THREADED_SECONDS": NEVER},
+    same={"transport.group._THREADED_SECONDS": 0},
+)
+
+NOT_MOVED = {
+    "transport._base._FEWEST_DRAWS": "a floor on the points that stand in for a named target",
+}
