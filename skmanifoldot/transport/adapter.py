@@ -6,15 +6,18 @@ from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_array, check_is_fitted, has_fit_parameter
 
+from skmanifoldot._composites import steps
 from skmanifoldot._fitting import ENTROPIC_PLAN_ROWS, Sampling, fitting
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._groups import key_names
+from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import (
     Columns,
     check_length,
@@ -32,7 +35,8 @@ from skmanifoldot.transport._class_shares import (
     read_shares,
     thin_classes,
 )
-from skmanifoldot.transport._routing import at_rows, step_weights, takes_weights, weights_for
+from skmanifoldot.transport._routing import at_rows, step_weights, take_rows, takes_weights, weights_for
+from skmanifoldot.transport.group import GroupTransport
 from skmanifoldot.transport.orthogonal import OrthogonalTransport
 
 # A class that the target lacks keeps this much of its weight, so that the estimator still knows it.
@@ -52,7 +56,8 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
     ----------
     transport : transformer
         Moves source rows to the target, such as a `GaussianTransport`. Its own `target` does not pass through
-        the earlier steps of a pipeline; there, give the target to `fit` as `target_rows`.
+        the earlier steps of a pipeline; there, give the target to `fit` as `target_rows`. The columns that
+        label the groups of a `GroupTransport` do not reach the estimator.
     estimator : estimator
         The classifier or regressor.
     class_shares : {"source", "auto"}, mapping or pandas Series, default="source"
@@ -72,7 +77,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
     class_shares_ : ndarray of shape (n_classes,)
         The shares that were used, in the order of `classes_`, for a classifier of one output.
     n_features_in_ : int
-        The number of columns seen in `fit`.
+        The number of columns seen in `fit`, less any that label groups.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had any.
 
@@ -135,7 +140,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         self : DomainAdapter
             The fitted adapter.
         """
-        rows = check_rows(self, X, reset=True)
+        rows, table = self._read(X, reset=True)
         n_rows, routed = len(rows), process_routing(self, "fit", **params)
         is_target = check_mask(target_rows, n_rows, "target_rows")
         transport, for_transport = clone(self.transport), dict(routed.transport.fit)
@@ -154,10 +159,13 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         y, source = check_y(y, is_source), np.flatnonzero(is_source)
 
         if target_rows is not None:
-            _set_target(transport, rows[target], transport_weights[target])
+            sample = (
+                _target_by_group(table, keys, target, is_source) if (keys := self._keys) else rows[target]
+            )
+            _set_target(_inner(transport), sample, transport_weights[target])
         if anchors is not None:
             for_transport["anchors"] = self._read_anchors(anchors, n_rows)
-        like, weights = self._as_frame_like(X, rows[source]), transport_weights[source]
+        like, weights = take_rows(table, source), transport_weights[source]
         metadata = at_rows(for_transport, source, n_rows)
         labels, factors = self._class_factors(transport, like, y, weights, metadata)
         moved = transport.fit_transform(like, y, **metadata, **weights_for(transport, weights, factors))
@@ -207,7 +215,7 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         but not whether they land on the right part of the target.
         """
         check_is_fitted(self)
-        moved = self.transport_.transform(self._as_frame_like(X, check_rows(self, X, reset=False)))
+        moved = self.transport_.transform(self._read(X, reset=False)[1])
         arguments = self._score_arguments(y, sample_weight, params)
         return self.estimator_.score(self._as_frame_like(X, np.asarray(moved)), **arguments)
 
@@ -224,19 +232,40 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
 
     def _call_estimator(self, method: str, X: Any, **arguments: Any) -> Any:
         check_is_fitted(self)
-        rows = self._as_frame_like(X, check_rows(self, X, reset=False))
+        rows = self._as_frame_like(X, self._read(X, reset=False)[0])
         return getattr(self.estimator_, method)(rows, **arguments)
+
+    @property
+    def _keys(self) -> list[Any]:
+        """The columns that label the transport's groups."""
+        first = steps(self.transport)[0]
+        return key_names(first.group) if isinstance(first, GroupTransport) else []
+
+    def _read(self, X: Any, reset: bool) -> tuple[Floats, Any]:
+        """Return the readings, and the table for the transport, which also has the labels of groups."""
+        if not (keys := self._keys):
+            rows = check_rows(self, X, reset=reset)
+            return rows, self._as_frame_like(X, rows)
+        if not nw.dependencies.is_into_dataframe(X):
+            X = pd.DataFrame(check_array(unmasked(X), dtype=None, ensure_all_finite=False))
+        readings = nw.from_native(X, eager_only=True).drop(keys, strict=False).to_native()
+        return check_rows(self, readings, reset=reset), X
 
     def _as_frame_like(self, X: Any, rows: Floats) -> Any:
         """Return `rows` as the kind of frame that `X` is, since inner steps may pick columns by name."""
+        if rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"The transport turns {self.n_features_in_} columns into {rows.shape[1]}. "
+                "Put the steps that change the columns before the DomainAdapter."
+            )
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if not (hasattr(self, "feature_names_in_") and isinstance(frame, nw.DataFrame)):
             return rows
         return nw.from_numpy(rows, list(self.feature_names_in_), backend=frame.implementation).to_native()
 
     def _read_anchors(self, anchors: Any, n_rows: int) -> Floats:
-        if not has_fit_parameter(self.transport, "anchors"):
-            raise ValueError(f"{type(self.transport).__name__} takes no anchors. Use OrthogonalTransport.")
+        if not has_fit_parameter(transport := _inner(self.transport), "anchors"):
+            raise ValueError(f"{type(transport).__name__} takes no anchors. Use OrthogonalTransport.")
         check_length(anchors, n_rows, "anchors")
         return Columns.of(self).match(anchors, "anchors", allow_nan=True)
 
@@ -253,6 +282,10 @@ class DomainAdapter(MetaEstimatorMixin, BaseEstimator):
         self.class_shares_ = own = np.bincount(labels, weights) / weights.sum()
         if given is not None:
             self.class_shares_ = read_shares(given, classes.tolist())
+        elif self.class_shares == "auto" and self._keys:
+            raise ValueError(
+                'class_shares="auto" needs one source, and not groups. Give the shares, or "source".'
+            )
         elif self.class_shares == "auto" and own.all() and (sample := self._target_sample(transport)):
             aligned = _aligned(transport, X, y, weights, metadata)
             self.class_shares_ = estimate_class_shares(aligned, labels, weights, *sample)
@@ -294,7 +327,24 @@ def _aligned(transport: Any, X: Any, y: Any, weights: Floats, metadata: dict[str
     return np.asarray(first.transform(X)) if rotates else np.asarray(X) * np.where(first.increasing_, 1, -1)
 
 
-def _set_target(transport: Any, target: Floats, weights: Floats) -> None:
+def _inner(transport: Any) -> Any:
+    """Return the transport that holds the target."""
+    return transport.transport if isinstance(transport, GroupTransport) else transport
+
+
+def _target_by_group(table: Any, keys: list[Any], is_target: Mask, is_source: Mask) -> Any:
+    """Return the target's rows, less the keys in which it shares no label with the source, as a new site."""
+    if isinstance(table, pd.DataFrame):
+        table = table.reset_index([key for key in keys if key not in table and key in table.index.names])
+    source, target = (
+        nw.from_native(take_rows(table, np.flatnonzero(rows))) for rows in (is_source, is_target)
+    )
+    present = [key for key in keys if key in target.columns]
+    new = [key for key in present if set(target.get_column(key)).isdisjoint(source.get_column(key))]
+    return target.drop(new).to_native()
+
+
+def _set_target(transport: Any, target: Any, weights: Floats) -> None:
     parameters, is_weighted = transport.get_params(deep=False), bool(np.ptp(weights))
     if "target" not in parameters:
         raise ValueError(

@@ -7,6 +7,7 @@ from sklearn import config_context
 from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifierCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -17,6 +18,7 @@ from skmanifoldot import (
     CumulativeTransport1D,
     DomainAdapter,
     GaussianTransport,
+    GroupTransport,
     OrthogonalTransport,
     WassersteinTransport,
 )
@@ -272,3 +274,63 @@ def test_weights_under_an_alias_reach_their_step_alone(nested):
         # A Pipeline's own `score` fails under an alias.
         if not nested:
             assert_allclose(model.score(BOTH, y, own=counts), expected.score(BOTH, y, counts))
+
+
+SITES = np.arange(150) // 3 % 2
+TABLES = {
+    "pandas": lambda table: table.assign(site=table["site"].map("site {}".format)),
+    "categories": lambda table: table.astype({"site": "category"}),
+    "index": lambda table: table.set_index("site"),
+    "polars": lambda table: pl.from_pandas(table.assign(site=table["site"].map("site {}".format))),
+    "array": pd.DataFrame.to_numpy,
+}
+
+
+def at_sites(rows, sites, offset=0):
+    rows = rows + offset * sites[:, None]
+    return pd.DataFrame({"a": rows[:, 0], "site": sites, "b": rows[:, 1]})
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("target_sites", [SITES, np.full(150, 7)], ids=["same sites", "new site"])
+@pytest.mark.parametrize("kind", TABLES)
+def test_each_group_is_moved_on_its_own_and_the_estimator_sees_only_readings(kind, target_sites, routing):
+    """Where the target has the same sites, they differ a little, and each is its group's target."""
+    form, target = TABLES[kind], at_sites(TARGET, target_sites, 0.5)
+    both = form(pd.concat([at_sites(SOURCE, SITES, 30), target]))
+    transport = GroupTransport(GaussianTransport(None), 1 if kind == "array" else "site")
+    model = DomainAdapter(transport, LogisticRegression(max_iter=1000), class_shares={0: 1, 1: 1, 2: 1.01})
+    with config_context(enable_metadata_routing=routing):
+        model.fit(both, np.r_[LABELS, LABELS], target_rows=IS_TARGET)
+    assert model.estimator_.n_features_in_ == 2
+    assert model.score(form(target), LABELS) > 0.95
+    assert model.score_source(form(at_sites(HELD_OUT, SITES, 30)), LABELS) > 0.95
+    for method in (model.predict_proba, model.predict_log_proba, model.decision_function):
+        assert (method(form(target)).argmax(axis=1) == model.predict(form(target))).all()
+    moved = model.transport_.transform(form(at_sites(SOURCE, SITES, 30)))
+    own = target[target_sites == target_sites[0]]
+    assert_allclose(moved[SITES == 0].mean(axis=0), own[["a", "b"]].mean(), atol=0.15)
+
+
+def test_groups_can_share_a_target_that_has_no_labels():
+    target = pd.DataFrame(TARGET, columns=["a", "b"])
+    transport = make_pipeline(GroupTransport(CumulativeTransport1D(), "site"), GaussianTransport(target))
+    model = DomainAdapter(transport, KNeighborsClassifier()).fit(at_sites(SOURCE, SITES, 30), LABELS)
+    assert model.score(target, LABELS) > 0.9
+
+
+def test_anchors_reach_the_transport_of_each_group():
+    source = at_sites(np.where(SITES[:, None], -SOURCE, SOURCE[:, ::-1]), SITES)
+    anchors = np.where(np.arange(150)[:, None] < 12, SOURCE, np.nan)
+    model = DomainAdapter(GroupTransport(OrthogonalTransport(HIDDEN), "site"), KNeighborsClassifier())
+    assert model.fit(source, LABELS, anchors=anchors).score(at_sites(HIDDEN, SITES), LABELS) > 0.95
+
+
+def test_compositions_that_cannot_work_are_refused():
+    by_site = GroupTransport(GaussianTransport(TARGET), "site")
+    with pytest.raises(ValueError, match="not groups"):
+        DomainAdapter(by_site, LogisticRegression(), class_shares="auto").fit(at_sites(SOURCE, SITES), LABELS)
+    with pytest.raises(ValueError, match="turns 2 columns into 1"):
+        DomainAdapter(make_pipeline(GaussianTransport(TARGET), PCA(1)), LogisticRegression()).fit(
+            SOURCE, LABELS
+        )
