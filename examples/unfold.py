@@ -72,16 +72,21 @@ def unfold_histories():
     return figure
 
 
+def describe(frame, series, group, time):
+    """Say how the file was read, so that a code for missing readings or a wrong date shows."""
+    extent = f"from {series.min():g} to {series.max():g}"
+    print(f"{len(series)} readings of {series.name}, {extent}, {series.isna().sum()} of them missing")
+    order = f"{time}, from {frame[time].min()} to {frame[time].max()}" if time else "the lines"
+    print(f"{frame.groupby(group).ngroups if group else 1} series, in the order of {order}")
+
+
 def unfold_series(frame, group, time):
     """Return the diffusion coordinates of each reading, and the picture."""
+    series = frame.iloc[:, len(group or [])]
+    describe(frame, series, group, time)
     embedder = DelayEmbedder("auto", "auto", group=group, time=time).set_output(transform="pandas")
     windows = embedder.fit_transform(frame).dropna()
     coordinates = DiffusionMap(2).set_output(transform="pandas").fit_transform(windows)
-
-    series = frame.iloc[:, len(group or [])]
-    n_series = frame.groupby(group).ngroups if group else 1
-    print(f"{len(series)} readings of {series.name}, {series.isna().sum()} of them missing")
-    print(f"{n_series} series, in the order of {time or 'the lines'}")
     print(f"{len(windows)} windows unfolded, with n_delays={embedder.n_delays_}, delay={embedder.delay_}")
 
     lagged = DelayEmbedder(1, embedder.delay_, group=group, time=time, incomplete="nan")
@@ -115,7 +120,7 @@ def make_parser():
     flag("--na", metavar="CODE", help="what stands for a missing reading, such as -200", **several)
     flag("--group", metavar="COLUMN", help="the columns that tell separate series apart", **several)
     flag("--one-series", action="store_true", help="no column of labels marks separate series")
-    flag("--time", metavar="COLUMN", help="the columns of the time; by default, any of dates", **several)
+    flag("--time", metavar="COLUMN", help="the columns of the time; by default, ISO dates", **several)
     flag("--time-format", metavar="FORMAT", help="how those are written, such as %%d/%%m/%%Y")
     flag("--in-order", action="store_true", help="take the lines as consecutive steps of each series")
     flag("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: a point or a comma")

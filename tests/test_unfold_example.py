@@ -44,7 +44,7 @@ def test_a_wave_in_a_file_becomes_a_circle_with_one_row_for_each_row(capsys):
     assert list(np.flatnonzero(saved.isna().any(axis=1))) == [700, 708]
     turn = np.exp(1j * np.arctan2(*saved.to_numpy().T))
     assert max(abs(np.nanmean(turn * np.exp(sign * 1j * phase))) for sign in (1, -1)) > 0.98
-    assert "1 of them missing" in capsys.readouterr().out
+    assert "from -0.99999 to 1, 1 of them missing" in capsys.readouterr().out
     assert [path.name for path in Path("results").glob("*.png")] == ["unfolded_height.png"]
     assert plt.gcf().axes[0].get_xlabel() == "height"
 
@@ -86,7 +86,8 @@ def test_ordinary_files_are_read_as_meant(content, flags):
     ("content", "flags"),
     [
         ("observation_date,y\n2024-01-02,1\n2024-01-13,2\n", {}),
-        ("Hour;Day;y\n00:00;02/01/2024;1\n00:00;13/01/2024;2\n", {}),
+        ("Hour;Day;y\n00:00;2024-01-02;1\n00:00;2024-01-13;2\n", {}),
+        ("Day;Hour;y\n02.01.24;0:00;1\n13.01.24;0:00;2\n", {"time_format": "%d.%m.%y %H:%M"}),
         ("when,y\n2024-01-02T01:00:00+01:00,1\n2024-01-13T02:00:00+02:00,2\n", {}),
         ("d,m,yr,y\n2,1,2024,1\n13,1,2024,2\n", {"time": ["yr", "m", "d"], "time_format": "%Y %m %d"}),
         ("date,y\n240102,1\n240113,2\n", {"time": ["date"], "time_format": "%y%m%d"}),
@@ -98,6 +99,35 @@ def test_times_are_read_as_meant(content, flags):
     assert list(frame[time]) == list(pd.to_datetime(["2024-01-02", "2024-01-13"], utc=True))
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d/%m/%y",
+        "%y-%m-%d",
+        "%d.%m.%Y",
+        "%d.%m.%Y %H:%M",
+        "%m/%d/%Y %H:%M",
+        "%d %b %Y",
+        "%B %d %Y",
+        "%Y-%m-%d %I:%M %p",
+    ],
+)
+def test_dates_that_are_not_iso_are_read_only_by_their_format(spelling):
+    times = pd.date_range("2024-03-01", periods=60, tz="UTC")[::-1]
+    pd.DataFrame({"when": times.strftime(spelling), "y": np.arange(60)}).to_csv("data.csv", index=False)
+    with pytest.raises(ValueError, match=r"--time-format.*--in-order"):
+        read_series("data.csv", "y")
+    assert list(read_series("data.csv", "y", time_format=spelling)[0]["when"]) == list(times)
+    assert read_series("data.csv", "y", in_order=True)[2] is None
+
+
+@pytest.mark.parametrize("flags", [{}, {"time": ["clock"]}, {"time_format": "%H:%M"}])
+def test_a_clock_that_crosses_midnight_is_not_sorted(flags):
+    Path("data.csv").write_text("clock,y\n23:58,1\n23:59,2\n00:00,3\n")
+    with pytest.raises(ValueError, match="--in-order"):
+        read_series("data.csv", "y", **flags)
+
+
 def test_no_column_is_taken_for_the_time_by_its_name():
     Path("data.csv").write_text("year,quarter,y\n2020,4,1\n2021,1,2\n")
     assert read_series("data.csv", "y")[2] is None
@@ -106,21 +136,22 @@ def test_no_column_is_taken_for_the_time_by_its_name():
 
 
 COUNT = b"".join(b"%d,%d\n" % (i, i) for i in range(30))
-MONTHS = b"".join(b"%02d/01/%d,%d\n" % (i % 12 + 1, 2020 + i // 12, i) for i in range(30))
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"t;x\n0;1\n", r"no column 'y'.*\['t', 'x'\]"),
-        (b"t,y\n0,1\n1,2,5\n2,7\n3,1\n", "same number of fields|not one table"),
+        (b"t;x\n0;1\n", "no column 'y'.*t;x"),
+        (b"Tank 3\n\nt,y\n0,1\n1,2,5\n2,7\n", "(?s)Line: 5.*1,2,5.*Columns: 2 Found: 3"),
+        (b't,y\n0,1\n"1,2\n2,7\n', "(?s)Line: 3.*unterminated quote"),
+        (b"y,Y\n0,1\n", "2 columns named 'y'"),
+        (b"day,y\n20240103,1\n20240102,2\n20240101,3\n", "'day' only falls.*--time.*--in-order"),
         (b'y\n1\n"1,500"\n', "row 2 has '1,500'.*--decimal"),
         (b"y\n1\ninf\n", "row 2 has 'inf'"),
         (b"t,y\n" + COUNT + b"Total,435\n", "row 31 has 435.*total"),
         (b"t,y\n0,-999\n" + COUNT, "row 1 has -999.*--na"),
         (b"id,on,y\na,2024-01-20,1\nb,2024-01-20,2\n", "(?s)duplicate times.*--group"),
         (b"id,y\n" + b"a,1\nb,2\n" * 10, "--group 'id'"),
-        (b"date,y\n" + MONTHS, "day or the month first.*--time-format"),
         (b"y\n", "Cannot"),
         (b"", "Cannot read"),
         ("y\n1\n".encode("utf-16"), "--encoding"),
