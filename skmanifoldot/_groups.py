@@ -6,15 +6,14 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array
 
-from skmanifoldot._typing import Floats, Integers
-from skmanifoldot._validation import unmasked
+from skmanifoldot._splits import Partition, Split, Windows
+from skmanifoldot._typing import Integers
+from skmanifoldot._validation import labelled, unmasked
 
-# One row has no spread to match.
-_FEWEST_ROWS = 2
+# Labels such as 0.1 and 0.3 are half a window of 0.4 apart only up to rounding.
+_WINDOW_SLACK = 1 + 1e-9
 
 
 def key_names(group: Any, time: Hashable = None) -> list[Any]:
@@ -54,7 +53,9 @@ def number_groups(columns: list[nw.Series[Any]]) -> Integers | None:
     groups = None
     for column in columns:
         codes = _number_labels(column)
-        groups = codes if groups is None else pd.factorize(groups * len(codes) + codes, sort=True)[0]
+        groups = codes if groups is None else groups * (codes.max(initial=0) + 1) + codes
+        if groups.max(initial=0) >= len(groups):
+            groups = pd.factorize(groups, sort=True)[0]
     return groups
 
 
@@ -73,14 +74,17 @@ def is_table(values: Any) -> bool:
 
 
 class Groups:
-    """A table, split by the labels in its columns or index levels `keys`."""
+    """A table, split by the labels in its columns or index levels `keys`.
+
+    `labels` has a level for each key, or one level with a single label if there are no keys.
+    """
 
     def __init__(self, table: Any, keys: list[Any], name: str) -> None:
         self.keys, self.name = keys, name
-        frame = nw.from_native(table, eager_only=True, pass_through=True)
+        self.whole = table if any(isinstance(key, int) for key in keys) else labelled(table)
+        frame = nw.from_native(self.whole, eager_only=True, pass_through=True)
         if nw.dependencies.is_polars_lazyframe(table):
             raise ValueError(f"{name} is a lazy frame. Collect it first.")
-        self.whole = table
         if not isinstance(frame, nw.DataFrame):
             self.whole = check_array(unmasked(table), dtype=None, ensure_all_finite=False, input_name=name)
             frame = nw.from_native(pd.DataFrame(self.whole))
@@ -90,115 +94,89 @@ class Groups:
         self.readings: Any = frame.drop([key for key in keys if key in frame.columns]).to_native()
         columns = [key_column(frame, key, name) for key in keys]
         codes = number_groups(columns)
-        self.rows: dict[Hashable, Integers] = {None: np.arange(self.n_rows)}
-        if codes is not None:
-            order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-            starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
-            labels = zip(*(column[order[starts]].to_list() for column in columns), strict=True)
-            self.rows = dict(zip(map(_label, labels), np.split(order, starts[1:]), strict=True))
+        if codes is None:
+            self.parts, self.labels = Partition.whole(self.n_rows), pd.MultiIndex.from_arrays([[None]])
+            return
+        sizes = np.bincount(codes)
+        self.parts = Partition(codes if sizes.all() else ((sizes > 0).cumsum() - 1)[codes], sizes[sizes > 0])
+        examples = np.empty(self.parts.count, np.intp)
+        examples[self.parts.codes] = np.arange(self.n_rows)
+        self.labels = pd.MultiIndex.from_arrays([_as_labels(column[examples]) for column in columns])
 
     def split_alike(self, sample: Any, name: str) -> "Groups | None":
         """Split a frame by those of the keys that it has, in any letter case; None if it has none."""
-        sample = sample.to_frame() if isinstance(sample, pd.Series) and "weight" not in name else sample
+        sample = sample.to_frame() if isinstance(sample, pd.Series) else sample
         frame = nw.from_native(sample, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             return None
-        index, wanted = nw.maybe_get_index(frame), set(map(_plain, self.keys))
-        names = dict.fromkeys([*frame.columns, *([] if index is None else index.names)])
-        keys = [key for key in names if _plain(key) in wanted]
+        index = nw.maybe_get_index(frame)
+        names = [*frame.columns, *([] if index is None else index.names)]
+        spellings = {_plain(name): name for name in names}
+        keys = [
+            key if key in names else spellings[_plain(key)] for key in self.keys if _plain(key) in spellings
+        ]
         return Groups(sample, keys, name) if keys else None
 
-    def rows_like(self, other: "Groups", label: Any) -> Integers:
-        """Return the rows that belong with a group of another table."""
-        values = dict(zip(map(_plain, other.keys), label if len(other.keys) > 1 else [label], strict=True))
-        own = _label(tuple(values[_plain(key)] for key in self.keys))
-        if (count := len(self.rows.get(own, ()))) < _FEWEST_ROWS:
-            raise ValueError(
-                f"{self.name} has {count} rows of the group {own!r}, and needs at least {_FEWEST_ROWS}. Add "
-                "some, with labels of the same type as in X, or drop the group from X."
+    def lacks(self, other: "Groups | None") -> list[Any]:
+        """Return the keys that another table does not have."""
+        theirs = set(map(_plain, other.keys if other else []))
+        return [key for key in self.keys if _plain(key) not in theirs]
+
+    def split_for(self, groups: "Groups", window: float | None = None, period: float | None = None) -> Split:
+        """Give each of the `groups` the rows with its labels, or within half a `window` of its last label."""
+        lacking = groups.lacks(self)
+        wanted = _levels(groups.labels, [k for k, key in enumerate(groups.keys) if key not in lacking] or [0])
+        if window is None or groups.keys[-1] in lacking:
+            found = np.arange(len(wanted)) if groups is self else self.labels.get_indexer(wanted)
+            return Split(self.parts, Windows(np.arange(self.parts.count), found.clip(0), found + 1))
+
+        # Complex numbers sort by their real part first: here the other labels, and then the position.
+        ours, theirs = 1j * self._positions(period), 1j * groups._positions(period)
+        if len(self.keys) > 1:
+            leading = [_levels(labels, list(range(len(self.keys) - 1))) for labels in (self.labels, wanted)]
+            distinct = leading[0].unique()
+            ours, theirs = ours + distinct.get_indexer(leading[0]), theirs + distinct.get_indexer(leading[1])
+        reach, parts = window / 2 * _WINDOW_SLACK, np.arange(len(ours))
+        if period is not None and 2 * reach >= period:
+            reach = period
+        elif period is not None:
+            # The parts near the start of the circle come again after its end, and the reverse.
+            early, late = parts[ours.imag <= reach], parts[ours.imag >= period - reach]
+            parts, ours = (
+                np.r_[parts, early, late],
+                np.r_[ours, ours[early] + 1j * period, ours[late] - 1j * period],
             )
-        return self.rows[own]
+        order = np.argsort(ours, kind="stable")
+        starts, stops = (
+            ours[order].searchsorted(theirs - 1j * reach),
+            ours[order].searchsorted(theirs + 1j * reach, "right"),
+        )
+        return Split(self.parts, Windows(parts[order], starts, stops, is_moving=True))
 
-    def split_short(self, table: Any, name: str, time: Hashable) -> dict[Hashable, Any]:
-        """Split a table that describes only some rows: by its own labels, or else by its index or `time`."""
-        parts = self.split_alike(table, name)
-        if parts is not None and len(parts.keys) == len(self.keys):
-            place = [list(map(_plain, parts.keys)).index(_plain(key)) for key in self.keys]
-            split = {
-                tuple(label[k] for k in place) if len(place) > 1 else label: rows
-                for label, rows in parts.rows.items()
-            }
-            if strays := [label for label in split if label not in self.rows]:
-                raise ValueError(
-                    f"{sum(len(split[label]) for label in strays)} of the {len(table)} rows of {name} are of "
-                    f"groups that X lacks: {listed(strays)}. Label them as in X, or drop them."
-                )
-            return {label: _safe_indexing(parts.readings, rows) for label, rows in split.items()}
-        if not self.keys:
-            return {None: table}
-        codes, labels = np.empty(self.n_rows, dtype=np.intp), list(self.rows)
-        for code, rows in enumerate(self.rows.values()):
-            codes[rows] = code
-        theirs = _owners(self.whole, codes, table, name, time, f"Add the columns {self.keys} to {name}.")
-        table = table if parts is None else parts.readings
-        return {labels[code]: _safe_indexing(table, np.flatnonzero(theirs == code)) for code in set(theirs)}
-
-    def padded(self, table: Any, name: str) -> Any:
-        """Give a table that describes only some rows one for each, by its index, with NaN in the new ones."""
-        remedy = f"Give {name} one row for each row of X, with NaN where nothing is known."
-        rows = _owners(self.whole, np.arange(self.n_rows), table, name, None, remedy, nearest=False)
-        parts = self.split_alike(table, name)
-        return (table if parts is None else parts.readings).groupby(rows).mean().reindex(range(self.n_rows))
-
-    def refuse_small(self, weights: Floats) -> None:
-        """Refuse groups that have too few rows of positive weight to fit."""
-        small = [label for label, rows in self.rows.items() if np.count_nonzero(weights[rows]) < _FEWEST_ROWS]
-        if small and self.keys:
+    def _positions(self, period: float | None) -> np.ndarray:
+        positions = self.labels.get_level_values(-1)
+        if positions.dtype.kind not in "iuf":
             raise ValueError(
-                f"These groups have fewer than {_FEWEST_ROWS} rows of positive weight: {listed(small)}. "
-                "Drop them, or merge them with others."
+                f"window needs numbers in the last column of group, but {self.keys[-1]!r} in {self.name} has "
+                f"labels such as {positions[0]!r}. Put a number last, such as the day of the year."
             )
+        return positions.to_numpy(np.float64) if period is None else positions.to_numpy(np.float64) % period
 
 
-def _owners(
-    X: Any, owners: Integers, table: Any, name: str, time: Hashable, remedy: str, nearest: bool = True
-) -> Integers:
-    """Return the owner of the row of `X` that has the index label, or the `time`, of each row of `table`.
-
-    Times go to the `nearest` row. Whether that is near enough is for the transport to say.
-    """
-    if time is not None and all(time in getattr(frame, "columns", ()) for frame in (X, table)):
-        ours, theirs = pd.Index(X[time]), pd.Index(table[time])
-    elif isinstance(X, pd.DataFrame) and isinstance(table, pd.DataFrame | pd.Series):
-        ours, theirs = X.index, table.index
-        nearest &= ours.dtype.kind in "fmM"
-    else:
-        raise ValueError(
-            f"{name} has {len(table)} rows for {len(owners)} in X, and no index to go by. {remedy}"
-        )
-    if (getattr(ours, "tz", None) is None) != (getattr(theirs, "tz", None) is None):
-        raise ValueError(f"Only one of X and {name} has a time zone. Give both one, with tz_localize.")
-    span = pd.Series(owners, ours).groupby(level=list(range(ours.nlevels))).agg(["min", "max"])
-    nearest &= is_numeric_dtype(ours) == is_numeric_dtype(theirs) and theirs.dtype.kind in "iufmM"
-    found = span.index.get_indexer(theirs, method="nearest" if nearest else None)
-    if n_lost := np.count_nonzero((found < 0) | pd.isna(theirs.to_numpy())):
-        raise ValueError(
-            f"{n_lost} of the {len(table)} rows of {name} fit no row of X. Give them the index labels or the "
-            "times of their rows, or drop them."
-        )
-    lowest, highest = span.to_numpy().T
-    is_shared = (lowest != highest)[found]
-    if nearest:
-        # Where groups take turns row by row, a time between two rows may be of either.
-        changes = np.r_[True, lowest[1:] != lowest[:-1], True]
-        is_shared |= changes[found] & changes[found + 1] & (span.index[found] != theirs)
-    if n_shared := np.count_nonzero(is_shared):
-        raise ValueError(f"{n_shared} of the {len(table)} rows of {name} fit several rows of X. {remedy}")
-    return lowest[found]
+def _as_labels(column: nw.Series[Any]) -> Any:
+    is_number = column.dtype.is_integer() or column.dtype.is_float()
+    return column.to_numpy() if is_number else pd.Index(column.to_list(), tupleize_cols=False)
 
 
-def _label(values: tuple[Any, ...]) -> Hashable:
-    return values if len(values) > 1 else values[0]
+def _levels(labels: pd.MultiIndex, levels: list[int]) -> pd.MultiIndex:
+    return pd.MultiIndex([labels.levels[k] for k in levels], [labels.codes[k] for k in levels])
+
+
+def plain_labels(labels: pd.MultiIndex) -> list[Hashable]:
+    """Return labels as users write them: tuples only for several keys, and `None` for no key."""
+    if labels.nlevels > 1:
+        return labels.tolist()
+    return labels.get_level_values(0).tolist() if len(labels.levels[0]) else [None]
 
 
 def _plain(key: Any) -> str:

@@ -61,7 +61,10 @@ def _blockwise(method: Method, reach_of: Callable[[Any], int]) -> Method:
         model, reach = copy(self), reach_of(self)
         # A few rows show the shape of the result, and a wrong number of columns fails now. Their entries
         # differ, as some metrics are undefined for a constant row.
-        row_shape = np.shape(method(model, 1.0 + np.indices((reach + 1, *X.shape[1:])).sum(axis=0)))[1:]
+        probe = 1.0 + np.indices((reach + 1, *X.shape[1:])).sum(axis=0)
+        # A map of single columns may refuse made-up values, but always lets NaN pass.
+        probe *= np.nan if getattr(model, "_is_by_column", False) else 1
+        row_shape = np.shape(method(model, probe))[1:]
         blocks, sizes, halo = _whole_rows(X), X.chunks[0], 0
         if reach:
             # One row more than the reach, so that even the first block holds a whole window.

@@ -47,12 +47,50 @@ def unmasked(values: Any) -> Any:
     return np.ma.filled(values.astype(np.float64 if values.dtype.kind in "biuf" else object), np.nan)
 
 
+def labelled(values: Any) -> Any:
+    """Return a DataArray of two dimensions as a frame, with the coordinate of its columns as their names."""
+    is_data_array = isinstance(values, getattr(sys.modules.get("xarray"), "DataArray", ()))
+    if not is_data_array or values.ndim != 2:
+        return values
+    names = [_spelled(label) for label in values.indexes.get(values.dims[1], ())]
+    is_named = len(set(names)) == values.shape[1]
+    return pd.DataFrame(values.to_numpy(), columns=names, copy=False) if is_named else values
+
+
+def _spelled(label: Any) -> str:
+    """Spell a coordinate alike whether it is stored as an integer, or in single or double precision."""
+    if isinstance(label, tuple):
+        return ", ".join(map(_spelled, label))
+    if isinstance(label, float | np.floating):
+        return str(int(label)) if float(label).is_integer() else str(np.float32(label))
+    return str(label)
+
+
+def _is_clean(values: Any, options: dict[str, Any]) -> bool:
+    """Tell rows that `check_array` would return as they are. It takes longer than a small job does."""
+    return (
+        type(values) is np.ndarray
+        and (values.dtype, values.ndim, values.flags.c_contiguous) == (np.float64, 2, True)
+        and options.keys() <= {"ensure_all_finite", "accept_sparse", "allow_nd"}
+        and values.size > 0
+        and bool(np.isfinite(values).all())
+    )
+
+
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Floats:
     """Return an estimator's input as C-ordered float64, and record or compare its columns.
 
     The result may be the caller's own array, so it is never written to. `options` go to `check_array`.
     """
     X = _readings(X, "X")
+    if _is_clean(X, options):
+        if (
+            not reset
+            and X.shape[1] == getattr(estimator, "n_features_in_", None)
+            and not hasattr(estimator, "feature_names_in_")
+        ):
+            return X
+        return validate_data(estimator, X, reset=reset, skip_check_array=True)
     with _filter_lock:
         return validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", **options)
 
@@ -74,13 +112,15 @@ def check_coordinates(X: Any, n_columns: int, **options: Any) -> Floats:
 def check_numbers(values: Any, name: str, **options: Any) -> Floats:
     """Return data of any shape as C-ordered float64. `options` go to `check_array`."""
     values = _readings(values, name)
+    if _is_clean(values, options):
+        return values
     with _filter_lock:
         return check_array(values, dtype=np.float64, order="C", ensure_2d=False, input_name=name, **options)
 
 
 def _readings(values: Any, name: str) -> Any:
     """The gate that all data passes: whatever marks a missing reading becomes NaN, and text is refused."""
-    values = unmasked(values)
+    values = unmasked(labelled(values))
     if not isinstance(values, np.ndarray):
         table = nw.from_native(values, eager_only=True, pass_through=True, allow_series=True)
         if isinstance(table, nw.DataFrame):
@@ -107,6 +147,7 @@ def _refuse_text_columns(frame: nw.DataFrame[Any], name: str) -> None:
 
 def select_by_name(sample: Any, names: list[str], name: str, owner: str = "X") -> Any:
     """Return the columns of a frame or series that have these `names`, or the sample if it has none."""
+    sample = labelled(sample)
     table = nw.from_native(sample, eager_only=True, pass_through=True, allow_series=True)
     if not isinstance(table, nw.DataFrame | nw.Series):
         return sample

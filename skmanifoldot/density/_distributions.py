@@ -6,12 +6,14 @@ above, because a level near 1 has no digits left for the upper tail.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.density._samples import Samples
 
 # Levels stop here, 11 standard deviations out on a normal, so that no value maps to infinity.
 _THINNEST_TAIL = 1e-30
@@ -25,19 +27,44 @@ _STAND_IN_ROWS = 50_000
 
 @dataclass(frozen=True)
 class Distribution:
-    """A SciPy distribution of one variable: classic or new style, continuous or discrete."""
+    """A SciPy distribution of one variable: classic or new style, continuous or discrete.
+
+    It has the methods of `Samples`, and is the same in every segment.
+    """
 
     scipy: Any
 
     def _method(self, classic: str, new: str) -> Callable[[Floats], Floats]:
         return getattr(self.scipy, classic if hasattr(self.scipy, "ppf") else new)
 
-    def levels(self, values: Floats) -> tuple[Floats, Floats]:
-        """Return the mass below each value and the mass above, with its own shared equally."""
-        half_own = self.scipy.pmf(values) / 2 if hasattr(self.scipy, "pmf") else 0.0
-        return self.scipy.cdf(values) - half_own, self._method("sf", "ccdf")(values) + half_own
+    @cached_property
+    def ends(self) -> Floats:
+        """The edges of the support."""
+        return np.array(self.scipy.support(), dtype=np.float64).reshape(1, 2)
 
-    def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
+    @cached_property
+    def atoms(self) -> Mask:
+        """Whether the distribution is discrete, for each end."""
+        # Of SciPy's newer distributions the continuous ones have a mass function too, which is 0.
+        is_discrete = hasattr(self.scipy, "pmf") and self.scipy.pmf(self.quantiles(np.full(1, 0.5)))[0] > 0
+        return np.full((1, 2), is_discrete)
+
+    @property
+    def closed(self) -> Mask:
+        """Whether a straight line past each end would give values that the distribution cannot have."""
+        return self.atoms | np.isfinite(self.ends)
+
+    def levels(
+        self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return the mass below each value and the mass above. `draws` divide its own, by default equally."""
+        own = self.scipy.pmf(values) if hasattr(self.scipy, "pmf") else 0.0
+        upper = own * (0.5 if draws is None else 1 - draws)
+        return self.scipy.cdf(values) - upper, self._method("sf", "ccdf")(values) + upper
+
+    def quantiles(
+        self, below: Floats, above: Floats | None = None, segments: Integers | None = None
+    ) -> Floats:
         """Return the finite value at each level; `above` is `1 - below`, where it is known more exactly."""
         above = 1 - below if above is None else above
         values = np.empty(below.shape)
@@ -57,12 +84,16 @@ class Distribution:
 
 
 class _Uniform(Distribution):
-    def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
+    def quantiles(
+        self, below: Floats, above: Floats | None = None, segments: Integers | None = None
+    ) -> Floats:
         return below.copy()
 
 
 class _Normal(Distribution):
-    def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
+    def quantiles(
+        self, below: Floats, above: Floats | None = None, segments: Integers | None = None
+    ) -> Floats:
         tails = np.minimum(below, 1 - below if above is None else above)
         return np.copysign(special.ndtri(np.maximum(tails, _THINNEST_TAIL)), below - 0.5)
 
@@ -80,64 +111,7 @@ def _tail_quantiles(inverse: Callable[[Floats], Floats], tails: Floats) -> Float
     return values
 
 
-@dataclass(frozen=True)
-class Sample:
-    """A sample's distribution: a broken line through ascending `values` and their `ranks` in (0, 1).
-
-    A value that is listed twice is an atom, and holds all the levels between its two ranks.
-    """
-
-    values: Floats
-    ranks: Floats
-
-    @classmethod
-    def keeping_atoms(cls, values: Floats) -> "Sample":
-        """Give each row its own rank, so that the quantiles repeat a value as often as the sample does."""
-        values = np.sort(values)
-        inside_a_tie = np.zeros(len(values), dtype=bool)
-        inside_a_tie[1:-1] = values[:-2] == values[2:]
-        rows = np.flatnonzero(~inside_a_tie)
-        return cls(values[rows], (rows + 0.5) / len(values))
-
-    def levels(self, values: Floats) -> tuple[Floats, Floats]:
-        """Return the mass below each value and the mass above. Ascending values go fastest."""
-        values = np.clip(values, self.values[0], self.values[-1])
-        below = np.interp(values, self.values, self.ranks)
-        atoms = np.flatnonzero(self.values[1:] == self.values[:-1])
-        if len(atoms):
-            nearest = atoms[np.searchsorted(self.values[atoms[:-1]], values)]
-            middle = (self.ranks[nearest] + self.ranks[nearest + 1]) / 2
-            below = np.where(self.values[nearest] == values, middle, below)
-        return below, 1 - below
-
-    def quantiles(self, below: Floats, above: Floats | None = None) -> Floats:
-        """Return the value at each level. No sample has a tail so thin that it needs `above`."""
-        return np.interp(below, self.ranks, self.values)
-
-    def rows(self) -> Floats:
-        """Return the ascending rows of a sample that has kept its atoms."""
-        n_rows = round(0.5 / self.ranks[0])
-        return self.quantiles((np.arange(n_rows) + 0.5) / n_rows)
-
-
-Law = Distribution | Sample
-
-
-def merge_ties(values: Floats, weights: Floats) -> tuple[Sample, Floats]:
-    """Return the sample with each distinct value once, at the middle of its mass, and those masses.
-
-    Its levels rise strictly and continuously, so they can be inverted. The weights must be positive.
-    """
-    if weights.min() == weights.max():
-        values, weights = np.sort(values), np.ones(len(values))
-    else:
-        order = np.argsort(values)
-        values, weights = values[order], weights[order]
-    first = np.r_[True, values[1:] != values[:-1]]
-    if not first.all():
-        values, weights = values[first], np.add.reduceat(weights, np.flatnonzero(first))
-    cumulative = np.cumsum(weights)
-    return Sample(values, (cumulative - weights / 2) / cumulative[-1]), weights / cumulative[-1]
+Law = Distribution | Samples
 
 
 def read_distribution(given: Any, name: str) -> Distribution | None:

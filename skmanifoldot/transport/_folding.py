@@ -12,8 +12,9 @@ from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
 from skmanifoldot._typing import Floats
 from skmanifoldot.density._binning import inner_atoms
-from skmanifoldot.density._distributions import Law, Sample
+from skmanifoldot.density._distributions import Law
 from skmanifoldot.density._fold import crowded_ends, jump_below_pole
+from skmanifoldot.density._samples import Samples
 from skmanifoldot.density.singularities import find_singularities
 
 # A one-sided density is read from at least this many distinct values.
@@ -48,7 +49,7 @@ class FoldedMap:
     """The map, from the target's quantiles below and above its jump. `junction` and `fold` are levels."""
 
     source: Law
-    target: Sample
+    target: Samples
     lower: CubicHermiteSpline
     upper: CubicHermiteSpline
     junction: float
@@ -121,13 +122,13 @@ def _measure_step(rows: Floats, location: float) -> tuple[Step, float]:
     values, counts = np.unique(rows, return_counts=True)
     # An atom is no part of the density.
     counts[1:-1] = np.where(inner_atoms(counts), np.minimum(counts[:-2], counts[2:]), counts[1:-1])
-    law = Sample(values, (np.cumsum(counts) - counts / 2) / len(rows))
-    split = np.searchsorted(law.values, location)
+    ranks = (np.cumsum(counts) - counts / 2) / len(rows)
+    split = np.searchsorted(values, location)
     # The nearest value on each side is left out: in rounded readings, its rows may be from both.
     sides = slice(split - 2, None, -1), slice(split + 1, None)
-    level = law.levels(np.array([location]))[0]
+    level = np.interp(location, values, ranks)
     (below, low_error), (above, high_error) = (
-        _end_density(np.abs(law.values[side] - location), np.abs(law.ranks[side] - level), len(rows))
+        _end_density(np.abs(values[side] - location), np.abs(ranks[side] - level), len(rows))
         for side in sides
     )
     return Step(location, below, above), float(np.hypot(low_error, high_error))
@@ -161,7 +162,7 @@ def _randomness(distances: Floats, masses: Floats, n_rows: int) -> float:
 
 def fold_map(source: Law, rows: Floats, step: Step) -> FoldedMap:
     """Build the map onto a sample whose density steps up."""
-    target = Sample.keeping_atoms(rows)
+    target = Samples.of(rows[:, None])
     junction = float(target.levels(np.array([step.location]))[0][0])
     lower = _smooth_quantiles(target, len(rows), junction, 0.0, step.location, 1 / step.below)
     upper = _smooth_quantiles(target, len(rows), junction, 1.0, step.location, 1 / step.above)
@@ -171,7 +172,7 @@ def fold_map(source: Law, rows: Floats, step: Step) -> FoldedMap:
 
 
 def _smooth_quantiles(
-    target: Sample, n_rows: int, junction: float, end: float, jump: float, slope: float
+    target: Samples, n_rows: int, junction: float, end: float, jump: float, slope: float
 ) -> CubicHermiteSpline:
     """Return a monotone C¹ curve through the quantiles from the jump, where it has `slope`, to one `end`.
 

@@ -1,97 +1,33 @@
-"""Maps of one variable that carry each value to the same level of another distribution, column by column."""
+"""Maps of one variable that carry each value to the same level of another distribution.
 
-from collections.abc import Callable
+One object holds a map for each segment of its distributions, and takes the segment of each value.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from skmanifoldot._parallel import thread_map
-from skmanifoldot._typing import Floats
-from skmanifoldot._validation import Columns
-from skmanifoldot.density._distributions import Law, Sample, merge_ties, read_distributions
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot.density._distributions import Law
+from skmanifoldot.density._samples import Samples, in_first
 
-# Extrapolation follows the secant over this share of the mass. The last two rows alone would be noise.
-_END_SHARE = 0.1
-# Rounded readings tie by chance. An extreme value is an atom if at least this many rows have it, ...
-_ATOM_ROWS = 3
-# ... and they are this share of the sample, or this many times those of the next value.
-_ATOM_SHARE, _ATOM_RATIO = 0.01, 5
+# Extrapolation follows the secant over the outer tenth of the mass. The last two rows alone would be noise.
+_SECANT_LEVELS = np.array([0, 0.1, 0.9, 1])
+# The lower and the upper end among those four points, each with the point inside it.
+_ENDS = (0, 1), (3, 2)
+# The levels one standard deviation from the mean of a normal distribution.
+_ONE_DEVIATION = np.array([0.1587, 0.8413])
+# Scores follow the secant for this many deviations beyond the range, which fresh normal rows do not pass.
+_STRAIGHT_DEVIATIONS = 2.0
+# The slow growth beyond is inverted up to 1e100 deviations, short of an overflow.
+_SLOWEST = np.log1p(np.log1p(1e100))
 # Where the model's past is nearly dry, the ratio divides by nearly 0. So a result is at most the larger of
-# these multiples of the target's quantile and of the value itself.
+# these multiples of the target's quantile, and of the value itself in the target's unit.
 _MOST_CHANGE, _MOST_BIAS = 2.0, 5.0
-
-# One flag for the lower end of a distribution, and one for the upper.
-Ends = tuple[bool, bool]
-Source = tuple[Law, Floats, Floats]
-
-
-def read_targets(target: Any, columns: Columns, n_threads: int = 1, name: str = "target") -> list[Law]:
-    """Return the distribution of each column. Those of a sample keep their atoms."""
-    if isinstance(target, list) and target and isinstance(target[0], Law):
-        return target
-    if (distributions := read_distributions(target, columns.count, name)) is not None:
-        return list(distributions)
-    rows = columns.match(target, name, broadcast=True, allow_nan=True)
-
-    def read(column: int) -> Sample:
-        return Sample.keeping_atoms(_present(rows, column, columns, name)[0])
-
-    return thread_map(read, range(columns.count), n_threads)
-
-
-def read_sources(
-    source: Any, X: Floats, weights: Floats, columns: Columns, n_threads: int = 1
-) -> list[Source]:
-    """Return the source of each column, with ascending values and their masses to average a cost over."""
-    name = "X"
-    if source is not None:
-        if (distributions := read_distributions(source, columns.count, "source")) is not None:
-            return [(law, *law.nodes()) for law in distributions]
-        name, X = "source", columns.match(source, "source", broadcast=True, allow_nan=True)
-        weights = np.ones(len(X))
-    elif not weights.all():
-        X, weights = X[weights > 0], weights[weights > 0]
-
-    def read(column: int) -> Source:
-        values, kept = _present(X, column, columns, name)
-        law, masses = merge_ties(values, weights[kept])
-        return law, law.values, masses
-
-    return thread_map(read, range(columns.count), n_threads)
-
-
-def _present(rows: Floats, column: int, columns: Columns, name: str) -> tuple[Floats, Any]:
-    """Return the values of a column that are not NaN, and the index that picks their rows."""
-    values = np.ascontiguousarray(rows[:, column])
-    missing = np.isnan(values)
-    if missing.all():
-        raise ValueError(
-            f"{name} has no values in column {columns.label(column)}: each is NaN or has "
-            "zero weight. Drop the column, or pass rows that have it."
-        )
-    kept = ~missing if missing.any() else slice(None)
-    return values[kept], kept
-
-
-def map_columns(maps: list[Callable[[Floats], Floats]], rows: Floats, n_threads: int = 1) -> Floats:
-    """Apply one map to each column, and let NaN pass.
-
-    Each map gets its values sorted, which makes its table look-ups several times faster.
-    """
-    moved = np.empty(rows.shape, order="F")
-
-    def apply(column: int) -> None:
-        values, images = rows[:, column].copy(), moved[:, column]
-        missing = np.isnan(values)
-        # NumPy's vectorised sort gives way to a slow one at the first NaN.
-        values[missing], images[missing] = np.inf, np.nan
-        order = np.argsort(values)[: len(values) - np.count_nonzero(missing)]
-        images[order] = maps[column](values[order])
-
-    thread_map(apply, range(len(maps)), n_threads)
-    return moved
+# Rounding noise is at least this fraction of the largest amount, and at most that of single precision.
+LEAST_NOISE, _MOST_NOISE = 1e-12, 1e-6
 
 
 @dataclass(frozen=True)
@@ -103,74 +39,138 @@ class MonotoneMap:
 
     source: Law
     target: Law
-    increasing: bool = True
-    out_of_bounds: str = "clip"
+    increasing: Mask
+    out_of_bounds: str
+    splits_ties: bool
+    keeps_sign: bool = True
 
-    def forward(self, values: Floats) -> Floats:
-        """Map finite values of the source."""
-        inputs, outputs = self._end_secants
-        moved = self._carry(values, self.source, self.target)
-        return _continue_ends(values, moved, inputs, outputs, self._open_ends)
+    def forward(
+        self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
+    ) -> Floats:
+        """Map finite values of the source. `draws` place them within their ties."""
+        segments = in_first(values) if segments is None else segments
+        moved = self._carry(values, segments, self.source, self.target, draws)
+        if self.out_of_bounds == "clip" or _is_within(self.source, values, segments):
+            return moved
+        for _, rows, inputs, outputs in self._beyond(values, segments, *self._secants):
+            line = _along(values[rows], inputs, outputs)
+            moved[rows] = self._bend(line, outputs, segments[rows]) if self.out_of_bounds == "auto" else line
+        return moved
 
-    def backward(self, values: Floats) -> Floats:
+    def backward(self, values: Floats, segments: Integers | None = None) -> Floats:
         """Map finite values of the target back."""
-        inputs, outputs = self._end_secants
-        ends = np.array(self._open_ends)
-        if self.out_of_bounds == "auto":
-            ends &= _open_ends(self.source)
-        return _continue_ends(values, self._carry(values, self.target, self.source), outputs, inputs, ends)
+        segments = in_first(values) if segments is None else segments
+        moved = self._carry(values, segments, self.target, self.source)
+        if self.out_of_bounds == "clip":
+            return moved
+        for side, rows, outputs, inputs in self._beyond(values, segments, *self._secants[::-1]):
+            if self.out_of_bounds == "extrapolate":
+                moved[rows] = _along(values[rows], outputs, inputs)
+                continue
+            own = segments[rows]
+            line = _along(self._bend(values[rows], outputs, own, undo=True), outputs, inputs)
+            line[self._signs(self.source, own) * line < 0] = 0
+            moved[rows] = np.where(self._each(self.source.closed)[own, side], moved[rows], line)
+        return moved
 
-    def _carry(self, values: Floats, origin: Law, destination: Law) -> Floats:
-        below, above = origin.levels(values)
-        return destination.quantiles(below, above) if self.increasing else destination.quantiles(above, below)
+    def _carry(
+        self, values: Floats, segments: Integers, origin: Law, destination: Law, draws: Floats | None = None
+    ) -> Floats:
+        below, above = origin.levels(values, segments, draws)
+        if not self.increasing.all():
+            below, above = np.where(self.increasing[segments], (below, above), (above, below))
+        moved = destination.quantiles(below, above, segments)
+        if not self.splits_ties:
+            _keep_shared_atoms(values, moved, segments, self.source, self.target, self.increasing)
+        return moved
 
     @cached_property
-    def _open_ends(self) -> Ends:
-        """Whether the map goes on past each end of the source."""
-        if self.out_of_bounds != "auto":
-            return (self.out_of_bounds == "extrapolate",) * 2
-        low, high = _open_ends(self.target)
-        return (low, high) if self.increasing else (high, low)
+    def _secants(self) -> tuple[Floats, Floats]:
+        """Each map's two ends with a point inside each, as four inputs and four outputs."""
+        segments = np.repeat(np.arange(len(self.increasing)), 4)
+        draws = np.tile([0, 0.5, 0.5, 1], len(self.increasing))
+        levels = np.tile(_SECANT_LEVELS, (len(self.increasing), 1))
+        if sample := next((law for law in (self.source, self.target) if isinstance(law, Samples)), None):
+            ends = sample.levels(np.repeat(sample.ends, 2), segments, draws)[0].reshape(-1, 4)
+            levels = ends[:, :1] + (ends[:, 3:] - ends[:, :1]) * levels
+        inputs = self.source.quantiles(levels.ravel(), None, segments)
+        outputs = self._carry(inputs, segments, self.source, self.target, draws if self.splits_ties else None)
+        return inputs.reshape(-1, 4), outputs.reshape(-1, 4)
 
-    @cached_property
-    def _end_secants(self) -> tuple[Floats, Floats]:
-        """The map's two ends with a point inside each, as four inputs and four outputs."""
-        first, last = 0.0, 1.0
-        if isinstance(self.source, Sample):
-            first, last = self.source.ranks[[0, -1]]
-        elif isinstance(self.target, Sample):
-            first, last = self.target.ranks[[0, -1]]
-        inputs = self.source.quantiles(first + (last - first) * np.array([0, _END_SHARE, 1 - _END_SHARE, 1]))
-        return inputs, self._carry(inputs, self.source, self.target)
+    def _beyond(
+        self, values: Floats, segments: Integers, starts: Floats, images: Floats
+    ) -> Iterator[tuple[int, Integers, Floats, Floats]]:
+        """Yield each end of the source, the values past it where the map goes on, and their secants."""
+        for side, (end, inner) in enumerate(_ENDS):
+            outward = np.sign(starts[:, end] - starts[:, inner])
+            rows = np.flatnonzero((values - starts[:, end][segments]) * outward[segments] > 0)
+            if len(rows) and self.out_of_bounds == "auto":
+                own = segments[rows]
+                rows = rows[
+                    ~self._each(self.target.closed)[own, np.where(self.increasing[own], side, 1 - side)]
+                ]
+            if len(rows):
+                points = segments[rows], np.array([[end], [inner]])
+                yield side, rows, starts[points], images[points]
+
+    def _bend(self, values: Floats, secants: Floats, segments: Integers, undo: bool = False) -> Floats:
+        """Hold back values on the straight line beyond the range, or `undo` that."""
+        end, inner = secants
+        if not isinstance(self.target, Samples):
+            deviation = np.ptp(self.target.quantiles(_ONE_DEVIATION)) / 2 * np.sign(values - end)
+            return _slowed(values, end + _STRAIGHT_DEVIATIONS * deviation, deviation, undo)
+        values, signs = values.copy(), self._signs(self.target, segments)
+        near = (signs * values < signs * end / 2) & (signs * end < signs * inner)
+        values[near] = _decayed(values[near], end[near], inner[near], undo)
+        return values
+
+    def _signs(self, law: Law, segments: Integers) -> Floats:
+        """Return 1 or -1 where a sample has that sign throughout, and else 0."""
+        low, high = self._each(law.ends)[segments].T
+        return ((low >= 0) * 1.0 - (high <= 0)) * self.keeps_sign
+
+    def _each(self, pairs: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(pairs, (len(self.increasing), 2))
 
 
-def _continue_ends(values: Floats, moved: Floats, inputs: Floats, outputs: Floats, ends: Any) -> Floats:
-    for is_open, (end, inner) in zip(ends, ((0, 1), (3, 2)), strict=True):
-        if is_open and inputs[end] != inputs[inner]:
-            slope = (outputs[end] - outputs[inner]) / (inputs[end] - inputs[inner])
-            beyond = values > inputs[end] if inputs[end] > inputs[inner] else values < inputs[end]
-            moved[beyond] = outputs[end] + slope * (values[beyond] - inputs[end])
-    return moved
+def _is_within(law: Law, values: Floats, segments: Integers) -> bool:
+    if not isinstance(law, Samples):
+        return False
+    low, high = law.ends.T
+    return not ((values < low[segments]).any() or (values > high[segments]).any())
 
 
-def _open_ends(law: Law) -> Ends:
-    """Tell for each end whether values may lie beyond it: not past the edge of a support, or past an atom."""
-    if not isinstance(law, Sample):
-        # Of SciPy's newer distributions the continuous ones have a mass function too, which is 0.
-        is_discrete = hasattr(law.scipy, "pmf") and law.scipy.pmf(law.quantiles(np.full(1, 0.5)))[0] > 0
-        low, high = np.isinf(law.scipy.support()) & (not is_discrete)
-        return low, high
-    if law.values[0] == law.values[-1]:
-        return False, False
-    seconds = law.values.searchsorted(law.values[0], "right"), law.values.searchsorted(law.values[-1]) - 1
-    below, above = law.levels(law.values[[0, *seconds, -1]])
-    # A level is the middle of a value's mass.
-    own = 2 * np.array([below[0], above[3]])
-    neighbours = 2 * (np.array([below[1], above[2]]) - own)
-    one_row = min(np.diff(law.ranks).min(), *own)
-    least_atom = np.maximum((_ATOM_ROWS - 0.5) * one_row, np.minimum(_ATOM_SHARE, _ATOM_RATIO * neighbours))
-    low, high = own < least_atom
-    return low, high
+def _along(values: Floats, starts: Floats, images: Floats) -> Floats:
+    return images[0] + (images[0] - images[1]) / (starts[0] - starts[1]) * (values - starts[0])
+
+
+def _slowed(values: Floats, knee: Floats, deviation: Floats, undo: bool) -> Floats:
+    """Past the knee, grow like the logarithm of a logarithm, so that a heavy tail has moderate scores."""
+    excess = np.divide(values - knee, deviation, out=np.zeros(len(values)), where=deviation != 0).clip(0)
+    slowed = np.expm1(np.expm1(np.minimum(excess, _SLOWEST))) if undo else np.log1p(np.log1p(excess))
+    return np.where(excess > 0, knee + deviation * slowed, values)
+
+
+def _decayed(values: Floats, end: Floats, inner: Floats, undo: bool) -> Floats:
+    """From half way to 0, fall by the secant's factor in place of its difference, and so never get there."""
+    knee, factor = end / 2, np.maximum(end / inner, np.finfo(float).tiny)
+    if not undo:
+        return knee * factor ** ((values - knee) / (end - inner))
+    # An end at 0 is as far as the map goes. Elsewhere, 0 and beyond count as the least positive number.
+    fraction = np.divide(values, knee, out=np.ones(len(values)), where=knee != 0)
+    return knee + (end - inner) * np.log(np.maximum(fraction, np.finfo(float).tiny)) / np.log(factor)
+
+
+def _keep_shared_atoms(
+    values: Floats, moved: Floats, segments: Integers, source: Law, target: Law, increasing: Mask
+) -> None:
+    """Leave a value in its place if the source ends there and the target has an atom there."""
+    shared = (source.ends == target.ends) & increasing[:, None]
+    if shared.any():
+        ends = np.where(shared & target.atoms, target.ends, np.nan)
+        low, high = ends[:, 0][segments], ends[:, 1][segments]
+        np.copyto(moved, low, where=values <= low)
+        np.copyto(moved, high, where=values >= high)
 
 
 @dataclass(frozen=True)
@@ -179,40 +179,93 @@ class DeltaMap:
 
     source: Law
     target: Law
-    period: Any  # A `Sample`.
-    preserve: str
+    period: Samples
+    factors: Floats | None
+    """For ratios, the target's amount on a wet day over the source's. `None` preserves differences."""
     out_of_bounds: str
+    splits_ties: bool
 
-    def forward(self, values: Floats) -> Floats:
+    def forward(
+        self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
+    ) -> Floats:
         """Give each value the target's quantile at its level, and its own change from the source's."""
+        segments = in_first(values) if segments is None else segments
         if self.out_of_bounds == "clip":
-            values = values.clip(self.period.values[0], self.period.values[-1])
-        levels = self.period.levels(values)
-        modelled, observed = self.source.quantiles(*levels), self.target.quantiles(*levels)
-        if self.preserve == "difference":
-            return observed + (values - modelled)
-        values, observed = values.clip(0), observed.clip(0)
-        limit = np.maximum(_MOST_CHANGE * observed, _MOST_BIAS * values) * (values * observed > 0)
-        return np.divide(values * observed, modelled, out=limit, where=values * observed < limit * modelled)
+            values = values.clip(*self.period.ends[segments].T)
+        levels = self.period.levels(values, segments, draws)
+        modelled, observed = (law.quantiles(*levels, segments) for law in (self.source, self.target))
+        if self.factors is None:
+            moved = observed + (values - modelled)
+        else:
+            moved = self._scale(values, modelled, observed, self.factors[segments], segments)
+        if self.out_of_bounds == "extrapolate":
+            return moved
+        if not self.splits_ties:
+            _keep_shared_atoms(values, moved, segments, self.period, self.target, self._increasing)
+        return moved.clip(*self._limits[:, segments]) if self.target.closed.any() else moved
 
-    def backward(self, values: Floats) -> Floats:
+    def backward(self, values: Floats, segments: Integers | None = None) -> Floats:
         """Return the period's values at the ranks that these have among its images."""
-        return self._by_rank.backward(values)
+        moved = self._by_rank.backward(values, segments)
+        return moved if self.factors is None else moved.clip(0)
+
+    def _scale(
+        self, values: Floats, modelled: Floats, observed: Floats, factors: Floats, segments: Integers
+    ) -> Floats:
+        values, modelled, observed = (
+            amounts * (amounts > (noise(law)[segments] if isinstance(law, Samples) else 0)) + 0.0
+            for amounts, law in ((values, self.period), (modelled, self.source), (observed, self.target))
+        )
+        change = np.divide(values, modelled, out=np.zeros(len(values)), where=modelled > 0)
+        limit = np.maximum(_MOST_CHANGE * observed, _MOST_BIAS * factors * values)
+        # Where the model's past is dry there is no ratio, and its new rain comes on top of the observed.
+        added = (observed + factors * values) * (self.splits_ties | (values > 0))
+        return np.where(modelled > 0, np.minimum(observed * change, limit), added)
+
+    @cached_property
+    def _limits(self) -> Floats:
+        ends = self.target.ends
+        # A constant target, such as an ice-free month, is a limit only on the side away from the model.
+        is_outside = (ends - self.period.ends.mean(axis=1, keepdims=True)) * [-1, 1] >= 0
+        closed = self.target.closed & (is_outside | (ends[:, :1] != ends[:, 1:]))
+        return np.where(closed, ends, [-np.inf, np.inf]).T
+
+    @property
+    def _increasing(self) -> Mask:
+        return np.ones(len(self.period.starts), dtype=bool)
 
     @cached_property
     def _by_rank(self) -> MonotoneMap:
-        images = Sample(np.sort(self.forward(self.period.values)), self.period.ranks)
-        return MonotoneMap(self.period, images, True, self.out_of_bounds)
+        images = self.period.mapped(
+            lambda values, segments: self.forward(values, segments, even_draws(values, self.splits_ties))
+        )
+        return MonotoneMap(
+            self.period, images, self._increasing, self.out_of_bounds, self.splits_ties, keeps_sign=False
+        )
 
 
-def moving_cost(forward: Callable[[Floats], Floats], values: Floats, masses: Floats) -> float:
-    """Return the mean squared distance that a map moves these values."""
-    moves = forward(values) - values
-    # BLAS would start threads of its own inside ours.
-    return float(np.einsum("i,i,i", masses, moves, moves))
+def noise(amounts: Samples) -> Floats:
+    """Return the amount in each segment up to which a value is a rounded 0. Negative ones show its size."""
+    low, high = amounts.ends.T
+    return np.clip(-2 * low, LEAST_NOISE * abs(high), np.maximum(_MOST_NOISE * high, LEAST_NOISE))
+
+
+def even_draws(values: Floats, splits_ties: bool) -> Floats | None:
+    """Return draws that cover every tie of ascending values evenly: the multiples of the golden ratio."""
+    return np.arange(len(values)) * (5**0.5 - 1) / 2 % 1 if splits_ties else None
+
+
+def moving_cost(forward: Callable[[Floats], Floats], law: Law) -> float:
+    """Return the mean squared distance that a map moves a distribution."""
+    values, masses = law.nodes()
+    return float(masses @ (forward(values) - values) ** 2)
 
 
 def rank_covariance(x: Floats, y: Floats, weights: Floats) -> float:
     """Return the weighted covariance of the levels of `x` and `y`, which has the sign of Spearman's ρ."""
-    x_level, y_level = (merge_ties(values, weights)[0].levels(values)[0] - 0.5 for values in (x, y))
-    return float(np.average(x_level * y_level, weights=weights))
+    products = weights.copy()
+    for values in (x, y):
+        ranks = np.unique(values, return_inverse=True)[1]
+        masses = np.bincount(ranks, weights) / weights.sum()
+        products *= (masses.cumsum() - masses / 2 - 0.5)[ranks]
+    return float(products.sum() / weights.sum())

@@ -1,37 +1,36 @@
 """Optimal transport of each column by its cumulative distribution."""
 
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import Tags
 
 from skmanifoldot._fitting import Sampling, fitting
-from skmanifoldot._parallel import thread_count, thread_map
+from skmanifoldot._groups import plain_labels
+from skmanifoldot._parallel import thread_count
+from skmanifoldot._splits import Split
 from skmanifoldot._typing import Floats, Mask
-from skmanifoldot._validation import Columns, check_length, check_option, check_weights, require_y
-from skmanifoldot.density._distributions import Law
-from skmanifoldot.transport._base import InvertibleTransport
-from skmanifoldot.transport._monotone import (
-    DeltaMap,
-    MonotoneMap,
-    map_columns,
-    moving_cost,
-    rank_covariance,
-    read_sources,
-    read_targets,
+from skmanifoldot._validation import (
+    Columns,
+    check_generator,
+    check_length,
+    check_option,
+    check_weights,
+    require_y,
 )
-
-# Rounding leaves a model's rain negative by less than this share of a heavy fall.
-_NEGLIGIBLE = 0.01
-# With fewer rows than this, a column takes less time than handing it to a thread.
-_THREADED_ROWS = 20_000
+from skmanifoldot.transport._base import InvertibleTransport
+from skmanifoldot.transport._monotone import rank_covariance
+from skmanifoldot.transport._quantile_maps import BLOCK_VALUES, QuantileMaps, SampleTable, read_table
 
 
 class CumulativeTransport1D(InvertibleTransport):
     """Give each column a chosen distribution, by the monotone map that moves it least.
 
     The map is the source's cumulative distribution, then the target's quantiles. A value goes to the middle
-    of its own mass, `(rank - 0.5) / n` without ties. No row is left out of the map, and NaN passes through.
+    of its own mass, `(rank - 0.5) / n` without ties. No row is left out of the map, and NaN passes through,
+    even a whole column of it.
 
     Read more in the :doc:`guide </guide/cumulative>`.
 
@@ -39,8 +38,9 @@ class CumulativeTransport1D(InvertibleTransport):
     ----------
     target : {"uniform", "normal"}, array-like or SciPy distribution, default="uniform"
         The distribution that the output shall have. A sample has one column for each column of `X`, or
-        one for all, and its NaNs are ignored; a frame that has `X`'s column names is matched by name.
-        A distribution may be continuous or discrete, and a list gives one to each column.
+        one for all, and its NaNs are ignored; a frame that has `X`'s column names is matched by name, and a
+        DataArray by its coordinate. A distribution may be continuous or discrete, and a list gives one
+        to each column.
     source : {"uniform", "normal"}, array-like or SciPy distribution, default=None
         The distribution of the input, in the same forms. By default it is that of the training rows.
     increasing : bool or "auto", default=True
@@ -48,13 +48,24 @@ class CumulativeTransport1D(InvertibleTransport):
     preserve : {"difference", "ratio"} or list, default=None
         Keep the change from `source` to the training rows, at each level `u` among those rows. This is
         quantile delta mapping, where `source` is a model's past and `target` the observed past. "difference"
-        gives `x + Q_target(u) - Q_source(u)`. "ratio" gives `x * Q_target(u) / Q_source(u)`, but no more than
-        the larger of `2 * Q_target(u)` and `5 * x`. A list has one of these, or None, for each column.
+        gives `x + Q_target(u) - Q_source(u)`. "ratio" gives `x * Q_target(u) / Q_source(u)`, whatever the
+        model's unit, and limits the factor where the source is nearly dry. A list has one of these, or None,
+        for each column. Fit on the period to correct: after a fit on `source` itself, other rows are refused.
         Such a map need not be monotone, so `inverse_transform` goes by rank.
     out_of_bounds : {"auto", "clip", "extrapolate"}, default="auto"
         "clip" maps values beyond the source's range like its ends. "extrapolate" goes on along a straight
-        line, with the slope of the map's outer tenth. So does "auto", except past an end that the target
-        cannot cross: the edge of a distribution's support, or an atom such as dry days.
+        line, with the slope of the map's outer tenth. "auto" starts on that line, but bends short of 0 if a
+        target sample has one sign, and slows down if the target is a distribution. It stops at the edge of a
+        support and at an atom, such as dry days. Except with "extrapolate", those two limit `preserve` too.
+    bounds : (low, high) or list of them, default=None
+        Limits that the data cannot show, such as `(0, 100)` for humidity. Results beyond them are set to
+        them. A list has a pair, or None, for each column. `None` in a pair leaves that end open.
+    ties : {"keep", "split"}, default="keep"
+        "keep" gives equal values equal results, and an atom at an end of the target keeps the values that
+        equal it. "split" spreads equal values over their range of levels at random, so that the result has
+        the target's fraction of dry days. A tied row's result then depends on its batch.
+    random_state : int, RandomState instance or None, default=0
+        Seeds the splitting of ties. A fitted model gives the same rows the same results every time.
     n_jobs : int, default=None
         The number of threads. `None` is every core that the process may use.
 
@@ -64,7 +75,7 @@ class CumulativeTransport1D(InvertibleTransport):
         The mean squared distance that the source moves, summed over the columns.
     increasing_ : ndarray of bool, shape (n_features,)
         The direction of each column's map.
-    maps_ : list
+    maps_ : sequence
         The map of each column, with its `source` and `target`.
     n_features_in_ : int
         The number of columns seen in `fit`.
@@ -106,6 +117,9 @@ class CumulativeTransport1D(InvertibleTransport):
         increasing: bool | str = True,
         preserve: Any = None,
         out_of_bounds: str = "auto",
+        bounds: Any = None,
+        ties: str = "keep",
+        random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.target = target
@@ -113,6 +127,9 @@ class CumulativeTransport1D(InvertibleTransport):
         self.increasing = increasing
         self.preserve = preserve
         self.out_of_bounds = out_of_bounds
+        self.bounds = bounds
+        self.ties = ties
+        self.random_state = random_state
         self.n_jobs = n_jobs
 
     @fitting
@@ -132,81 +149,93 @@ class CumulativeTransport1D(InvertibleTransport):
         -------
         self
         """
-        check_option(self.increasing, "increasing", (True, False, "auto"))
-        check_option(self.out_of_bounds, "out_of_bounds", ("auto", "clip", "extrapolate"))
         X = self._read(X, reset=True)
         weights = check_weights(sample_weight, len(X))
-
-        columns, n_threads = Columns.of(self), self._threads(X)
-        self.increasing_ = self._directions(X, y, weights, columns)
-        preserved = self._preserved(columns)
-        targets = read_targets(self.target, columns, n_threads)
-        sources = read_sources(self.source, X, weights, columns, n_threads) if None in preserved else []
-        if any(preserved):
-            pasts = read_targets(self.source, columns, n_threads, "source")
-            periods = read_sources(None, X, weights, columns, n_threads)
-
-        def fit_column(column: int) -> tuple[Any, float]:
-            transport: MonotoneMap | DeltaMap
-            target, preserve = targets[column], preserved[column]
-            law, values, masses = (periods if preserve else sources)[column]
-            if preserve == "ratio":
-                _refuse_negative({"X": law, "source": pasts[column], "target": target}, columns.label(column))
-            if preserve:
-                transport = DeltaMap(pasts[column], target, law, preserve, self.out_of_bounds)
-            else:
-                transport = MonotoneMap(law, target, self.increasing_[column], self.out_of_bounds)
-            return transport, moving_cost(transport.forward, values, masses)
-
-        maps, costs = zip(*thread_map(fit_column, range(columns.count), n_threads), strict=True)
-        self.maps_, self.cost_ = list(maps), sum(costs)
+        self.maps_ = self._fit_maps(X, y, weights, Columns.of(self), {"X": Split.whole(len(X))})
+        self.increasing_ = self.maps_.increasing[:, 0]
         return self
 
+    @property
+    def cost_(self) -> float:
+        """The mean squared distance that the source moves, computed when it is first read."""
+        return self.maps_.cost
+
+    def _fit_maps(
+        self,
+        X: Floats,
+        y: Any,
+        weights: Floats,
+        columns: Columns,
+        splits: dict[str, Split],
+        labels: pd.MultiIndex | None = None,
+    ) -> QuantileMaps:
+        """Return the maps of all groups. `splits` divides "X", and the samples that do not serve them all."""
+        check_option(self.increasing, "increasing", (True, False, "auto"))
+        check_option(self.out_of_bounds, "out_of_bounds", ("auto", "clip", "extrapolate"))
+        check_option(self.ties, "ties", ("keep", "split"))
+        bounds = None if self.bounds is None else _read_bounds(self.bounds, columns.count)
+        seed = int(check_generator(self.random_state).integers(2**63)) if self.ties == "split" else None
+        increasing = self._directions(X, y, weights, columns, splits["X"], labels)
+        preserved = self._preserved(columns, increasing)
+
+        parts, n_threads = splits["X"].parts, self._threads(X)
+        tables = {
+            name: read_table(getattr(self, name), name, columns, splits.get(name), parts.count, n_threads)
+            for name in (["target"] if self.source is None else ["target", "source"])
+        }
+        if self.source is None or any(preserved):
+            tables["X"] = SampleTable.of(X, weights, splits["X"], n_threads)
+        maps = QuantileMaps(tables, columns, increasing, preserved, self.out_of_bounds, bounds, seed, labels)
+        return maps.checked(X, parts)
+
     def _forward(self, X: Floats) -> Floats:
-        return map_columns([transport.forward for transport in self.maps_], X, self._threads(X))
+        return self.maps_.move(X, n_threads=self._threads(X))
 
     def _backward(self, X: Floats) -> Floats:
-        return map_columns([transport.backward for transport in self.maps_], X, self._threads(X))
+        return self.maps_.move(X, backward=True, n_threads=self._threads(X))
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
         return Sampling(sparse="y" if self.increasing == "auto" else None)
 
     def _threads(self, X: Floats) -> int:
-        return 1 if self.n_jobs is None and len(X) < _THREADED_ROWS else thread_count(self.n_jobs)
+        return 1 if self.n_jobs is None and X.size < BLOCK_VALUES else thread_count(self.n_jobs)
 
-    def _preserved(self, columns: Columns) -> list[Any]:
+    def _preserved(self, columns: Columns, increasing: Mask) -> list[Any]:
         is_list = isinstance(self.preserve, list | tuple | np.ndarray)
         preserved = list(self.preserve) if is_list else [self.preserve] * columns.count
-        if len(preserved) != columns.count:
-            raise ValueError(
-                f"preserve has {len(preserved)} entries, but X has {columns.count} columns of readings. "
-                "Pass one entry for all columns, or one for each."
-            )
-        for preserve, increasing in zip(preserved, self.increasing_, strict=True):
+        _check_one_each(preserved, columns.count, "preserve")
+        for preserve, rises in zip(preserved, np.all(increasing, axis=1).tolist(), strict=True):
             if preserve is not None:
                 check_option(preserve, "preserve", ("difference", "ratio"))
-                if self.source is None or not increasing:
+                if self.source is None or not rises:
                     raise ValueError(
                         "preserve keeps the change from source to X under an increasing map. Pass the "
                         "model's past as source and the observed past as target, with increasing=True."
                     )
         return preserved
 
-    def _directions(self, X: Floats, y: Any, weights: Floats, columns: Columns) -> Mask:
+    def _directions(
+        self, X: Floats, y: Any, weights: Floats, columns: Columns, split: Split, labels: pd.MultiIndex | None
+    ) -> Mask:
+        increasing = np.full((columns.count, split.parts.count), bool(self.increasing))
         if self.increasing != "auto":
-            return np.full(X.shape[1], self.increasing)
+            return increasing
         require_y(y, "increasing='auto'", "Pass a few known values as y, with NaN for the other rows.")
         y = columns.match(y, "y", broadcast=True, allow_nan=True)
         check_length(y, len(X), "y")
-        increasing = np.ones(X.shape[1], dtype=bool)
-        for column, (values, known) in enumerate(zip(X.T, y.T, strict=True)):
-            present = ~np.isnan(values) & (weights > 0)
+        for group, column in np.ndindex(increasing.T.shape):
+            rows = split.rows(group)
+            values, known, masses = X[rows, column], y[rows, column], weights[rows]
+            present = ~np.isnan(values) & (masses > 0)
             paired = present & ~np.isnan(known)
             if paired.any() and np.ptp(values[paired]) > 0 and np.ptp(known[paired]) > 0:
-                increasing[column] = rank_covariance(values[paired], known[paired], weights[paired]) >= 0
+                increasing[column, group] = (
+                    rank_covariance(values[paired], known[paired], masses[paired]) >= 0
+                )
             elif present.any() and np.ptp(values[present]) > 0:
+                place = "" if labels is None else f" in the group {plain_labels(labels[[group]])[0]!r}"
                 raise ValueError(
-                    f"y does not show the direction of column {columns.label(column)}. Give at least "
+                    f"y does not show the direction of column {columns.label(column)}{place}. Give at least "
                     "two rows that differ in both X and y, or set increasing to True or False."
                 )
         return increasing
@@ -217,11 +246,30 @@ class CumulativeTransport1D(InvertibleTransport):
         return tags
 
 
-def _refuse_negative(laws: dict[str, Law], column: str) -> None:
-    for name, law in laws.items():
-        low, high = law.quantiles(np.array([0.01, 0.999]))
-        if low < -_NEGLIGIBLE * abs(high):
+def _check_one_each(entries: list[Any], n_columns: int, name: str) -> None:
+    if len(entries) != n_columns:
+        raise ValueError(
+            f"{name} has {len(entries)} entries, but X has {n_columns} columns of readings. "
+            "Pass one entry for all columns, or one for each."
+        )
+
+
+def _read_bounds(bounds: Any, n_columns: int) -> Floats:
+    """Return the lower and the upper limit of each column."""
+    pairs = [bounds]
+    if np.iterable(bounds) and all(pair is None for pair in bounds):
+        pairs = [None]
+    elif np.iterable(bounds) and any(map(np.iterable, bounds)):
+        _check_one_each(pairs := list(bounds), n_columns, "bounds")
+    limits = np.full((len(pairs), 2), [-np.inf, np.inf])
+    for column, pair in enumerate(pairs):
+        ends: Any = [None, None] if pair is None else list(pair) if np.iterable(pair) else []
+        is_pair = len(ends) == 2 and all(isinstance(end, Real | None) for end in ends)
+        if is_pair:
+            limits[column] = np.where([end is None for end in ends], limits[column], ends)
+        if not (is_pair and limits[column, 0] < limits[column, 1]):
             raise ValueError(
-                f"preserve='ratio' is for amounts, but {name} has negative values in column {column}. "
-                "Use 'difference' there, or replace any code for missing readings with NaN."
+                f"bounds must be a pair (low, high) with low < high and None for an open end, or a list with "
+                f"such a pair for each column; got {pair!r}."
             )
+    return np.broadcast_to(limits, (n_columns, 2))

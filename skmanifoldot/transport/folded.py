@@ -7,10 +7,10 @@ import numpy as np
 from skmanifoldot._fitting import fitting
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import Columns, check_number, check_weights
-from skmanifoldot.density._distributions import Law, read_distributions
 from skmanifoldot.transport._base import Transport
 from skmanifoldot.transport._folding import FoldedMap, find_step, fold_map, step_at
-from skmanifoldot.transport._monotone import MonotoneMap, map_columns, moving_cost, read_sources, read_targets
+from skmanifoldot.transport._monotone import MonotoneMap, moving_cost
+from skmanifoldot.transport._quantile_maps import QuantileMaps, SampleTable, read_table
 
 
 class FoldedTransport1D(Transport):
@@ -107,41 +107,57 @@ class FoldedTransport1D(Transport):
         check_number(self.jump, "jump", auto=True)
         X = self._read(X, reset=True)
         columns = Columns.of(self)
-        sources = read_sources(self.source, X, check_weights(sample_weight, len(X)), columns)
+        weights = check_weights(sample_weight, len(X))
+        tables = {"target": read_table(self.target, "target", columns)}
+        if self.source is None:
+            tables["X"] = SampleTable.of(X, weights)
+        else:
+            tables["source"] = read_table(self.source, "source", columns)
+        self._monotone = QuantileMaps(
+            tables, columns, np.ones((columns.count, 1), dtype=bool), [None] * columns.count, "clip"
+        ).checked(X)
 
         readings = None
-        if read_distributions(self.target, columns.count, "target") is None:
+        if isinstance(tables["target"], SampleTable):
             # The search for a jump needs the rows in their own order, to allow for autocorrelation.
             readings = columns.match(self.target, "target", broadcast=True, allow_nan=True)
 
-        maps, figures, cost = [], [], 0.0
-        for column, target in enumerate(read_targets(self.target, columns)):
-            source, values, masses = sources[column]
+        maps: list[Any] = list(self._monotone)
+        figures, cost = np.full((columns.count, 5), np.nan), 0.0
+        for column in self._monotone.mapped_columns():
+            monotone = maps[column]
             name = "target" if X.shape[1] == 1 else f"target for column {columns.label(column)}"
-            rows = target.rows() if readings is None else readings[~np.isnan(readings[:, column]), column]
-            transport, column_figures = self._fit_column(source, target, rows, name)
-            maps.append(transport)
-            figures.append(column_figures)
-            cost += moving_cost(transport.forward, values, masses)
+            rows = (
+                monotone.target.rows()
+                if readings is None
+                else readings[~np.isnan(readings[:, column]), column]
+            )
+            maps[column], figures[column] = self._fit_column(monotone, rows, name)
+            cost += moving_cost(maps[column].forward, monotone.source)
         self.maps_, self.cost_ = maps, cost
         self.jump_, self.density_below_, self.density_above_, self.junction_, self.fold_ = (
-            np.transpose(figures) if len(figures) > 1 else np.array(figures[0]).tolist()
+            figures.T if len(figures) > 1 else figures[0].tolist()
         )
         return self
 
     def _forward(self, X: Floats) -> Floats:
-        return map_columns([transport.forward for transport in self.maps_], X)
+        moved = self._monotone.move(X)
+        for transport, values, images in zip(self.maps_, X.T, moved.T, strict=True):
+            if isinstance(transport, FoldedMap):
+                present = ~np.isnan(values)
+                images[present] = transport.forward(values[present])
+        return moved
 
     def _fit_column(
-        self, source: Law, target: Law, rows: Floats, name: str
+        self, monotone: MonotoneMap, rows: Floats, name: str
     ) -> tuple[FoldedMap | MonotoneMap, list[float]]:
         if self.jump != "auto":
             step = step_at(rows, float(self.jump), name)
         else:
             # The named distributions are smooth.
             step = None if isinstance(self.target, str) else find_step(rows, name)
+        source = monotone.source
         if step is None:
-            monotone = MonotoneMap(source, target)
             return monotone, [*[np.nan] * 4, *source.quantiles(np.ones(1))]
         folded = fold_map(source, rows, step)
         junction, fold = source.quantiles(np.array([folded.junction, folded.fold]))

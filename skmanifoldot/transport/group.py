@@ -1,12 +1,16 @@
 """One transport for each group of rows."""
 
 import warnings
-from collections.abc import Hashable, Iterator
-from copy import deepcopy
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from functools import cached_property
 from time import perf_counter
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils import Tags, get_tags
@@ -16,17 +20,28 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmanifoldot._fitting import Sampling, fitting
-from skmanifoldot._groups import Groups, is_table, key_names, listed
+from skmanifoldot._groups import Groups, is_table, key_names, listed, plain_labels
 from skmanifoldot._parallel import ProgressBar, thread_count
-from skmanifoldot._typing import Floats
-from skmanifoldot._validation import Columns, check_length, check_weights, unmasked
+from skmanifoldot._splits import Split
+from skmanifoldot._typing import Floats, Mask
+from skmanifoldot._validation import (
+    Columns,
+    check_length,
+    check_number,
+    check_sample,
+    check_weights,
+    select_by_name,
+    unmasked,
+)
 from skmanifoldot.transport._base import Transport, is_sample
-from skmanifoldot.transport._monotone import read_targets
-from skmanifoldot.transport._routing import take_rows
+from skmanifoldot.transport._quantile_maps import QuantileMaps, SampleTable
+from skmanifoldot.transport._routing import padded, place_short, take_rows
 from skmanifoldot.transport.cumulative import CumulativeTransport1D
 
 # The parameters of a transport that hold a sample.
 _SAMPLES = ("target", "source", "target_weight")
+# One row has no spread to match.
+_FEWEST_ROWS = 2
 # A group that takes fewer seconds than this spends them in Python, where threads only slow each other.
 _THREADED_SECONDS = 0.005
 
@@ -37,8 +52,10 @@ Job = tuple[Hashable, Any, Any, dict[str, Any]]
 class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     """Fit a clone of a transport to each group of rows: a site, a batch or a month.
 
-    A `target` or `source` frame that has the group's columns is split by them too. Any other serves all
-    groups, which carries every batch onto one reference.
+    A `target` or `source` frame that has the group's columns is split by them too. An array, or a frame of
+    the readings alone, serves all groups, which carries every batch onto one reference.
+
+    Read more in the :doc:`guide </guide/groups>`.
 
     Parameters
     ----------
@@ -47,15 +64,21 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     group : column name or list of them
         The columns or index levels that label the groups; of an array, their positions. They are not part of
         the output. `None` makes all rows one group.
+    window : float, default=None
+        The width of a moving window over the last column of `group`, which must be a number. Each label's
+        transport is then fitted on the rows, of `X` and of the samples, within half a window of it.
+    period : float, default=None
+        The length of the circle that the window moves around, such as 365 for days of the year.
     n_jobs : int, default=None
         The number of joblib workers that share the groups: threads, unless `joblib.parallel_config` names
         another backend. `None` is every core that the process may use, or one if the groups are very quick.
+        `CumulativeTransport1D` handles all groups at once, always on threads.
     verbose : bool, default=False
         Show the progress through the groups.
 
     Attributes
     ----------
-    transports_ : dict
+    transports_ : mapping
         The fitted transport of each label. With several columns in `group`, a label is a tuple. Except for
         `DelayTransport`, they take arrays with the columns of `X`, less those of `group`.
     n_features_in_ : int
@@ -73,10 +96,19 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     """
 
     def __init__(
-        self, transport: Any, group: Any, *, n_jobs: int | None = None, verbose: bool = False
+        self,
+        transport: Any,
+        group: Any,
+        *,
+        window: float | None = None,
+        period: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.transport = transport
         self.group = group
+        self.window = window
+        self.period = period
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -100,14 +132,25 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         -------
         self
         """
+        self._check_window()
         groups = Groups(X, key_names(self.group), "X")
         validate_data(self, groups.whole, skip_check_array=True)
         self._is_reading, names = groups.is_reading, getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names[groups.is_reading])
         self._columns = Columns(int(groups.is_reading.sum()), names, type(self).__name__)
         metadata = self._metadata(groups, y, params | {"sample_weight": sample_weight})
-        groups.refuse_small(check_weights(metadata.get("sample_weight"), groups.n_rows))
-        self.transports_ = self._run("fit", self._fit_jobs(groups, metadata), len(groups.rows))
+        readings = self._converted(groups.readings, "X")
+        weights = check_weights(metadata.get("sample_weight"), groups.n_rows)
+        samples, splits = self._samples(groups, readings)
+        splits["X"], self._labels = groups.split_for(groups, self.window, self.period), groups.labels
+        _refuse_small(groups, splits["X"], weights)
+
+        self.transports_: Mapping[Hashable, Any]
+        if type(self.transport) is CumulativeTransport1D:
+            self.transports_ = self._fit_quantiles(groups, readings, weights, samples, splits, metadata)
+        else:
+            jobs = self._fit_jobs(readings, samples, splits, metadata)
+            self.transports_ = self._run("fit", jobs, groups.parts.count)
         return self
 
     def transform(self, X: Any) -> Floats:
@@ -148,6 +191,8 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return the names of the transport's output."""
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        if isinstance(self.transports_, _QuantileTransports):
+            return names[self._is_reading]
         return next(iter(self.transports_.values())).get_feature_names_out(names[self._is_reading])
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -155,32 +200,46 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         fit = MethodMapping().add(caller="fit", callee="fit")
         return MetadataRouter(owner=self).add(transport=self.transport, method_mapping=fit)
 
+    def _check_window(self) -> None:
+        for name, value in {"window": self.window, "period": self.period}.items():
+            if value is not None:
+                check_number(value, name, above=0)
+        if (self.window is None and self.period is not None) or (self.window and not key_names(self.group)):
+            raise ValueError("period needs a window, and window needs a column in group to move along.")
+
     def _apply(self, method: str, groups: Groups) -> Floats:
-        if new := [label for label in groups.rows if label not in self.transports_]:
+        found = self._labels.get_indexer(groups.labels)
+        if (found < 0).any():
             raise ValueError(
-                f"X has groups that fit did not see: {listed(new)}. Drop their rows, or fit with rows of "
-                "every group. In a search, use folds that hold some of each, such as KFold(shuffle=True)."
+                f"X has groups that fit did not see: {listed(plain_labels(groups.labels[found < 0]))}. Drop "
+                "their rows, or fit with rows of every group. In a search, use folds that hold some of each, "
+                "such as KFold(shuffle=True)."
             )
-        readings = self._converted(groups.readings, "X")
+        readings, parts = self._converted(groups.readings, "X"), groups.parts
+        if isinstance(self.transports_, _QuantileTransports):
+            maps, progress = self.transports_.maps, "Groups" if self.verbose else None
+            n_threads = self._with_threads(self.transports_.template)._threads(readings)
+            return maps.move(readings, method == "inverse_transform", n_threads, parts, found, progress)
         jobs: Iterator[Job] = (
-            (label, self.transports_[label], take_rows(readings, rows), {})
-            for label, rows in groups.rows.items()
+            (label, self.transports_[label], take_rows(readings, parts.rows(part)), {})
+            for part, label in enumerate(plain_labels(self._labels[found]))
         )
-        stacked = np.concatenate(list(self._run(method, jobs, len(groups.rows)).values()))
+        stacked = np.concatenate(list(self._run(method, jobs, parts.count).values()))
         result = np.empty_like(stacked)
-        result[np.concatenate(list(groups.rows.values()))] = stacked
+        result[parts.order] = stacked
         return result
 
     def _metadata(self, groups: Groups, y: Any, params: dict[str, Any]) -> dict[str, Any]:
+        """Return each argument with an entry for each row, or as a short table and its rows' groups."""
         params = {name: value for name, value in params.items() if value is not None}
         if get_config()["enable_metadata_routing"]:
             params = dict(process_routing(self, "fit", **params).transport.fit)
         for name, value in (params if y is None else params | {"y": y}).items():
             if name != "sample_weight" and is_table(value) and len(value) != groups.n_rows:
                 if not isinstance(self.transport, Transport):
-                    params[name] = groups.split_short(value, name, getattr(self.transport, "time", None))
+                    params[name] = place_short(groups, value, name, getattr(self.transport, "time", None))
                     continue
-                value = groups.padded(value, name)
+                value = padded(groups, value, name)
             check_length(value, groups.n_rows, name)
             if name == "anchors" or (name == "y" and getattr(self.transport, "increasing", None) == "auto"):
                 value = self._converted(value, name, broadcast=name == "y")
@@ -196,35 +255,91 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             return table
         return self._columns.match(table, name, broadcast=broadcast, allow_nan=True)
 
-    def _fit_jobs(self, groups: Groups, metadata: dict[str, Any]) -> Iterator[Job]:
-        """Yield a clone for each group, with its part of each sample. A sample for all is not copied."""
-        readings, given = self._converted(groups.readings, "X"), self.transport.get_params().items()
-        samples = {name: value for name, value in given if name.rpartition("__")[2] in _SAMPLES}
-        template, split = clone(self.transport).set_params(**dict.fromkeys(samples)), {}
-        by_column = isinstance(template, Transport) and template._is_by_column
-        for name, sample in samples.items():
-            if name.endswith("weight") or sample is None or not is_sample(sample, self._columns.count):
-                continue
-            if parts := groups.split_alike(sample, name):
-                split[name], sample = parts, parts.readings
-            samples[name] = self._converted(sample, name, broadcast=by_column)
-        if isinstance(template, CumulativeTransport1D) and "target" not in split:
-            # Sorted once, and kept once.
-            samples["target"] = read_targets(samples["target"], self._columns)
+    def _samples(self, groups: Groups, readings: Any) -> tuple[dict[str, Any], dict[str, Split]]:
+        """Return the transport's samples without their labels, and how those that have labels are split."""
+        parameters = self.transport.get_params()
+        samples = {name: value for name, value in parameters.items() if name.rpartition("__")[2] in _SAMPLES}
+        tables = {
+            name: groups.split_alike(sample, name)
+            for name, sample in samples.items()
+            if not name.endswith("weight") and sample is not None and is_sample(sample, self._columns.count)
+        }
+        splits = {}
+        for name, table in tables.items():
+            path = name.rpartition("__")[0]
+            step = parameters.get(path, self.transport)
+            sample = samples[name] if table is None else table.readings
+            if isinstance(step, Transport) and is_table(sample) and (lacking := groups.lacks(table)):
+                pasts = [past for key, past in tables.items() if key.rpartition("__")[0] == path]
+                preserves = isinstance(step, CumulativeTransport1D) and any(np.ravel(step.preserve))
+                self._refuse_pooling(sample, name, lacking, map(groups.lacks, pasts if preserves else []))
+            if table is not None:
+                splits[name] = table.split_for(groups, self.window, self.period)
+                _refuse_lacking(groups, splits[name], name, readings)
+            samples[name] = self._converted(sample, name, broadcast=getattr(step, "_is_by_column", False))
+            if path and isinstance(step, CumulativeTransport1D) and not is_table(sample):
+                # The copies of a step in a pipeline would each sort the array, and keep it.
+                samples[name] = SampleTable.of(check_sample(sample, name, ensure_all_finite="allow-nan"))
+        return samples, splits
 
-        for label, rows in groups.rows.items():
-            own = samples.copy()
-            for name, parts in split.items():
-                their_rows, weight = parts.rows_like(groups, label), f"{name}_weight"
-                own[name] = take_rows(samples[name], their_rows)
-                if samples.get(weight) is not None:
-                    own[weight] = check_weights(samples[weight], parts.n_rows, weight)[their_rows]
-            model = clone(template).set_params(**own)
-            passed = {
-                name: value.get(label) if isinstance(value, dict) else take_rows(value, rows)
-                for name, value in metadata.items()
-            }
-            yield label, model, take_rows(readings, rows), passed
+    def _refuse_pooling(
+        self, sample: Any, name: str, lacking: list[Any], others_lack: Iterable[list[Any]]
+    ) -> None:
+        """Refuse a frame that lacks columns of `group`, unless it is plainly meant for all their labels."""
+        if needed := [key for theirs in others_lack for key in lacking if key not in theirs]:
+            raise ValueError(
+                f"{name} lacks the columns {needed}, by which the other sample is split, so preserve would "
+                "mistake their differences for a trend. Add them, or pass an array to serve all groups."
+            )
+        if self._columns.names is not None and nw.dependencies.is_into_dataframe(sample):
+            used = set(select_by_name(sample, self._columns.names, name).columns)
+            if others := [column for column in sample.columns if column not in used]:
+                raise ValueError(
+                    f"{name} lacks the columns {lacking} of group, and has others that X lacks: "
+                    f"{listed(others)}. Rename them as in X to split it, or drop them to let it serve all."
+                )
+
+    def _with_threads(self, transport: CumulativeTransport1D) -> CumulativeTransport1D:
+        return transport if self.n_jobs is None else copy(transport).set_params(n_jobs=self.n_jobs)
+
+    def _fit_quantiles(
+        self,
+        groups: Groups,
+        readings: Floats,
+        weights: Floats,
+        samples: dict[str, Any],
+        splits: dict[str, Split],
+        metadata: dict[str, Any],
+    ) -> "_QuantileTransports":
+        """Fit the quantile maps of all groups at once."""
+        if unknown := sorted(metadata.keys() - {"y", "sample_weight"}):
+            raise TypeError(f"CumulativeTransport1D.fit takes no {unknown}. Leave them out.")
+        transport = self._with_threads(copy(self.transport).set_params(**samples))
+        labels = groups.labels if groups.keys else None
+        maps = transport._fit_maps(readings, metadata.get("y"), weights, self._columns, splits, labels)
+        # The samples are neither copied by `clone`, nor kept a second time as arrays.
+        template = clone(copy(self.transport).set_params(**dict.fromkeys(samples)))
+        template.set_params(**{name: getattr(self.transport, name) for name in samples.keys() - splits})
+        return _QuantileTransports(template, maps, groups.labels)
+
+    def _fit_jobs(
+        self, readings: Any, samples: dict[str, Any], splits: dict[str, Split], metadata: dict[str, Any]
+    ) -> Iterator[Job]:
+        """Yield a clone for each group, with its part of each sample. A sample for all is not copied."""
+        template, split = clone(self.transport).set_params(**dict.fromkeys(samples)), splits.pop("X")
+        for name, (parts, _) in list(splits.items()):
+            if samples.get(weight := f"{name}_weight") is not None:
+                samples[weight] = check_weights(samples[weight], len(parts.codes), weight)
+                splits[weight] = splits[name]
+        for group, label in enumerate(plain_labels(self._labels)):
+            own = {name: take_rows(samples[name], theirs.rows(group)) for name, theirs in splits.items()}
+            rows, passed = split.rows(group), {}
+            for name, value in metadata.items():
+                if not isinstance(value, tuple):
+                    passed[name] = take_rows(value, rows)
+                elif len(few := np.flatnonzero(np.isin(value[1], split.parts.codes[rows]))):
+                    passed[name] = take_rows(value[0], few)
+            yield label, clone(template).set_params(**samples | own), take_rows(readings, rows), passed
 
     def _run(self, method: str, jobs: Iterator[Job], n_groups: int) -> dict[Hashable, Any]:
         """Call a method of each group's model. The first call runs alone, and shows how long one takes."""
@@ -246,6 +361,60 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         tags, inner = super().__sklearn_tags__(), get_tags(self.transport)
         tags.input_tags.allow_nan, tags.target_tags = inner.input_tags.allow_nan, deepcopy(inner.target_tags)
         return tags
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _QuantileTransports(Mapping[Hashable, CumulativeTransport1D]):
+    """The quantile maps of all groups. The estimator of one is built when it is asked for."""
+
+    template: CumulativeTransport1D
+    maps: QuantileMaps
+    labels: pd.MultiIndex
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._numbers)
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._numbers
+
+    def __getitem__(self, label: Hashable) -> CumulativeTransport1D:
+        maps, model = self.maps.of_group(self._numbers[label]), copy(self.template)
+        for name, table in maps.tables.items():
+            if name != "X" and isinstance(table, SampleTable):
+                setattr(model, name, table.rows())
+        model.maps_, model.increasing_, model.n_features_in_ = maps, maps.increasing[:, 0], len(maps)
+        return model
+
+    @cached_property
+    def _numbers(self) -> dict[Hashable, int]:
+        return {label: number for number, label in enumerate(plain_labels(self.labels))}
+
+
+def _refuse_small(groups: Groups, split: Split, weights: Floats) -> None:
+    parts = groups.parts
+    counts = parts.sizes if weights.all() else np.bincount(parts.codes, weights > 0)
+    if groups.keys and (is_small := split.windows.total(counts) < _FEWEST_ROWS).any():
+        raise ValueError(
+            f"These groups have fewer than {_FEWEST_ROWS} rows of positive weight: "
+            f"{listed(plain_labels(groups.labels[is_small]))}. Drop them, or merge them with others."
+        )
+
+
+def _refuse_lacking(groups: Groups, split: Split, name: str, readings: Any) -> None:
+    """Refuse a sample that has too few rows for a group. One without any values in `X` needs none."""
+    counts = split.windows.total(split.parts.sizes)
+    is_lacking: Mask = counts < _FEWEST_ROWS
+    if is_lacking.any() and isinstance(readings, np.ndarray):
+        is_lacking &= np.bincount(groups.parts.codes, ~np.isnan(readings).all(axis=1)) > 0
+    if is_lacking.any():
+        raise ValueError(
+            f"{name} has {counts[is_lacking].max()} rows of the group "
+            f"{listed(plain_labels(groups.labels[is_lacking]))}, and needs at least {_FEWEST_ROWS}. Add "
+            "some, with labels of the same type as in X, or drop the group from X."
+        )
 
 
 def _call(method: str, label: Hashable, model: Any, X: Any, metadata: dict[str, Any]) -> tuple[Hashable, Any]:

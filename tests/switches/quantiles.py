@@ -1,5 +1,7 @@
 """Switches of the maps between quantiles, and of `GroupTransport`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -15,7 +17,11 @@ columns = Case(
     X,
     new,
     {"transform": 3 * new + 1},
-    same={"transport.cumulative._THREADED_ROWS": 100},
+    same={
+        "transport._quantile_maps.BLOCK_VALUES": 100,
+        "density._samples._SORTED_AT_ONCE": 100,
+        "density._samples._COLUMNS_AT_ONCE": 1,
+    },
 )
 folded = Case(
     sm.FoldedTransport1D(fold(Y[:, :1])),
@@ -32,13 +38,28 @@ def by_site(rows, offset):
 
 
 groups = Case(
-    sm.GroupTransport(sm.CumulativeTransport1D(by_site(Y, 2)), "site"),
+    sm.GroupTransport(sm.GaussianTransport(by_site(Y, 2)), "site"),
     by_site(X, -1),
     by_site(new, -1),
     {"transform": by_site(new, 2)[["a", "b"]], "inverse_transform": by_site(new, -1)[["a", "b"]]},
     arguments={"inverse_transform": [by_site(new, 2)]},
     given={"transport.group._THREADED_SECONDS": NEVER},
     same={"transport.group._THREADED_SECONDS": 0},
+)
+windows = replace(
+    groups,
+    model=sm.GroupTransport(
+        sm.CumulativeTransport1D(by_site(Y + 2, 0), source=by_site(X[::-1] - 1, 0), preserve="difference"),
+        "site",
+        window=3,
+        period=5,
+    ),
+    X=by_site(X, 0),
+    new=by_site(new, 0),
+    answers={"transform": new + 3, "inverse_transform": new},
+    arguments={"inverse_transform": [by_site(new + 3, 0)]},
+    given={},
+    same={"transport._quantile_maps.BLOCK_VALUES": 100},
 )
 
 NOT_MOVED = {

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 from skmanifoldot import CumulativeTransport1D, GaussianTransport, OrthogonalTransport, WassersteinTransport
@@ -49,3 +50,16 @@ def test_anchors_are_matched_by_name():
     here = pd.DataFrame({"wind": WIND, "rain": RAIN})
     anchors = pd.DataFrame({"Rain": RAIN, "Wind": WIND}).iloc[:9].reindex(here.index)
     assert_allclose(OrthogonalTransport(here).fit_transform(here, anchors=anchors), here, atol=1e-6)
+
+
+@every_transport
+@pytest.mark.parametrize("sites", [["wind", "rain"], [49.1, 7.0]])
+def test_the_columns_of_a_data_array_are_matched_by_their_coordinate(transport, sites):
+    here = xr.DataArray(np.c_[WIND, RAIN], {"site": sites}, ("time", "site"))
+    there = (here + np.array([5, 100]))[:, ::-1]
+    there["site"] = there["site"].astype(np.float32 if 7 in sites else str)
+    model = transport(there).fit(here)
+    assert_allclose(model.transform(here), np.c_[WIND + 5, RAIN + 100], atol=1e-6)
+    assert_allclose(model.inverse_transform(there), here, atol=1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(here[:, ::-1])

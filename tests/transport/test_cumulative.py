@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.base import clone
 
 from skmanifoldot import CumulativeTransport1D
 
@@ -123,8 +124,141 @@ def test_a_ratio_keeps_dry_days_and_does_not_blow_up(drizzle):
     past, future = amounts[1:] * np.where(chances[1:] < [[0.1], [0.6]], 1, drizzle) - 1e-20
     moved = CumulativeTransport1D(observed, source=past, preserve="ratio").fit_transform(column(future))
     assert moved.min() == 0
-    assert np.mean(moved == 0) == pytest.approx(np.mean(observed == 0), abs=0.001)
+    # Days on which both pasts are dry, and the future is not, are new wet days.
+    assert np.mean(moved < 1e-6) == pytest.approx(
+        np.mean(observed == 0 if drizzle else future <= 0), abs=0.001
+    )
     assert moved.max() < 3 * observed.max()
+
+
+def rain(seed, wet, n=4000):
+    rng = np.random.default_rng(seed)
+    return column(rng.gamma(0.8, 5, n) * (rng.random(n) < wet))
+
+
+@pytest.mark.parametrize("ties", ["keep", "split"])
+@pytest.mark.parametrize("unit", [1, 1e-8, 1e4])
+def test_a_model_that_is_perfect_but_for_its_unit_and_rounding_keeps_its_future(unit, ties):
+    past, future = rain(0, 0.1), 3 * rain(1, 0.3)
+    noise = 1e-9 * np.random.default_rng(0).uniform(-1, 1, (2, 4000, 1))
+    source, X = (
+        np.where(days > 0, days, own) * unit for days, own in zip((past, future), noise, strict=True)
+    )
+    moved = CumulativeTransport1D(past, source=source, preserve="ratio", ties=ties).fit_transform(X)
+    assert_allclose(moved, future, rtol=1e-6, atol=1e-6)
+    assert_array_equal(moved == 0, future == 0)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("increasing", [True, False])
+def test_amounts_keep_their_sign_and_order_and_come_back(sign, increasing):
+    amounts, new = np.random.default_rng(0).lognormal(0, 1.5, (2, 200)), column(np.linspace(-30, 30, 601))
+    model = CumulativeTransport1D(sign * amounts[0], increasing=increasing).fit(column(np.log(amounts[1])))
+    moved = model.transform(new)
+    assert (sign * moved > 0).all()
+    assert (np.sign(np.diff(moved[:, 0])) == (1 if increasing else -1)).all()
+    assert_allclose(model.inverse_transform(moved), new, atol=1e-9)
+    assert np.isfinite(model.inverse_transform([[0], [-sign]])).all()
+
+
+def test_a_straight_calibration_stays_straight_until_it_nears_zero():
+    x = column(np.linspace(0, 1, 50))
+    assert_allclose(CumulativeTransport1D(10 + 10 * x).fit(x).transform([[-0.5], [9]]), [[5], [100]])
+
+
+def test_scores_grow_slowly_and_come_back_but_not_below_zero():
+    model = CumulativeTransport1D("normal").fit(np.random.default_rng(0).pareto(1, (1000, 1)))
+    new = column([1e-9, *np.logspace(3, 15, 30)])
+    scores = model.transform(new)
+    assert (np.diff(scores[:, 0]) > 0).all()
+    assert scores.max() < 10
+    assert_allclose(model.inverse_transform(scores), new, rtol=1e-6)
+    assert model.inverse_transform([[-6]]) == 0
+    assert np.isfinite(model.inverse_transform([[1e3]]))
+
+
+def test_a_shared_atom_stays_both_ways():
+    for X, target in ((rain(0, 0.1), rain(1, 0.7)), (rain(0, 0.7), rain(1, 0.1))):
+        model = CumulativeTransport1D(target).fit(X)
+        assert (model.transform([[0], [-1]]) == 0).all()
+        assert model.inverse_transform([[0]]) == 0
+
+
+@pytest.mark.parametrize("target", [rain(1, 0.6), stats.bernoulli(0.6)])
+def test_split_ties_give_the_dry_days_of_the_target_in_any_form_of_the_source(target):
+    X = rain(0, 0.1)
+    values, counts = np.unique(X, return_counts=True)
+    model = CumulativeTransport1D(target, ties="split", random_state=None)
+    for fitted in (
+        clone(model).fit(X),
+        clone(model).fit(column(values), sample_weight=counts / 7),
+        clone(model).set_params(source=stats.bernoulli(0.1)).fit(X),
+    ):
+        moved = fitted.transform(np.sign(X) if fitted.source else X)
+        assert np.mean(moved == 0) == pytest.approx(0.4, abs=0.05)
+        assert moved[X == 0].max() <= moved[X > 0].min()
+        assert_array_equal(fitted.transform(np.sign(X) if fitted.source else X), moved)
+
+
+def test_split_ties_come_back_and_differ_between_columns_and_blocks():
+    X = np.hstack([rain(0, 0.1), rain(1, 0.1)])
+    model = CumulativeTransport1D("normal", ties="split").fit(X)
+    scores = model.transform(da.from_array(X, chunks=(2000, 2))).compute()
+    assert_allclose(model.inverse_transform(scores), X, atol=1e-9)
+    assert stats.kstest(scores[:, 0], "norm").statistic < 0.03
+    assert abs(np.corrcoef(np.hstack([scores[:2000], scores[2000:]]).T) - np.eye(4)).max() < 0.1
+
+
+@pytest.mark.parametrize("preserve", [None, "difference", "ratio"])
+def test_bounds_limit_each_column(preserve):
+    past = 10 + np.random.default_rng(0).normal(size=(200, 3))
+    model = CumulativeTransport1D(past + 1, source=past, preserve=preserve)
+    free = model.fit_transform(1.1 * past)
+    moved = model.set_params(bounds=[(11, 13), None, (None, 12)]).fit_transform(1.1 * past)
+    assert_array_equal(moved, free.clip([11, 0, 0], [13, 99, 12]))
+    assert_array_equal(model.inverse_transform([[99, 12, 99]]), model.inverse_transform([[13, 12, 12]]))
+    assert_array_equal(model.set_params(bounds=[11, None]).fit_transform(1.1 * past), free.clip(11))
+
+
+def test_atoms_limit_a_trend_and_a_constant_only_on_one_side():
+    ice = column(0.5 + NORMAL / 2).clip(0, 1)
+    past = np.tile(column(0.7 + NORMAL / 2).clip(0, 1), 3)
+    future = np.tile(column(0.4 + NORMAL / 2).clip(0, 1), 3)
+    moved = CumulativeTransport1D(
+        np.c_[ice, 0 * ice, 0 * ice + 1], source=past, preserve="difference"
+    ).fit_transform(future)
+    assert moved.min(axis=0)[:2].tolist() == [0, 0]
+    assert moved.max(axis=0).tolist() == [1, 0, 1]
+    assert np.median(moved, axis=0) == pytest.approx([0.2, 0, 0.7], abs=0.01)
+
+
+@pytest.mark.parametrize(("n_rows", "step"), [(30, 1), (100, 0.5), (930, 1), (930, 0.1)])
+def test_rounded_readings_do_not_limit_a_trend(n_rows, step):
+    observed = (np.random.default_rng(0).normal(-9, 3, (n_rows, 500)) / step).round() * step
+    moved = CumulativeTransport1D(observed, source=observed, preserve="difference").fit_transform(
+        observed + 20
+    )
+    assert_allclose(moved, observed + 20)
+
+
+def test_a_fit_on_the_past_maps_the_past_and_refuses_the_future():
+    observed, past = np.random.default_rng(0).normal(size=(2, 100, 2))
+    model = CumulativeTransport1D(observed, source=past, preserve="difference").fit(past[::-1])
+    assert_allclose(
+        np.sort(model.transform(da.from_array(past)).compute(), axis=0), np.sort(observed, axis=0)
+    )
+    with pytest.raises(ValueError, match="fit_transform"):
+        model.transform(past + 4)
+
+
+def test_an_empty_column_gives_nan_and_refuses_values():
+    X = np.c_[[1, 2], [np.nan] * 2]
+    model = CumulativeTransport1D(10 * X).fit(X)
+    assert_array_equal(model.transform(da.from_array(X)).compute(), 10 * X)
+    assert model.cost_ == (9**2 + 18**2) / 2
+    for method in (model.transform, model.inverse_transform):
+        with pytest.raises(ValueError, match="no values in column 1"):
+            method([[1, 1]])
 
 
 def test_columns_without_preserve_are_mapped_from_the_source():
@@ -230,6 +364,12 @@ def test_dask_rows_stay_lazy():
         ({"target": [[1, np.nan]]}, None, "no values in column 1"),
         ({"target": [1, np.inf]}, None, "infinity"),
         ({"out_of_bounds": "nan"}, None, "out_of_bounds"),
+        ({"ties": "random"}, None, "'keep', 'split'"),
+        ({"bounds": 100}, None, "must be a pair"),
+        ({"bounds": (1, 0)}, None, "low < high"),
+        ({"bounds": (0, np.nan)}, None, "low < high"),
+        ({"bounds": [(0, 1), 5]}, None, "got 5"),
+        ({"bounds": [(0, 1)] * 3}, None, "3 entries"),
         ({"preserve": "ratio"}, None, "past as source"),
         ({"preserve": "ratio", "source": "normal"}, None, "source has negative"),
         ({"preserve": "trend", "source": "normal"}, None, "'difference', 'ratio'"),

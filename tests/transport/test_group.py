@@ -1,3 +1,4 @@
+import pickle
 import warnings
 
 import numpy as np
@@ -143,11 +144,115 @@ def test_a_search_reaches_the_transport(capsys):
     assert "Groups" in capsys.readouterr().err
 
 
-def test_the_groups_share_one_copy_of_a_common_target():
-    first, *_, last = (
-        GroupTransport(CumulativeTransport1D(THERE[["a", "b"]]), "site").fit(HERE).transports_.values()
+@pytest.mark.parametrize("wrap", [lambda transport: transport, make_pipeline])
+def test_samples_are_kept_once_more_than_the_constructor_has_them(wrap):
+    sample = np.random.default_rng(0).normal(size=(50_000, 2))
+    transport = wrap(CumulativeTransport1D(sample, source=sample + 1, preserve="difference"))
+    model = GroupTransport(transport, "site").fit(HERE)
+    assert len(pickle.dumps(model)) < 4.1 * sample.nbytes
+    assert_allclose(model.transform(HERE), HERE[["a", "b"]] - 1)
+
+
+def seasons(seed, n=500):
+    rng = np.random.default_rng(seed)
+    day, cell = rng.integers(1, 13, n), rng.choice(["east", "west"], n)
+    warmth = rng.normal(seed + np.cos(day / 2), 1 + (cell == "east")).round(1)
+    rain = rng.exponential(1 + seed, n) * (rng.random(n) < 0.7)
+    return pd.DataFrame(
+        {"day": day, "cell": cell, "t": np.where(rng.random(n) < 0.05, np.nan, warmth), "rain": rain}
     )
-    assert first.maps_[0].target is last.maps_[0].target
+
+
+@pytest.mark.parametrize(
+    ("window", "period"), [(None, None), (3, 12), (4, None), (2, 11), (12, 12), (40, 12)]
+)
+@pytest.mark.parametrize(
+    ("preserve", "wrap"),
+    [(None, None), (["difference", "ratio"], None), (["difference", "ratio"], make_pipeline)],
+)
+def test_each_label_is_fitted_on_the_rows_in_its_window(window, period, preserve, wrap):
+    observed, past, X, new = map(seasons, range(4))
+    weights, columns = 1 + np.arange(500) % 3, ["t", "rain"]
+    transport = CumulativeTransport1D(
+        pl.from_pandas(observed), source=past if preserve else None, preserve=preserve
+    )
+    model = GroupTransport(
+        wrap(transport) if wrap else transport, ["cell", "day"], window=window, period=period
+    )
+    model.fit(X, **{"cumulativetransport1d__" * bool(wrap) + "sample_weight": weights})
+    moved, back = model.transform(new), model.inverse_transform(new)
+
+    def near(frame, cell, day):
+        gaps = abs(frame["day"] - day)
+        gaps = np.minimum(gaps % period, -gaps % period) if period else gaps
+        return (frame["cell"] == cell) & (gaps <= (window or 0) / 2)
+
+    for label, rows in list(new.groupby(["cell", "day"]).indices.items())[::11]:
+        target, source, own = (
+            frame[near(frame, *label)][columns].to_numpy() for frame in (observed, past, X)
+        )
+        alone = CumulativeTransport1D(target, source=source if preserve else None, preserve=preserve)
+        alone.fit(own, sample_weight=weights[near(X, *label)])
+        values = new[columns].to_numpy()[rows]
+        assert_allclose(moved[rows], alone.transform(values), atol=1e-9)
+        assert_allclose(back[rows], alone.inverse_transform(values), atol=1e-9)
+        if not wrap:
+            built = model.transports_[label]
+            assert_allclose(built.transform(values), moved[rows])
+            assert built.cost_ == pytest.approx(alone.cost_)
+            assert_allclose(
+                clone(built).fit(own, sample_weight=weights[near(X, *label)]).transform(values), moved[rows]
+            )
+
+
+@pytest.mark.parametrize(
+    ("group", "options", "cause"),
+    [
+        (["day", "cell"], {"window": 3}, "numbers in the last column"),
+        (["cell", "day"], {"period": 12}, "period needs a window"),
+        (["cell", "day"], {"window": 0}, "window must be"),
+        (None, {"window": 3}, "column in group"),
+    ],
+)
+def test_a_window_that_cannot_move_is_refused(group, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        GroupTransport(CumulativeTransport1D(), group, **options).fit(seasons(0))
+
+
+def test_each_group_has_its_own_direction():
+    y = HERE["a"] * np.where(HERE["site"] == "y", -1, 1)
+    model = GroupTransport(CumulativeTransport1D(increasing="auto"), "site").fit(HERE[["a", "site"]], y[:60])
+    assert [own.increasing_.item() for own in model.transports_.values()] == [True, False, True]
+
+
+def test_an_empty_group_needs_no_target_and_maps_nothing():
+    X = HERE.assign(**HERE[["a", "b"]].mask(HERE["site"] == "z"))
+    model = GroupTransport(CumulativeTransport1D(THERE[THERE["site"] != "z"]), "site").fit(X)
+    assert (np.isnan(model.transform(X)) == X[["a", "b"]].isna()).all(axis=None)
+    assert model.transports_["z"].cost_ == 0
+    with pytest.raises(ValueError, match="no values in the group 'z', in column 'a', 'b'"):
+        model.transform(HERE)
+
+
+def test_the_first_rain_of_a_dry_season_takes_the_factor_of_the_others():
+    past = HERE.assign(a=HERE["a"] * (HERE["site"] != "z"))[["a", "site"]]
+    transport = CumulativeTransport1D(past, source=past.assign(a=past["a"] / 24), preserve="ratio")
+    moved = GroupTransport(transport, "site").fit_transform(THERE[["a", "site"]])
+    assert_allclose(moved, 24 * THERE[["a"]])
+
+
+def test_samples_that_would_be_pooled_by_mistake_are_refused():
+    observed, past, X = map(seasons, range(3))
+    for transport, cause in (
+        (CumulativeTransport1D(observed.rename(columns={"day": "doy"})), r"\['day'\].*'doy'"),
+        (
+            CumulativeTransport1D(observed, source=past.drop(columns="day"), preserve="difference"),
+            "source lacks",
+        ),
+        (CumulativeTransport1D(observed, source=X[::-1], preserve="difference"), "lose their trend"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            GroupTransport(transport, ["cell", "day"]).fit(X).transform(past)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +260,7 @@ def test_the_groups_share_one_copy_of_a_common_target():
     [
         (HERE.assign(site=["lone", *HERE["site"][1:]]), "normal", "fewer than 2 rows.*'lone'"),
         (HERE, THERE[THERE["site"] != "y"], "target has 0 rows of the group 'y'"),
-        (HERE.assign(a=HERE["a"].mask(HERE["site"] == "z")), "normal", "group 'z'.*column 0"),
+        (HERE, THERE.assign(a=THERE["a"].mask(THERE["site"] == "z")), "target has no.*'z', in column 'a'"),
         (HERE.assign(site=HERE["site"].mask(HERE["a"] > 22)), "normal", "missing"),
         (HERE[["a", "b"]], "normal", "'site'"),
     ],

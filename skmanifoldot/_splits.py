@@ -1,0 +1,102 @@
+"""Rows in numbered parts, and the parts that each group is fitted on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from skmanifoldot._compiled import compiled
+from skmanifoldot._typing import Integers
+
+
+def ranges(starts: Integers, stops: Integers) -> Integers:
+    """Return the integers from each start up to its stop, one range after another."""
+    sizes = stops - starts
+    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Rows, each with the number of its part."""
+
+    codes: Integers
+    sizes: Integers
+
+    @classmethod
+    def whole(cls, n_rows: int) -> "Partition":
+        """Return one part with all rows."""
+        return cls(np.zeros(n_rows, np.intp), np.array([n_rows]))
+
+    @property
+    def count(self) -> int:
+        """The number of parts."""
+        return len(self.sizes)
+
+    @cached_property
+    def starts(self) -> Integers:
+        """Where each part starts in `order`, and where the last one stops."""
+        return np.r_[0, self.sizes.cumsum()]
+
+    @cached_property
+    def order(self) -> Integers:
+        """The rows, part by part."""
+        return _counting_sort(self.codes, self.starts.copy())
+
+    def rows(self, part: int) -> Integers:
+        """Return the ascending rows of a part."""
+        return self.order[self.starts[part] : self.starts[part + 1]]
+
+
+@compiled()
+def _counting_sort(codes: Integers, cursors: Integers) -> Integers:
+    order = np.empty(len(codes), np.intp)
+    for row, code in enumerate(codes):
+        order[cursors[code]] = row
+        cursors[code] += 1
+    return order
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Group `k` is fitted on the parts `parts[starts[k]:stops[k]]` of a table: one, unless a window moves."""
+
+    parts: Integers
+    starts: Integers
+    stops: Integers
+    is_moving: bool = False
+
+    @classmethod
+    def shared(cls, n_groups: int) -> "Windows":
+        """Give every group the only part."""
+        return cls(np.zeros(1, np.intp), np.zeros(n_groups, np.intp), np.ones(n_groups, np.intp))
+
+    def members(self, groups: Integers) -> tuple[Integers, Integers]:
+        """Return the parts of these groups in a row, and how many each has."""
+        starts, stops = self.starts[groups], self.stops[groups]
+        return self.parts[ranges(starts, stops)], stops - starts
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Sum the last axis, which has a number for each part, over each window."""
+        # The last stop must be an index too.
+        listed, edges = values[..., np.append(self.parts, 0)], np.array([self.starts, self.stops]).T.ravel()
+        return np.add.reduceat(listed, edges, axis=-1)[..., ::2] * (self.starts < self.stops)
+
+
+class Split(NamedTuple):
+    """The parts of a table, and those that each group of `X` is fitted on."""
+
+    parts: Partition
+    windows: Windows
+
+    @classmethod
+    def whole(cls, n_rows: int, n_groups: int = 1) -> "Split":
+        """Give every group all rows."""
+        return cls(Partition.whole(n_rows), Windows.shared(n_groups))
+
+    def rows(self, group: int) -> Integers:
+        """Return the ascending rows that a group is fitted on."""
+        own = self.windows.parts[self.windows.starts[group] : self.windows.stops[group]]
+        if len(own) == 1:
+            return self.parts.rows(own[0])
+        return np.sort(self.parts.order[ranges(self.parts.starts[own], self.parts.starts[own + 1])])

@@ -1,0 +1,381 @@
+"""The quantile maps of all columns and groups, applied in blocks of many maps at a time.
+
+Only the sorted samples are kept, each once. The moving windows of a block are pooled when it is mapped.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+
+from skmanifoldot._groups import listed, plain_labels
+from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._splits import Partition, Split, Windows
+from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._validation import Columns
+from skmanifoldot.density._distributions import Distribution, Law, read_distributions
+from skmanifoldot.density._samples import Samples
+from skmanifoldot.transport._monotone import (
+    LEAST_NOISE,
+    DeltaMap,
+    MonotoneMap,
+    even_draws,
+    moving_cost,
+    noise,
+)
+
+# The values that are mapped at a time: enough to hide Python's overhead, and few enough for the cache.
+BLOCK_VALUES = 2**16
+# Pooling a value into a window takes about this fraction of the time that mapping one does.
+_POOLING_WORK = 0.125
+# Rounding leaves a model's rain negative by less than this fraction of a heavy fall.
+_NEGLIGIBLE = 0.01
+# The levels whose quantiles stand in for a distribution, in sums over its wet days.
+_STAND_IN_LEVELS = (np.arange(1000) + 0.5) / 1000
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    """A sample, sorted in each column and part, and the `windows` of parts that the groups draw on."""
+
+    samples: Samples
+    n_columns: int
+    """1 if one column serves for all."""
+    windows: Windows
+
+    @classmethod
+    def of(
+        cls, rows: Floats, weights: Floats | None = None, split: Split | None = None, n_threads: int = 1
+    ) -> "SampleTable":
+        """Sort a sample."""
+        rows = rows if rows.strides[1] else np.ascontiguousarray(rows[:, :1])
+        parts, windows = split or Split.whole(len(rows))
+        return cls(Samples.of(rows, weights, parts.codes, parts.count, n_threads), rows.shape[1], windows)
+
+    @property
+    def n_parts(self) -> int:
+        """The number of parts in a column."""
+        return len(self.samples.starts) // self.n_columns
+
+    def select(self, columns: Integers, groups: Integers, copy: bool = False) -> Samples:
+        """Return a segment for each of these groups in each of these columns."""
+        parts, counts = self.windows.members(groups)
+        segments = ((columns % self.n_columns * self.n_parts)[:, None] + parts).ravel()
+        if not copy and (counts == 1).all():
+            return self.samples.take(segments)
+        return self.samples.pooled(segments, np.tile(counts, len(columns)))
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Sum a number for each segment over the windows, as columns by groups."""
+        return self.windows.total(values.reshape(*values.shape[:-1], self.n_columns, -1))
+
+    def of_group(self, group: int) -> "SampleTable":
+        """Return the table of one group alone. A sample for all groups is not copied."""
+        samples = self.samples
+        if self.n_parts > 1:
+            samples = self.select(np.arange(self.n_columns), np.array([group]), copy=True)
+        return SampleTable(samples, self.n_columns, Windows.shared(1))
+
+    def rows(self) -> Floats:
+        """Return the ascending columns of a table of one group, filled up with NaN."""
+        rows = np.full((self.samples.sizes.max(initial=1), self.n_columns), np.nan)
+        for column, size in enumerate(self.samples.sizes):
+            rows[:size, column] = self.samples.rows(column)
+        return rows
+
+
+# The distribution of each column in each group.
+Table = SampleTable | list[Distribution]
+
+
+def read_table(
+    given: Any, name: str, columns: Columns, split: Split | None = None, n_groups: int = 1, n_threads: int = 1
+) -> Table:
+    """Return the distributions of a `target` or `source`. Without a `split`, it serves all groups."""
+    if isinstance(given, SampleTable):
+        # It was sorted once for many fits, so only its columns are left to check.
+        columns.match(np.zeros((1, given.n_columns)), name, broadcast=True)
+        return given
+    if (distributions := read_distributions(given, columns.count, name)) is not None:
+        return distributions
+    rows = columns.match(given, name, broadcast=True, allow_nan=True)
+    return SampleTable.of(rows, None, split or Split.whole(len(rows), n_groups), n_threads)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
+    """The map of each column in each group. As a sequence, it has those of the first group."""
+
+    tables: dict[str, Table]
+    """The "target", the "source" if one is given, and "X" if a map needs the training rows."""
+    columns: Columns
+    increasing: Mask
+    """Of shape (n_columns, n_groups)."""
+    preserve: list[str | None]
+    out_of_bounds: str
+    bounds: Floats | None = None
+    seed: int | None = None
+    """The seed with which ties are split, if they are."""
+    labels: pd.MultiIndex | None = None
+    factors: Floats | None = None
+    """For ratios, the target's amount on a wet day over the source's, in each column and group."""
+    is_fitted_on_source: bool = False
+
+    def checked(self, X: Floats, parts: Partition | None = None) -> "QuantileMaps":
+        """Refuse samples that give the training rows no map, and add what `preserve` needs to know."""
+        parts = parts or Partition.whole(len(X))
+        self._refuse_unmapped(X, parts, np.arange(parts.count))
+        if not any(self.preserve):
+            return self
+        factors = self._wet_day_factors() if "ratio" in self.preserve else None
+        return replace(self, factors=factors, is_fitted_on_source=self._has_source_as_period())
+
+    def __len__(self) -> int:
+        return self.columns.count
+
+    def __getitem__(self, column: Any) -> Any:
+        columns = range(len(self))[column]
+        if isinstance(columns, range):
+            return [self[column] for column in columns]
+        return self._select(np.array([columns]), np.zeros(1, np.intp))
+
+    def of_group(self, group: int) -> "QuantileMaps":
+        """Return the maps of one group."""
+        tables = {
+            name: table.of_group(group) if isinstance(table, SampleTable) else table
+            for name, table in self.tables.items()
+        }
+        factors = None if self.factors is None else self.factors[:, [group]]
+        return replace(
+            self, tables=tables, increasing=self.increasing[:, [group]], labels=None, factors=factors
+        )
+
+    def mapped_columns(self) -> Integers:
+        """Return the columns that have a map in the first group."""
+        return np.setdiff1d(
+            range(len(self)), [c for empty in self._empty.values() for c in empty[:, 0].nonzero()[0]]
+        )
+
+    @cached_property
+    def cost(self) -> float:
+        """The mean squared distance that the first group moves, summed over the columns."""
+
+        def column_cost(column: int) -> float:
+            maps, bounds = self[column], (-np.inf, np.inf) if self.bounds is None else self.bounds[column]
+            return moving_cost(
+                lambda values: maps.forward(values, None, even_draws(values, maps.splits_ties)).clip(*bounds),
+                maps.period if self.preserve[column] else maps.source,
+            )
+
+        return sum(map(column_cost, self.mapped_columns()))
+
+    def move(
+        self,
+        X: Floats,
+        backward: bool = False,
+        n_threads: int = 1,
+        parts: Partition | None = None,
+        groups: Integers | None = None,
+        progress: str | None = None,
+    ) -> Floats:
+        """Map each column, and let NaN pass. `groups` has the group of each of the `parts` of the rows."""
+        parts = parts or Partition.whole(len(X))
+        groups = np.zeros(1, np.intp) if groups is None else groups
+        self._refuse_unmapped(X, parts, groups)
+        X = X.clip(*self.bounds.T) if backward and self.bounds is not None else X
+        draws = None if backward or self.seed is None else _draws(X, self.seed)
+        jobs, moved = list(self._blocks(parts.sizes)), np.empty(X.shape[::-1])
+
+        def move_block(job: tuple[Integers, slice]) -> None:
+            columns, span = job
+            maps, sizes = self._select(columns, groups[span]), np.tile(parts.sizes[span], len(columns))
+            segments = np.repeat(np.arange(len(sizes)), sizes)
+            cells: Any = columns
+            if parts.count > 1:
+                cells = np.ix_(columns, parts.order[parts.starts[span.start] : parts.starts[span.stop]])
+            arguments = [X.T[cells].ravel(), segments, *([] if draws is None else [draws.T[cells].ravel()])]
+            method = maps.backward if backward else partial(self._forward, maps)
+            images = _apply(method, arguments, n_threads if len(jobs) == 1 else 1)
+            moved[cells] = images.reshape(len(columns), -1)
+
+        thread_map(move_block, jobs, n_threads, progress)
+        return moved.T if backward or self.bounds is None else moved.T.clip(*self.bounds.T)
+
+    def _forward(
+        self, maps: MonotoneMap | DeltaMap, values: Floats, segments: Integers, *draws: Floats
+    ) -> Floats:
+        if (
+            self.is_fitted_on_source
+            and isinstance(maps, DeltaMap)
+            and not maps.period.holds(values, segments).all()
+        ):
+            raise ValueError(
+                "With preserve, fit takes the period to correct. It got the source itself, so other rows "
+                "would lose their trend. Call fit_transform on them, or drop preserve for a fixed map."
+            )
+        return maps.forward(values, segments, *draws)
+
+    def _blocks(self, sizes: Integers) -> Iterator[tuple[Integers, slice]]:
+        """Yield columns of one kind and a span of the groups with these sizes, about a block of work each."""
+        work = np.concatenate([[0], (sizes + self._pooling_work).cumsum()])
+        cuts = [0, *(np.flatnonzero(np.diff(work[:-1] // BLOCK_VALUES)) + 1).tolist(), len(sizes)]
+        for columns in self._kinds:
+            for start, stop in pairwise(cuts):
+                for strip in blocks(len(columns), max(1, int(BLOCK_VALUES // (work[stop] - work[start])))):
+                    yield columns[strip], slice(start, stop)
+
+    @cached_property
+    def _pooling_work(self) -> float:
+        pooled = [table for table in self._samples.values() if table.windows.is_moving]
+        return _POOLING_WORK * max((table.total(table.samples.sizes).mean() for table in pooled), default=0)
+
+    @cached_property
+    def _kinds(self) -> list[Integers]:
+        """The sets of columns that have the same `preserve` and the same named distributions."""
+        named = [map(id, table) for table in self.tables.values() if isinstance(table, list)]
+        kinds: dict[Any, list[int]] = {}
+        for column, kind in enumerate(zip(self.preserve, *named, strict=True)):
+            kinds.setdefault(kind, []).append(column)
+        return list(map(np.array, kinds.values()))
+
+    @property
+    def _samples(self) -> dict[str, SampleTable]:
+        return {name: table for name, table in self.tables.items() if isinstance(table, SampleTable)}
+
+    def _select(self, columns: Integers, groups: Integers) -> MonotoneMap | DeltaMap:
+        """Return the maps of these groups in these columns, which are of one kind."""
+        preserve, splits_ties, cells = (
+            self.preserve[columns[0]],
+            self.seed is not None,
+            (columns[:, None], groups),
+        )
+
+        def law(name: str, keeps_atoms: bool = True) -> Any:
+            table = self.tables[name]
+            if isinstance(table, list):
+                return table[columns[0]]
+            samples = table.select(columns, groups)
+            return samples if keeps_atoms else replace(samples, keeps_atoms=False)
+
+        if preserve is None:
+            source: Law = law("source" if "source" in self.tables else "X", splits_ties)
+            return MonotoneMap(
+                source, law("target"), self.increasing[cells].ravel(), self.out_of_bounds, splits_ties
+            )
+        factors = self.factors[cells].ravel() if self.factors is not None and preserve == "ratio" else None
+        return DeltaMap(
+            law("source"), law("target"), law("X", splits_ties), factors, self.out_of_bounds, splits_ties
+        )
+
+    @cached_property
+    def _empty(self) -> dict[str, Mask]:
+        """For each sample that lacks values which a map needs, the columns and groups of those maps."""
+        found = {}
+        for name, table in self._samples.items():
+            is_empty = np.broadcast_to(table.total(table.samples.sizes) == 0, self.increasing.shape)
+            if name == "X" and "source" in self.tables:
+                is_empty = is_empty & np.array(self.preserve, dtype=bool)[:, None]
+            if is_empty.any():
+                found[name] = is_empty
+        return found
+
+    def _refuse_unmapped(self, X: Floats, parts: Partition, groups: Integers) -> None:
+        for name, is_empty in self._empty.items():
+            is_lost = is_empty.T[groups][parts.codes] & ~np.isnan(X)
+            if is_lost.any():
+                rows, columns = np.nonzero(is_lost)
+                owner = "The X given to fit, in its rows of positive weight," if name == "X" else name
+                raise ValueError(
+                    f"{owner} has no values in {self._place(columns, groups[parts.codes[rows]])}, so "
+                    f"{len(rows):,} of the values to move have no map. Fit with some, or set those to NaN."
+                )
+
+    def _place(self, columns: Integers, groups: Integers) -> str:
+        """Name some maps for a message."""
+        names = [(self.columns.names or range(len(self)))[column] for column in np.unique(columns)]
+        place = f"column {listed(names)}"
+        if self.labels is None:
+            return place
+        return f"the group {listed(plain_labels(self.labels[np.unique(groups)]))}, in {place}"
+
+    def _wet_day_factors(self) -> Floats:
+        """Compare the wet days of the two pasts, weighted by amount so that drizzle does not count."""
+        sums = {}
+        for name, table in self.tables.items():
+            if isinstance(table, list):
+                laws = table[:1] if all(law is table[0] for law in table) else table
+                table = SampleTable.of(np.column_stack([law.quantiles(_STAND_IN_LEVELS) for law in laws]))
+            self._refuse_negative(table, name)
+            sums[name] = table.total(table.samples.sums(noise(table.samples)))
+        observed, modelled = sums["target"], sums["source"]
+        # A group in which the model never rained takes the factor of its whole column.
+        overall = _factor(observed.sum(axis=2, keepdims=True), modelled.sum(axis=2, keepdims=True))
+        return np.broadcast_to(
+            np.where(modelled[0] > 0, _factor(observed, modelled), overall), self.increasing.shape
+        )
+
+    def _refuse_negative(self, table: SampleTable, name: str) -> None:
+        segments = np.arange(len(table.samples.starts))
+        low, high = (
+            table.samples.quantiles(np.full(len(segments), level), None, segments) for level in (0.01, 0.999)
+        )
+        heavy = np.repeat(abs(high).reshape(table.n_columns, -1).max(axis=1), table.n_parts)
+        is_negative = table.total(1 * (-low > np.maximum(_NEGLIGIBLE * heavy, LEAST_NOISE))) > 0
+        is_ratio = np.array([preserve == "ratio" for preserve in self.preserve])
+        columns, groups = np.nonzero(is_negative & is_ratio[:, None])
+        if len(columns):
+            raise ValueError(
+                f"preserve='ratio' is for amounts, but {name} has negative values in "
+                f"{self._place(columns, groups)}. Use 'difference' there, or replace any code for missing "
+                "readings with NaN."
+            )
+
+    def _has_source_as_period(self) -> bool:
+        """Tell whether the training rows are the source's, by the counts and sums of every map's values."""
+        if "source" not in self._samples:
+            return False
+        tables = self._samples["X"], self._samples["source"]
+        is_idle = ~np.array(self.preserve, dtype=bool)[:, None] | self._empty.get("X", False)
+
+        def agree(figure: Callable[[Samples], np.ndarray]) -> bool:
+            ours, theirs = (table.total(figure(table.samples)) for table in tables)
+            return bool(((ours == theirs) | is_idle).all())
+
+        return agree(lambda samples: samples.sizes) and agree(
+            lambda samples: samples.sums(np.full(len(samples.starts), -np.inf))
+        )
+
+
+def _factor(observed: Floats, modelled: Floats) -> Floats:
+    """Divide the amount-weighted means of two samples, given as sums and sums of squares; 0 if one is dry."""
+    above, below = observed[1] * modelled[0], observed[0] * modelled[1]
+    return np.divide(above, below, out=np.zeros(below.shape), where=below > 0)
+
+
+def _draws(X: Floats, seed: int) -> Floats:
+    """Return a random number for each value. The blocks of a dask array must not all get the same ones."""
+    rises = np.packbits(X[1:] > X[:-1])
+    return np.random.default_rng([seed, crc32(rises.tobytes())]).random(X.shape)
+
+
+def _apply(method: Callable[..., Floats], arguments: list[Any], n_threads: int) -> Floats:
+    """Call `method` on blocks of the values that are not NaN, their segments and any draws."""
+    images = np.full(len(arguments[0]), np.nan)
+
+    def apply(block: slice) -> None:
+        values, segments = arguments[0][block], arguments[1][block]
+        is_missing = np.isnan(values)
+        present: Any = np.flatnonzero(~is_missing) if is_missing.any() else slice(None)
+        if segments[0] == segments[-1]:
+            # Ascending values walk through one long sample in order, which spares the cache.
+            order = values[present].argsort()
+            present = order if isinstance(present, slice) else present[order]
+        images[block][present] = method(*(argument[block][present] for argument in arguments))
+
+    thread_map(apply, blocks(len(images), 2 * BLOCK_VALUES), n_threads)
+    return images
