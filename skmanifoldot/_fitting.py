@@ -20,11 +20,13 @@ SAMPLE_ROWS, SAMPLE_READINGS = 1_000_000, 20_000_000
 PLAN_ROWS, ENTROPIC_PLAN_ROWS = 100_000, 20_000
 # A series is sampled in stretches that are long enough for many cycles.
 N_STRETCHES = 8
-# A sample would miss the few rows that have a known value, such as anchors. They are added, up to this share
-# of the sample, so that they do not distort it.
-KNOWN_SHARE = 0.001
-# In a series, up to this many such rows are added, each with 1 / MARGIN of a stretch on either side.
-MARGIN = 64
+# A sample would miss the few rows that have a known value, such as anchors. They are added, up to this
+# fraction of the sample, so that they do not distort it.
+KNOWN_FRACTION = 0.001
+# In a series, up to this many such rows are added.
+MOST_KNOWN_IN_SERIES = 64
+# Each comes with this fraction of a stretch on either side, so that it has a window.
+CONTEXT_FRACTION = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,9 @@ def _sampled(estimator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     rows = (starts[:, None] + np.arange(length)).ravel()
     if size < n_rows and sampling.sparse in arguments:
         known = _known_rows(arguments[sampling.sparse])
-        around = np.arange(-(length // MARGIN), length // MARGIN + 1)
-        at_most = MARGIN if sampling.n_stretches else max(1, int(KNOWN_SHARE * size))
+        context = int(CONTEXT_FRACTION * length)
+        around = np.arange(-context, context + 1)
+        at_most = MOST_KNOWN_IN_SERIES if sampling.n_stretches else max(1, int(KNOWN_FRACTION * size))
         known = rng.choice(known, min(len(known), at_most), replace=False)
         rows = np.union1d(rows, (known[:, None] + around).clip(0, n_rows - 1))
     if size < n_rows and sampling.split in arguments:

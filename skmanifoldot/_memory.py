@@ -5,8 +5,8 @@ from pathlib import Path
 
 import psutil
 
-# One job may take this share of the memory. The rest is for the caller's data, and for other programs.
-_SHARE = 0.5
+# One job may take this fraction of the memory. The rest is for the caller's data, and for other programs.
+_FRACTION = 0.5
 # Linux lists a process's control groups in the first file, and keeps their limits below the second.
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller: the folder of the hierarchy, and the file with the limit, in versions 2 and 1.
@@ -18,7 +18,7 @@ _NEGLIGIBLE_BYTES = 2**24
 
 def memory_limit() -> float:
     """Return the bytes that one job may take, given the machine, its control groups and `ulimit`."""
-    return _SHARE * min(psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits(), sys.maxsize)
+    return _FRACTION * min(psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits(), sys.maxsize)
 
 
 def exceeds_memory(n_bytes: float) -> bool:
@@ -31,7 +31,7 @@ def check_memory(n_bytes: float, job: str, remedy: str) -> None:
     if exceeds_memory(n_bytes):
         raise ValueError(
             f"{job} needs {n_bytes / 1e9:,.1f} GB, over the limit of {memory_limit() / 1e9:,.1f} GB, "
-            f"which is {_SHARE:.0%} of the memory that this process may use. {remedy}"
+            f"which is {_FRACTION:.0%} of the memory that this process may use. {remedy}"
         )
 
 

@@ -33,8 +33,8 @@ SIZE_PARAMETERS = "n_delays", "n_components", "k"
 N_NEIGHBOURS = 5
 # All candidates predict the same rows, so this many are enough to rank them, however large the fold.
 MAX_SCORED_ROWS = 2_000
-# The Theiler window is at most this share of the rows either way, so that a trend leaves some neighbours.
-MAX_THEILER_SHARE = 0.05
+# The Theiler window spans at most this fraction of the rows each way, so that a trend leaves some neighbours.
+MAX_THEILER_FRACTION = 0.05
 # Relative to the size of the embedding: far below any real distance, and well above rounding.
 TIE_JITTER = 1e-12
 # Neighbours forecast shuffled rows with an R² of -1 / N_NEIGHBOURS, which chance seldom lifts above this.
@@ -251,7 +251,7 @@ def _read_raw(estimator: Any, X: Any, horizon: int) -> Recording:
 
 
 def _theiler_window(recording: Recording) -> int:
-    longest = min(recording.age.max(), int(MAX_THEILER_SHARE * len(recording.age)))
+    longest = min(recording.age.max(), int(MAX_THEILER_FRACTION * len(recording.age)))
     return longest and min(time_scale(standardise(recording.values), recording.age).correlation_time, longest)
 
 

@@ -79,7 +79,7 @@ def closed_curve(s: ArrayLike) -> Floats:
     Parameters
     ----------
     s : array-like
-        Arclength, as a share of one turn.
+        Arclength, as a fraction of one turn.
 
     Returns
     -------

@@ -16,7 +16,7 @@ class DelaySelectionDisplay:
     mutual_information : ndarray or None
         The information at the lags 0, 1, 2, ...; `None` leaves the curve out.
     false_neighbors : ndarray or None
-        The share of false neighbours with 0, 1, 2, ... delays; `None` leaves the curve out.
+        The fraction of false neighbours with 0, 1, 2, ... delays; `None` leaves the curve out.
     delay, n_delays : int
         The values in use.
 
@@ -88,7 +88,7 @@ class DelaySelectionDisplay:
         """
         both = [
             (self.mutual_information, "mutual information (nats)", "delay", self.delay),
-            (self.false_neighbors, "share of false neighbours", "n_delays", self.n_delays),
+            (self.false_neighbors, "fraction of false neighbours", "n_delays", self.n_delays),
         ]
         panels = [(curve, *rest) for curve, *rest in both if curve is not None]
         if not panels:

@@ -9,7 +9,7 @@ from skmanifoldot._validation import check_length, check_number, check_sample
 from skmanifoldot.density.singularities import find_singularities
 from skmanifoldot.plotting._common import ACCENT, MUTED, axes_or_new, scatter_style, transform
 
-# The depth of a marginal panel, and its distance from the map, as shares of the map's axes.
+# The depth of a marginal panel, and its distance from the map, as fractions of the map's axes.
 _DEPTH, _GAP = 0.22, 0.02
 
 

@@ -27,10 +27,10 @@ from skmanifoldot.transport._plan import Measure
 _POINTS, _POINTS_PER_CLASS = 600, 12
 # Solves in the descent, and the most that it may change the logarithm of a share.
 _MAX_SOLVES, _MAX_LOG_CHANGE = 30, 4.0
-# Wrong class shares can lower the cost too. They save up to the first of these shares of it by imitating a
-# smooth distortion, and by chance the second times the number of free shares over the number of points.
+# Wrong class shares can lower the cost too: by up to 2% where they imitate a smooth distortion, and by chance
+# by a fraction of about 0.5 * (classes - 1) / points.
 _SAVED_BY_DISTORTION, _SAVED_BY_CHANCE = 0.02, 0.5
-# If they could save this share, the points are too few to estimate so many shares.
+# If they could save this fraction of the cost, the points are too few to estimate so many shares.
 _MOST_NEEDED = 0.5
 # Rows that thinning leaves of a class, so that an estimator with five inner folds has one for each.
 _FEWEST_KEPT = 5
@@ -93,7 +93,7 @@ def thin_classes(labels: Integers, factors: Floats) -> Mask:
 
 
 def _cheapest_shares(mixture: _Mixture, prior: Floats) -> tuple[float, Floats]:
-    """Return the share of the cost at the `prior` that the best shares found save, and those shares."""
+    """Return the fraction of the cost at the `prior` that the best shares found save, and those shares."""
     first = mixture.cost(prior)[0]
     if first < np.finfo(float).eps:
         return 0.0, prior

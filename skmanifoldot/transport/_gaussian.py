@@ -19,9 +19,9 @@ from skmanifoldot._typing import Floats
 
 # A sample resolves about this many directions for each row. A ridge regularises those of less variance.
 _DIRECTIONS_PER_ROW = 0.25
-# A variance below this share of a column's own is the rounding of a redundant column.
+# A variance below this fraction of a column's own is the rounding of a redundant column.
 _ROUNDING = 1e-12
-# A sample is flat along a direction where it has less than this share of the other's variance.
+# A sample is flat along a direction where it has less than this fraction of the other's variance.
 _FLAT = 1e-9
 # Rows from which a large sample's fourth moments are estimated. They set only the shrinkage.
 _SUBSAMPLE = 4096
@@ -58,9 +58,9 @@ class Moments:
         spreads, squares = mass @ centred**2, np.empty(len(rows))
         precisions = 1 / np.where(spreads > 0, spreads, _ROUNDING * spreads.max() or 1.0)
         for block in _row_blocks(rows):
-            offsets, share = rows[block] - mean, weights[block]
-            first += share @ offsets
-            second += offsets.T @ offsets if (share == 1).all() else covariance(offsets, share)
+            offsets, weight = rows[block] - mean, weights[block]
+            first += weight @ offsets
+            second += offsets.T @ offsets if (weight == 1).all() else covariance(offsets, weight)
             squares[block] = np.square(offsets, out=offsets) @ precisions
         first, second = first / weights.sum(), second / weights.sum()
 
@@ -152,15 +152,15 @@ def fit_gaussian_map(
     # No map can spread a flat source, and trying would blow up any new row that leaves its plane.
     before = np.where(before < _FLAT * after, after, before)
     log_ratios = np.where(after < _FLAT * before, 0, np.log(after / before))
-    shares: Any = shrinkage
+    fractions: Any = shrinkage
     if shrinkage is None:
         X, Y = X @ duals, Y @ duals
         noise = np.full(len(ridge), _covariance_noise(X, Y, source, target, paired) / len(ridge))
         if not paired:
             own = _log_variance_noise(X, before, source) + _log_variance_noise(Y, after, target)
             noise = np.maximum(noise, own)
-        shares = _shrunk_shares(log_ratios, noise, is_centred=True)[0]
-    shrink_factors = np.exp(shares * log_ratios / 2)
+        fractions = _shrunk_fractions(log_ratios, noise, is_centred=True)[0]
+    shrink_factors = np.exp(fractions * log_ratios / 2)
     before, after = np.sqrt(before * shrink_factors), np.sqrt(after / shrink_factors)
 
     # Between factors of the covariances the map is orthogonal, and the cheapest solves Procrustes' problem.
@@ -170,7 +170,7 @@ def fit_gaussian_map(
         (duals / before) @ rotation @ (axes * after).T,
         (duals / after) @ rotation.T @ (axes * before).T,
     )
-    return GaussianMap(source.mean, target.mean, root_gains, basis, core, inverse, float(np.mean(shares)))
+    return GaussianMap(source.mean, target.mean, root_gains, basis, core, inverse, float(np.mean(fractions)))
 
 
 def _gains(source: Moments, target: Moments, paired: bool, shrink: bool) -> Floats:
@@ -188,8 +188,8 @@ def _gains(source: Moments, target: Moments, paired: bool, shrink: bool) -> Floa
             noise = source.mass @ (X**2 / before - Y**2 / after) ** 2 / source.n_rows
         else:
             noise = _log_variance_noise(X, before, source) + _log_variance_noise(Y, after, target)
-        shares, common = _shrunk_shares(logs, noise, is_centred=False)
-        logs = logs + shares * (common - logs)
+        fractions, common = _shrunk_fractions(logs, noise, is_centred=False)
+        logs = logs + fractions * (common - logs)
     gains = np.full(len(varies), common)
     gains[varies] = logs
     return np.exp(gains / 2)
@@ -206,7 +206,7 @@ def _log_variance_noise(steps: Floats, variances: Floats, sample: Moments) -> Fl
     return sample.mass @ (np.log1p(-loss.clip(max=1 - _ROUNDING)) ** 2 / own)
 
 
-def _shrunk_shares(values: Floats, noise: Floats, is_centred: bool) -> tuple[Floats, float]:
+def _shrunk_fractions(values: Floats, noise: Floats, is_centred: bool) -> tuple[Floats, float]:
     """Return how far the empirical Bayes estimate moves each noisy value to a common mean, and that mean.
 
     The true values get the variance at which the residuals are as large as expected (Paule and Mandel, 1982).
@@ -247,10 +247,10 @@ def _ridge(covariance: Floats, n_directions: float) -> float:
     if len(covariance) <= n_directions or not covariance.any():
         return 0.0
     total = covariance.trace()
-    shares = np.linalg.eigvalsh(covariance / total).clip(0)
+    fractions = np.linalg.eigvalsh(covariance / total).clip(0)
 
     def excess(log_ridge: float) -> float:
-        return (shares / (shares + np.exp(log_ridge))).sum() - n_directions
+        return (fractions / (fractions + np.exp(log_ridge))).sum() - n_directions
 
     least = np.log(_ROUNDING)
     return total * np.exp(brentq(excess, least, np.log(2 / n_directions))) if excess(least) > 0 else 0.0

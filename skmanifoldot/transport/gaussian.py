@@ -30,7 +30,7 @@ class GaussianTransport(InvertibleTransport):
         The mass of each row of a sample given as `target`.
     shrinkage : "auto" or float in [0, 1], default="auto"
         How much of the difference between the samples' correlations is put down to chance. 1 only shifts
-        and rescales each column. "auto" estimates the share, and likewise shrinks the columns' scale factors
+        and rescales each column. "auto" estimates that, and likewise shrinks the columns' scale factors
         toward a common one, most of all where a variance rests on a single row. 0 is the textbook formula.
         Any other value leaves unstretched the directions that are too thin for so few rows to measure.
 
