@@ -70,7 +70,9 @@ class DistinctRows:
     def __getitem__(self, chosen: Integers) -> "DistinctRows":
         places = np.full(len(self) + 1, -1)
         places[chosen] = np.arange(len(chosen))
-        return DistinctRows(self.rows[chosen], places[self.labels], self.weights[chosen], True)
+        return DistinctRows(
+            self.rows[chosen], places[self.labels], self.weights[chosen], len(chosen) < len(self)
+        )
 
     @cached_property
     def mass(self) -> Floats:

@@ -1,11 +1,15 @@
 """The smallest eigenpairs of a normalised graph Laplacian, with every copy of a repeated eigenvalue.
 
-Lanczos methods follow one vector, and can miss copies. This is a block method (LOBPCG, Knyazev 2001)
-with a multilevel preconditioner, so the number of steps does not grow with the size of the graph.
+Lanczos methods follow one vector, and can miss copies, so both methods here iterate a block. Where the
+eigenvalues reach well above 0, as on clusters and in many dimensions, a Chebyshev filter (Zhou et al. 2006)
+needs a few dozen sparse products and little else. On a long graph it would need thousands. LOBPCG (Knyazev
+2001) with a multilevel preconditioner takes a number of steps that does not grow with the graph.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_solve_banded, cholesky_banded, eigh, qr
@@ -13,6 +17,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from skmanifoldot._compiled import compiled
+from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
 # Up to this many nodes a dense solve is faster.
@@ -27,69 +32,150 @@ _FACTOR_COST = 1000
 _STRONG = 0.15
 # Ten to forty steps are usual.
 _MAX_STEPS = 2000
+# The filter is the faster method while the block's largest eigenvalue is above this.
+_FILTERED = 0.01
+# One pass of it amplifies a vector at most this many times, which leaves the others three digits of seven.
+_GROWTH = 1e4
+# It gives way to LOBPCG after this many passes. Two to five are usual.
+_MAX_PASSES = 12
+# Beyond this many links it runs in single precision, which resolves no eigenvalue below the second number.
+_SINGLE_LINKS, _TINY_SINGLE = 300_000, 1e-6
+# A thread's part of a sparse product has this many multiplications.
+_JOB_PRODUCTS = 10_000_000
 
 
+@dataclass(frozen=True)
 class Eigensolver:
-    """Finds the smallest eigenpairs of ``I - S`` beyond the orthonormal columns of `null`."""
+    """Finds the smallest eigenpairs of ``I - S`` beyond its null space."""
 
-    def __init__(self, S: csr_array, null: Floats, seed: int) -> None:
-        self.S, self.null, self.seed = S, null, seed
+    S: csr_array
+    null: csr_array  # An orthonormal column for each connected component.
+    dimension: float  # That of the graph. It affects the speed alone.
+    seed: int
+    n_threads: int
 
     def __call__(self, k: int, tolerance: float, guess: Floats | None) -> tuple[Floats, Floats]:
         """Return `k` pairs. `tolerance` bounds each vector's relative error in the energy norm."""
-        S, null, width = self.S, self.null, k + _GUARDS + k // 4
+        S, (n_nodes, n_null), width = self.S, self.null.shape, k + _GUARDS + k // 4
         if not k:
-            return np.empty(0), null[:, :0]
-        if len(null) - null.shape[1] <= max(_DENSE_NODES, 5 * width):
+            return np.empty(0), np.empty((n_nodes, 0))
+        if n_nodes - n_null <= max(_DENSE_NODES, 5 * width):
             # The shift lifts the null space above all other eigenvalues.
-            shift = (3 - 2 * S.diagonal().min()) * null @ null.T
-            return eigh(np.eye(len(null)) - S.toarray() + shift, subset_by_index=[0, k - 1])
-        S = S.toarray() if S.nnz > len(null) ** 2 / 3 else S
-        noise = np.random.default_rng(self.seed).standard_normal((len(null), width))
-        start = self._precondition(noise - null @ (null.T @ noise))
-        if guess is not None:
-            # Some noise stays in, so that an eigenvector which the guess lacks is still found.
-            guess, guessed = guess[:, :width], start[:, : guess.shape[1]]
-            guessed += 1e3 * guess * np.linalg.norm(guessed, axis=0) / (np.linalg.norm(guess, axis=0) + _TINY)
-        # The rows of the basis are the null space, this step's vectors, the last step's, and corrections.
-        first, fresh = null.shape[1], qr(np.c_[null, start], mode="economic", check_finite=False)[0]
-        basis, image = np.empty((2, first + 3 * width, len(null)))
-        basis[:first], fresh, known = null.T, fresh[:, first:], first
+            shift = (self._largest + 1) * (self.null @ self.null.T).toarray()
+            return eigh(np.eye(n_nodes) - S.toarray() + shift, subset_by_index=[0, k - 1])
+        rng = np.random.default_rng(self.seed)
+        # Weyl's law estimates the last eigenvalue. A kernel's links cover about nine times its volume.
+        if (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension) < _FILTERED:
+            start = self._precondition(self._deflated(rng.standard_normal((n_nodes, width))))
+            return self._lobpcg(_with_guess(start, guess), k, tolerance)
+        # The processor multiplies eight columns as fast as one.
+        start = (
+            rng.random((n_nodes, width + -width % 8), np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
+        )
+        return self._filtered(_with_guess(start, guess), k, tolerance)
+
+    def _filtered(self, vectors: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
+        """Damp all beyond the block's last Ritz value, in its precision, until the first `k` converge."""
+        entries, cutoff, error = self.S.data.astype(vectors.dtype, copy=False), self._largest / 4, np.inf
+        for _ in range(_MAX_PASSES):
+            # The polynomial stays within ±1 from `cutoff` up, and grows fastest toward 0.
+            middle, radius = (self._largest + cutoff) / 2, (self._largest - cutoff) / 2
+            degree = np.ceil(np.log(min(_GROWTH, error)) / np.arccosh(middle / radius))
+            current, previous = vectors.astype(entries.dtype), np.zeros(vectors.shape, entries.dtype)
+            for step in range(int(degree)):
+                scale = (2 if step else 1) / radius
+                self._recur(entries, current, scale, scale * (middle - 1), previous)
+                current, previous = previous, current
+            vectors = _orthonormal(current.astype(float), np.empty((0, len(current))), self._deflated)
+            if vectors.shape != current.shape:
+                vectors = current.astype(float)
+                break
+            image = self._laplacian(vectors)
+            values, ritz_vectors = np.linalg.eigh(vectors.T @ image)
+            squares = np.einsum("ij,ij->j", ritz_vectors, image.T @ image @ ritz_vectors) - values**2
+            vectors, cutoff = vectors @ ritz_vectors, min(values[-1], 0.9 * self._largest)
+            if cutoff < _FILTERED * self._largest / 2:
+                break
+            excess = (squares / cutoff / _allowed(values.clip(_TINY_SINGLE), tolerance))[:k].max()
+            if excess <= 1:
+                return values[:k], vectors[:, :k]
+            error = 30 * excess
+        return self._lobpcg(vectors, k, tolerance)
+
+    def _lobpcg(self, start: Floats, k: int, tolerance: float) -> tuple[Floats, Floats]:
+        n_nodes, width = start.shape
+        # The rows of the basis are this step's vectors, the last step's, and corrections.
+        basis, image = np.empty((2, 3 * width, n_nodes))
+        fresh, known = qr(self._deflated(start), mode="economic", check_finite=False)[0], 0
         for _ in range(_MAX_STEPS):
             end = known + fresh.shape[1]
-            basis[known:end], image[known:end] = fresh.T, (fresh - S @ fresh).T
-            values, ritz_vectors = np.linalg.eigh(basis[first:end] @ image[first:end].T)
+            basis[known:end], image[known:end] = fresh.T, self._laplacian(fresh).T
+            values, ritz_vectors = np.linalg.eigh(basis[:end] @ image[:end].T)
             values, ritz_vectors = values[:width], ritz_vectors[:, :width]
             kept = np.linalg.qr(np.c_[ritz_vectors, np.eye(len(ritz_vectors), width)])[0].T
-            known = first + len(kept)
-            basis[first:known], image[first:known] = kept @ basis[first:end], kept @ image[first:end]
-            vectors = basis[first : first + width].T
-            residuals = np.subtract(image[first : first + width].T, vectors * values, order="C")
-            residuals -= null @ (null.T @ residuals)
+            known = len(kept)
+            basis[:known], image[:known] = kept @ basis[:end], kept @ image[:end]
+            vectors = basis[:width].T
+            residuals = self._deflated(np.subtract(image[:width].T, vectors * values, order="C"))
             corrections = self._precondition(residuals)
-            # For a value near 1, the accuracy is relative to the Markov matrix's eigenvalue, 1 - value.
-            allowed = (
-                tolerance**2 * np.minimum(values, (1 - values) ** 2) + _TINY**2 / values.clip(_TINY) ** 0.5
-            )
-            is_active = np.einsum("ij,ij->j", residuals, corrections) > allowed
+            is_active = np.einsum("ij,ij->j", residuals, corrections) > _allowed(values, tolerance)
             if not is_active[:k].any():
                 return values[:k], vectors[:, :k].copy()
-            fresh = _orthonormal(corrections[:, is_active], basis[:known])
+            fresh = _orthonormal(corrections[:, is_active], basis[:known], self._deflated)
         raise RuntimeError(
-            f"The eigenvectors did not converge in {_MAX_STEPS} steps. Raise epsilon or epsilon_factor, "
+            f"The eigenvectors did not converge in {_MAX_STEPS} steps. Link each row to more neighbours, "
             "which spreads the eigenvalues apart."
         )
 
+    def _deflated(self, vectors: Floats) -> Floats:
+        """Take the null space out of the vectors, in place."""
+        _deflate(self.null.indices, self.null.data, self.null.shape[1], vectors)
+        return vectors
+
+    def _laplacian(self, vectors: Floats) -> Floats:
+        image = np.zeros(vectors.shape)
+        self._recur(self.S.data, np.ascontiguousarray(vectors), -1.0, 1.0, image)
+        return image
+
+    def _recur(self, entries: Any, current: Any, scale: float, shift: float, previous: Any) -> None:
+        """Replace `previous` by ``scale * S @ current + shift * current - previous``."""
+        S, size = self.S, 1 + _JOB_PRODUCTS * len(current) // (self.S.nnz * current.shape[1])
+        scale, shift = entries.dtype.type(scale), entries.dtype.type(shift)
+
+        def multiply(rows: slice) -> None:
+            _recur(S.indptr, S.indices, entries, current, scale, shift, previous, rows.start, rows.stop)
+
+        thread_map(multiply, blocks(len(current), size), self.n_threads)
+
+    @cached_property
+    def _largest(self) -> float:
+        """Gershgorin's bound on the eigenvalues."""
+        return max(float(2 - 2 * self.S.diagonal().min()), _TINY)
+
     @cached_property
     def _precondition(self) -> Callable[[Floats], Floats]:
-        return _multilevel(self.S, self.null.sum(axis=1), _FACTOR_COST * self.S.nnz)
+        return _multilevel(self.S, self.null.data, _FACTOR_COST * self.S.nnz)
 
 
-def _orthonormal(vectors: Floats, known: Floats) -> Floats:
-    """Return an orthonormal basis of what the vectors add to the `known` rows, beyond rounding error."""
+def _with_guess(start: Any, guess: Floats | None) -> Any:
+    """Add a guess to random vectors. Some noise stays in, so that an eigenvector which it lacks is found."""
+    if guess is not None:
+        guess, guessed = guess[:, : start.shape[1]], start[:, : guess.shape[1]]
+        guessed += 1e3 * guess * np.linalg.norm(guessed, axis=0) / (np.linalg.norm(guess, axis=0) + _TINY)
+    return start
+
+
+def _allowed(values: Floats, tolerance: float) -> Floats:
+    """Return the energy that each vector's error may have."""
+    # For a value near 1, the accuracy is relative to the Markov matrix's eigenvalue, 1 - value.
+    return tolerance**2 * np.minimum(values, (1 - values) ** 2) + _TINY**2 / values.clip(_TINY) ** 0.5
+
+
+def _orthonormal(vectors: Floats, known: Floats, deflated: Callable[[Floats], Floats]) -> Floats:
+    """Return an orthonormal basis of what the vectors add to the null space and the `known` rows."""
     for _ in range(2):
         along = known @ vectors
-        vectors = vectors - known.T @ along
+        vectors = deflated(vectors - known.T @ along if len(known) else vectors)
         gram = vectors.T @ vectors
         lengths = np.sqrt(gram.diagonal()) + 1e-150
         variances, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
@@ -101,6 +187,50 @@ def _orthonormal(vectors: Floats, known: Floats) -> Floats:
     return vectors
 
 
+@compiled(fastmath={"reassoc", "contract"})
+def _deflate(components: Integers, null: Floats, n_components: int, vectors: Floats) -> None:
+    along = np.zeros((n_components, vectors.shape[1]))
+    for node, component in enumerate(components):
+        for column in range(vectors.shape[1]):
+            along[component, column] += null[node] * vectors[node, column]
+    for node, component in enumerate(components):
+        for column in range(vectors.shape[1]):
+            vectors[node, column] -= null[node] * along[component, column]
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def _recur(
+    bounds: Integers,
+    columns: Integers,
+    entries: Any,
+    current: Any,
+    scale: float,
+    shift: float,
+    previous: Any,
+    start: int,
+    stop: int,
+) -> None:
+    for node in range(start, stop):
+        row, first, last = previous[node], bounds[node], bounds[node + 1]
+        for place in range(len(row)):
+            row[place] = shift * current[node, place] - row[place]
+        # Four links at a time, or each sum would wait for the last one to be stored.
+        for link in range(first, last - 3, 4):
+            i, j, k, m = columns[link], columns[link + 1], columns[link + 2], columns[link + 3]
+            a, b, c, d = entries[link], entries[link + 1], entries[link + 2], entries[link + 3]
+            for place in range(len(row)):
+                row[place] += scale * (
+                    a * current[i, place]
+                    + b * current[j, place]
+                    + c * current[k, place]
+                    + d * current[m, place]
+                )
+        for link in range(last - (last - first) % 4, last):
+            other, entry = columns[link], scale * entries[link]
+            for place in range(len(row)):
+                row[place] += entry * current[other, place]
+
+
 def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats]:
     """Return an additive multilevel preconditioner for ``I - S``: Jacobi plus a coarse-grid correction."""
     labels = np.empty(len(null), np.intp)
@@ -110,12 +240,12 @@ def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats],
     prolongation = csr_array((shares, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
     restriction = prolongation.T.tocsr()
     coarse = restriction @ S @ prolongation
-    solve = _banded_inverse(coarse, budget) or _multilevel(coarse, coarse_null, budget)
+    solve = _banded_inverse(coarse, coarse_null, budget) or _multilevel(coarse, coarse_null, budget)
     inverse_diagonal = 1 / np.maximum(1 - S.diagonal(), _TINY)[:, None]
     return lambda residuals: inverse_diagonal * residuals + prolongation @ solve(restriction @ residuals)
 
 
-def _banded_inverse(S: csr_array, budget: float) -> Callable[[Floats], Floats] | None:
+def _banded_inverse(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats] | None:
     """Return the inverse of ``I - S`` by a Cholesky factor, unless that takes over `budget` operations."""
     order = reverse_cuthill_mckee(S, symmetric_mode=True)
     place, edges = np.argsort(order), S.tocoo()
@@ -126,7 +256,9 @@ def _banded_inverse(S: csr_array, budget: float) -> Callable[[Floats], Floats] |
         return None
     bands = np.zeros((bandwidth + 1, len(order)), order="F")
     bands[(rows - columns)[lower], columns[lower]] = -edges.data[lower]
-    bands[0] += 1 + _TINY
+    # The diagonal follows from the null vector. Taken from `S`, rounding could make the matrix indefinite.
+    leaving = np.bincount(rows, edges.data * null[edges.col] * (rows != columns), len(order))
+    bands[0] = leaving / null[order] + _TINY
     factor = cholesky_banded(bands, lower=True, overwrite_ab=True, check_finite=False)
     return lambda residuals: cho_solve_banded((factor, True), residuals[order], check_finite=False)[place]
 
@@ -142,10 +274,7 @@ def _aggregate(bounds: Integers, columns: Integers, strengths: Floats, labels: I
                 strongest[node], partner[node] = strengths[edge], columns[edge]
     count = 0
     for node in range(len(labels)):
-        if labels[node] >= 0:
-            continue
-        if labels[partner[node]] >= 0:
-            labels[node] = labels[partner[node]]
+        if labels[node] >= 0 or labels[partner[node]] >= 0:
             continue
         labels[node] = labels[partner[node]] = count
         for edge in range(bounds[node], bounds[node + 1]):
@@ -153,4 +282,8 @@ def _aggregate(bounds: Integers, columns: Integers, strengths: Floats, labels: I
             if labels[other] < 0 and strength >= strongest[node] and strength >= strongest[other]:
                 labels[other] = count
         count += 1
+    # The others join their partners only now. Joining at once would let one group swallow a whole chain.
+    for node in range(len(labels)):
+        if labels[node] < 0:
+            labels[node] = labels[partner[node]]
     return count

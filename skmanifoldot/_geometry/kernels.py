@@ -93,10 +93,11 @@ class KNNKernel(TruncatedKernel):
         if self._keys is None:
             return super()._lists(rows, n_threads)
         positions, nodes = _positions(rows), _positions(self.index.nodes)
-        keys = projection(positions)
-        places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        keys, (known, order) = projection(positions), self._keys
+        places = np.searchsorted(known, keys).clip(max=len(known) - 1)
+        is_node, places = known[places] == keys, order[places]
         squared, found = (part[places] for part in self.own_lists)
-        is_node = (self._keys[places] == keys) & (found >= 0).all(axis=1)
+        is_node &= (found >= 0).all(axis=1)
         for some in np.array_split(np.flatnonzero(is_node), 1 + positions.size // _COMPARED):
             is_node[some] = ~rows_differ(positions[some], nodes[places[some]])
         if not is_node.all():
@@ -104,10 +105,10 @@ class KNNKernel(TruncatedKernel):
         return squared, found
 
     @cached_property
-    def _keys(self) -> Floats | None:
-        """The projections of the nodes, by which they are sorted. Given distances have no rows to project."""
+    def _keys(self) -> tuple[Floats, Integers] | None:
+        """The sorted projections of the nodes, and their order. Given distances have no rows to project."""
         nodes = _positions(self.index.nodes)
-        return projection(nodes) if nodes.ndim == 2 else None
+        return np.unique(projection(nodes), return_index=True) if nodes.ndim == 2 else None
 
     def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
         heights = self.heights(squared)
@@ -128,12 +129,15 @@ class GivenKernel:
     def average(
         self, rows: Any, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
     ) -> tuple[Floats, Floats, Floats]:
-        """As `GaussianKernel.average`. A row without links gets the mean of the coordinates, which is 0."""
+        """As `GaussianKernel.average`. A row without links gets the mean of the coordinates, which is 0.
+
+        The kernel has no unit of length, so it is given the bandwidth at which its volume is 1.
+        """
         table = np.zeros((rows.shape[1], 1 + values.shape[1]))
         table[self.columns] = np.c_[weights, weights[:, None] * values]
         totals, sums = np.split(rows @ table, [1], axis=1)
         log_totals = np.log(totals, where=totals > 0, out=np.full_like(totals, -np.inf))
-        return sums / np.where(totals > 0, totals, 1), log_totals[:, 0], np.ones(len(totals))
+        return sums / np.where(totals > 0, totals, 1), log_totals[:, 0], np.full(len(totals), 1 / np.pi)
 
 
 def _positions(rows: Any) -> Any:

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from sklearn.metrics import pairwise_distances
 
 from skmanifoldot._geometry.distances import SparseDistances
+from skmanifoldot._geometry.inverted_file import Cells, InvertedFile
 from skmanifoldot._geometry.metrics import ANGULAR, Metric, polar
 from skmanifoldot._geometry.robust import subsample, thin
 from skmanifoldot._geometry.sieve import Sieve
@@ -109,6 +110,7 @@ class NeighborIndex:
 
     nodes: Any
     dimension: float = field(default=0, kw_only=True)  # That of the nodes' manifold, or 0 if unknown.
+    cells: Cells | None = field(default=None, kw_only=True)  # With these, the search is approximate.
 
     @staticmethod
     def of(nodes: Points | Floats, dimension: float = 0) -> "NeighborIndex":
@@ -116,7 +118,7 @@ class NeighborIndex:
         return NeighborIndex(Points.of(nodes), dimension=dimension)
 
     def __getitem__(self, kept: Any) -> Self:
-        return replace(self, nodes=self.nodes[kept])
+        return replace(self, nodes=self.nodes[kept], cells=self.cells and self.cells[kept])
 
     def __getstate__(self) -> dict[str, Any]:
         # Search structures are quicker to rebuild than to ship.
@@ -160,8 +162,10 @@ class NeighborIndex:
         return KDTree(self.nodes.positions, balanced_tree=False, compact_nodes=False)
 
     @cached_property
-    def _search(self) -> KDTree | Sieve:
+    def _search(self) -> KDTree | Sieve | InvertedFile:
         positions = self.nodes.positions
+        if self.cells:
+            return InvertedFile(positions, self.cells)
         n_columns, dimension = positions.shape[1], self.dimension
         is_thin = dimension == 1 or (0 < dimension < _THIN_DIMENSION and n_columns <= _THIN_COLUMNS)
         # A thin manifold is searched as if it had no more columns than dimensions.
@@ -172,7 +176,7 @@ class NeighborIndex:
         return KDTree(positions, max(12, 6 * effective_columns - 6), balanced_tree=False)
 
     def _query_positions(self, positions: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
-        if isinstance(self._search, Sieve):
+        if not isinstance(self._search, KDTree):
             return self._search.query(positions, k, n_threads)
         workers = n_threads if len(positions) * (k + 4) > _THREADED_NEIGHBORS else 1
         distances, found = self._search.query(positions, range(1, k + 1), workers=workers)
@@ -187,7 +191,8 @@ class MetricIndex(NeighborIndex):
 
     def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
         if self._euclidean_index is not None:
-            squared, found = self._euclidean_index.query(polar(self.metric, rows)[0], k, n_threads)
+            points = self._euclidean_index.nodes if rows is self.nodes else polar(self.metric, rows)[0]
+            squared, found = self._euclidean_index.query(points, k, n_threads)
             return squared**2, found
 
         def search(block: slice) -> tuple[Floats, Integers]:
@@ -218,7 +223,11 @@ class MetricIndex(NeighborIndex):
     def _euclidean_index(self) -> NeighborIndex | None:
         """An index of points whose squared distances are the metric, if there are such."""
         has_chart = self.power == 2 and not issparse(self.nodes)
-        return NeighborIndex.of(polar(self.metric, self.nodes)[0]) if has_chart else None
+        return (
+            NeighborIndex(Points.euclidean(polar(self.metric, self.nodes)[0]), cells=self.cells)
+            if has_chart
+            else None
+        )
 
 
 @dataclass(frozen=True)

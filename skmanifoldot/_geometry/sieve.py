@@ -4,6 +4,8 @@ The product gives a lower bound on every squared distance. Only the few pairs th
 measured in double precision.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from skmanifoldot._compiled import compiled
@@ -25,46 +27,58 @@ class Sieve:
         # The centre and the unit affect the speed alone.
         self.centre, radius = rough_extent(nodes)
         self.unit = max(radius, 1e-100)
-        factors, factors[:, -1] = self._rounded(self.nodes, -2.0)
+        factors, factors[:, -1] = self._rounded(self.nodes, np.arange(len(nodes)), -2.0)
         self.factors = np.ascontiguousarray(factors.T)
+        self._block_rows = max(_FEWEST_ROWS, nodes.shape[1] // 4, _BLOCK_BOUNDS // len(nodes))
 
     def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
         """Return the squared distances to each point's `k` nearest nodes, ascending, and those nodes."""
         squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.intp)
-
-        size = max(_FEWEST_ROWS, points.shape[1] // 4, _BLOCK_BOUNDS // len(self.nodes))
+        points = np.ascontiguousarray(points)
 
         def search(job: slice) -> None:
-            # Fresh memory for each block would cost a fifth of the product.
-            buffer = np.empty((min(size, job.stop - job.start), len(self.nodes)), np.float32)
-            for rows in blocks(job.stop - job.start, size):
-                block = np.ascontiguousarray(points[job][rows])
-                rounded, lengths = self._rounded(block, 1.0)
-                bounds = np.matmul(rounded, self.factors, out=buffer[: len(block)])
-                _select(
-                    block, self.nodes, bounds, lengths, self.unit**-2, squared[job][rows], found[job][rows]
-                )
+            for rows, bounds, lengths in self.bounds(points, np.arange(job.start, job.stop)):
+                part = slice(rows[0], rows[-1] + 1)
+                _select(points[part], self.nodes, bounds, lengths, self.unit**-2, squared[part], found[part])
 
         with single_threaded_blas():
-            thread_map(search, blocks(len(points), min(32 * size, 1 + len(points) // n_threads)), n_threads)
+            size = min(32 * self._block_rows, 1 + len(points) // n_threads)
+            thread_map(search, blocks(len(points), size), n_threads)
         return squared, found
 
-    def _rounded(self, points: Floats, factor: float) -> tuple[Singles, Floats]:
-        """Return the centred points times `factor` with a column of ones, and their squared lengths."""
-        rounded, lengths = np.ones((len(points), points.shape[1] + 1), np.float32), np.empty(len(points))
-        _round(points, self.centre, 1 / self.unit, factor, rounded, lengths)
+    def bounds(self, points: Floats, rows: Integers) -> Iterator[tuple[Integers, Singles, Floats]]:
+        """Yield blocks of the `rows`, each with a table and a number to add to each row of that.
+
+        The sums are just below the squared distances from those points to the nodes, over ``unit²``.
+        """
+        # Fresh memory for each block would cost a fifth of the product.
+        buffer = np.empty((min(self._block_rows, len(rows)), len(self.nodes)), np.float32)
+        for block in blocks(len(rows), self._block_rows):
+            rounded, lengths = self._rounded(points, rows[block], 1.0)
+            yield rows[block], np.matmul(rounded, self.factors, out=buffer[: len(rounded)]), lengths
+
+    def _rounded(self, points: Floats, rows: Integers, factor: float) -> tuple[Singles, Floats]:
+        """Return some centred points times `factor` with a column of ones, and their squared lengths."""
+        rounded, lengths = np.empty((len(rows), points.shape[1] + 1), np.float32), np.empty(len(rows))
+        _round(points, rows, self.centre, 1 / self.unit, factor, rounded, lengths)
         # Lower the lengths by more than the product's rounding error, so that the bounds stay lower bounds.
         return rounded, lengths * (1 - (2 * points.shape[1] + 8) * 2.0**-23) - 1e-30
 
 
 @compiled(fastmath={"reassoc", "contract"})
 def _round(
-    points: Floats, centre: Floats, scale: float, factor: float, rounded: Singles, lengths: Floats
+    points: Floats,
+    rows: Integers,
+    centre: Floats,
+    scale: float,
+    factor: float,
+    rounded: Singles,
+    lengths: Floats,
 ) -> None:
-    for point in range(len(points)):
-        length = 0.0
+    for point, row in enumerate(rows):
+        length, rounded[point, -1] = 0.0, 1
         for column in range(len(centre)):
-            offset = (points[point, column] - centre[column]) * scale
+            offset = (points[row, column] - centre[column]) * scale
             rounded[point, column] = factor * offset
             length += offset * offset
         lengths[point] = length
@@ -99,7 +113,7 @@ def _select(
         low, high = np.float32(-np.inf), _about_kth(fewer, k)
         while low < high:
             for place in range(_between(row, low, high, least, passed)):
-                _insert(points[point], nodes[passed[place]], passed[place], squared[point], found[point])
+                insert(points[point], nodes[passed[place]], passed[place], squared[point], found[point])
             # Rounding may have put a nearer node above the threshold.
             needed = min(squared[point, k - 1] * scale - lengths[point], 1e38)
             low, high = high, np.float32(needed + 1e-6 * abs(needed))
@@ -145,7 +159,7 @@ def _between(row: Singles, low: float, high: float, least: Singles, passed: Inte
 
 
 @compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
-def _insert(point: Floats, node: Floats, label: int, squared: Floats, found: Integers) -> None:
+def insert(point: Floats, node: Floats, label: int, squared: Floats, found: Integers) -> None:
     """Insert a node into a point's sorted list, if it is near enough. Ties go to the lower `label`."""
     total, place = 0.0, len(squared)
     for column in range(len(point)):

@@ -12,7 +12,6 @@ from skmanifoldot._geometry.moments import centroids
 from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.smoothing import regress
 from skmanifoldot._lazy import rowwise
-from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import single_threaded_blas, thread_count
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import check_coordinates, check_number, check_option, check_rows, warn_user
@@ -20,8 +19,7 @@ from skmanifoldot.manifold._diffusion.affinity import Affinity
 from skmanifoldot.manifold._diffusion.coordinates import Extension, Selection, is_loop, select_coordinates
 from skmanifoldot.manifold._diffusion.metrics import LARGEST, Metric
 from skmanifoldot.manifold._diffusion.route import MAX_NODES, Router
-from skmanifoldot.manifold._diffusion.spectrum import leading_spectrum
-from skmanifoldot.manifold._isometry.flatten import FlatMap
+from skmanifoldot.manifold._diffusion.spectrum import check_components, leading_spectrum
 
 
 class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -30,7 +28,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     n_components: int | str
     epsilon: float | str
     epsilon_factor: float
-    alpha: float
+    alpha: float | str
     diffusion_time: float | str
     drop_harmonics: bool | str
     solver: str
@@ -72,13 +70,14 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         check_is_fitted(self)
         X = check_coordinates(X, self._n_features_out).clip(-LARGEST, LARGEST)
+        rows = self._diffusion()._node_rows
         if self._inverse is None:
-            nodes = self._coordinates(self._node_rows)
+            nodes = self._coordinates(rows)
             # Standardise: a long diffusion time shrinks later coordinates, but they locate a point as well.
             spread = nodes.std(axis=0).clip(1e-50)
             self._inverse = NeighborIndex.of(nodes / spread), spread
         index, spread = self._inverse
-        return regress(X / spread, index, self._node_rows, thread_count(self.n_jobs))
+        return regress(X / spread, index, rows, thread_count(self.n_jobs))
 
     @rowwise
     def score_samples(self, X: Any) -> Floats:
@@ -95,7 +94,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         check_is_fitted(self)
         positions, n_threads = self._metric.positions(self._check_new_rows(X)), thread_count(self.n_jobs)
-        return self._extension.log_density(self._metric.locate(positions, n_threads), n_threads)
+        return self._diffusion()._extension.log_density(self._metric.locate(positions, n_threads), n_threads)
 
     @property
     def outlier_mask_(self) -> Mask:
@@ -106,38 +105,30 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     @single_threaded_blas()
     def _fit_diffusion(
-        self,
-        metric: Metric,
-        X: Any,
-        weights: Floats,
-        *,
-        sources: Integers | None = None,
-        flat_map: FlatMap | None = None,
+        self, metric: Metric, X: Any, weights: Floats, sources: Integers | None = None
     ) -> None:
         """Learn the diffusion coordinates of validated rows.
 
-        If `X` stands for other rows, `sources` gives each one's row in it. A `flat_map` replaces the
-        eigenvectors as the output.
+        If `X` stands for other rows, `sources` gives each one's row in it.
         """
         wanted, seed = self._wanted, check_random_state(self.random_state).randint(2**31 - 1)
-        self._check_memory(X.shape[0])
+        # Refuse what is surely too large before the graph is built.
+        check_components(min(wanted or 1, X.shape[0]), min(X.shape[0], max(4 * (wanted or 1), MAX_NODES)))
 
         affinity, self.solver_ = self._router().affinity(metric, X, weights)
-        spectrum = leading_spectrum(affinity, self.alpha, wanted, seed)
+        self.alpha_ = affinity.usual_alpha if isinstance(self.alpha, str) else float(self.alpha)
+        spectrum = leading_spectrum(affinity, self.alpha_, wanted, seed, thread_count(self.n_jobs))
         selection = select_coordinates(spectrum, wanted, self.drop_harmonics)
         self._node_rows = _node_rows(affinity, X, spectrum.operator.kept) if self._has_rows else None
         self._extension = Extension.of(selection, self._node_rows, self.diffusion_time)
 
-        self._metric, self._flat_map, self._inverse = metric, flat_map, None
+        self._metric, self._inverse = metric, None
         self._describe(selection, sources)
-        if flat_map is not None:
-            self.n_components_ = wanted or flat_map.values.shape[1]
-        elif wanted == 1 and is_loop(spectrum):
+        if wanted == 1 and is_loop(spectrum):
             warn_user(
                 "The rows lie on a loop, and one diffusion coordinate is the same on both sides of it. Use "
                 "ArcLength for the position along it, Phase for the cycle of a series, or n_components=2."
             )
-        self._n_features_out = self.n_components_
 
     def _describe(self, selection: Selection, sources: Integers | None) -> None:
         """Set the public attributes."""
@@ -152,15 +143,16 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.eigenvector_indices_, self.n_independent_ = columns, int((~self.is_harmonic_[columns]).sum())
         self.eigenvalues_ = self.spectrum_[columns]
         self.laplacian_eigenvalues_ = spectrum.laplacian_eigenvalues[columns]
-        self.n_components_ = len(columns)
+        self.n_components_ = self._n_features_out = len(columns)
 
     def _coordinates(self, X: Any) -> Floats:
         positions, n_threads = self._metric.positions(X), thread_count(self.n_jobs)
-        if self._flat_map is not None:
-            hidden = self._flat_map.at(positions, n_threads)[:, : self.n_components_]
-            return np.pad(hidden, ((0, 0), (0, self.n_components_ - hidden.shape[1])))
         progress = "Extending to rows" if self.verbose else None
         return self._extension.coordinates(self._metric.locate(positions, n_threads), n_threads, progress)
+
+    def _diffusion(self) -> "BaseDiffusionMap":
+        """Return the map whose nodes and kernel serve `inverse_transform` and `score_samples`."""
+        return self
 
     def _router(self) -> Router:
         epsilon = None if isinstance(self.epsilon, str) else float(self.epsilon)
@@ -179,7 +171,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_number(self.n_components, "n_components", integer=True, at_least=1, auto=True)
         check_number(self.epsilon, "epsilon", above=0, auto=True)
         check_number(self.epsilon_factor, "epsilon_factor", above=0)
-        check_number(self.alpha, "alpha", at_least=0, at_most=1)
+        check_number(self.alpha, "alpha", at_least=0, at_most=1, auto=True)
         if isinstance(self.diffusion_time, str):
             check_option(self.diffusion_time, "diffusion_time", ("multiscale",))
         else:
@@ -190,12 +182,6 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     @property
     def _wanted(self) -> int | None:
         return None if isinstance(self.n_components, str) else int(self.n_components)
-
-    def _check_memory(self, n_rows: int) -> None:
-        # The eigensolver holds some sixteen blocks of vectors on the nodes.
-        k = min(self._wanted or 1, n_rows)
-        n_bytes = 8 * k * 16 * min(n_rows, max(4 * k, MAX_NODES))
-        check_memory(n_bytes, f"n_components={self.n_components}", "Lower n_components.")
 
 
 def _node_rows(affinity: Affinity, X: Any, kept: Mask) -> Any:

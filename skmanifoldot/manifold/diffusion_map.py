@@ -29,19 +29,23 @@ class DiffusionMap(BaseDiffusionMap):
     The kernel is ``exp(-d² / epsilon)``. Each coordinate is a non-trivial eigenvector of the Markov
     matrix, of unit variance, times ``eigenvalue ** diffusion_time``.
 
+    Read more in the :doc:`guide </guide/diffusion_maps>`.
+
     Parameters
     ----------
     n_components : int or "auto", default=2
-        Number of coordinates. "auto" keeps every eigenvector that is not a harmonic.
+        Number of coordinates. "auto" keeps every eigenvector that is not a harmonic. Asking for more can move
+        the first ones a little.
     epsilon : float or "auto", default="auto"
         Bandwidth, in squared units of the distance. A number is used as it is at every row. "auto" takes one
         at which the eigenvalues stop depending on it and the kernel joins no separate sheets, and widens it
         where rows are sparse. Beyond about three intrinsic dimensions it uses a neighbour graph.
     epsilon_factor : float, default=1.0
         Multiplies the bandwidth. It has no unit, so it is the one to search over.
-    alpha : float in [0, 1], default=1.0
+    alpha : float in [0, 1] or "auto", default="auto"
         How much of the sampling density to divide out. With 1 the coordinates depend on the manifold's
-        shape alone.
+        shape alone. "auto" is 1, but 0 for a network under ``metric="affinity"``, whose degrees are no
+        density. That is a matrix in which most diagonal entries are no larger than their row's mean link.
     diffusion_time : float or "multiscale", default=1.0
         Power of the eigenvalues that scales the coordinates. "multiscale" sums over all times, which gives
         ``eigenvalue / (1 - eigenvalue)``, kept finite on separate clusters. The distance from a root row is
@@ -57,11 +61,12 @@ class DiffusionMap(BaseDiffusionMap):
         it holds its affinities to them, which take the kernel's place: `fit` needs a symmetric, non-negative
         matrix, dense or sparse.
     solver : {"auto", "exact", "cells"}, default="auto"
-        "exact" makes every distinct row a node. "cells" merges rows that the kernel cannot tell apart,
-        and needs dense rows and the Euclidean metric. "auto" takes cells beyond 500 distinct rows, or 1500
-        if `epsilon` is a number.
+        How the rows become nodes. "exact" makes every distinct row a node and finds its exact neighbours; the
+        kernel is still Gaussian or a neighbour graph, as `epsilon` decides. "cells" merges rows that a
+        Gaussian kernel cannot tell apart, and needs dense rows and the Euclidean metric. "auto" takes cells
+        beyond 500 distinct rows, or 1500 if `epsilon` is a number, and approximate neighbours beyond 20,000.
     n_jobs : int, default=None
-        Number of threads. None uses every core that the process may use.
+        Number of threads. None uses every core that the process may use, up to `OMP_NUM_THREADS`.
     random_state : int, RandomState or None, default=0
         Seeds the eigensolver's starting vectors.
     verbose : bool, default=False
@@ -72,6 +77,8 @@ class DiffusionMap(BaseDiffusionMap):
     epsilon_ : float
         The bandwidth used, `epsilon_factor` included. For a neighbour graph, the median over the nodes.
         NaN for a given affinity, as are `laplacian_eigenvalues_`.
+    alpha_ : float
+        The `alpha` used.
     solver_ : {"exact", "cells", "subsample", "neighbors"}
         The route taken. The nodes of the Gaussian kernel are all distinct rows, cells of them, or 20,000 of
         them. "neighbors" is a neighbour graph.
@@ -100,6 +107,13 @@ class DiffusionMap(BaseDiffusionMap):
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any.
+
+    See Also
+    --------
+    MahalanobisDiffusionMap : Coordinates that do not depend on the instrument that took the readings.
+    DelayEmbedder : Turns a series into rows that lie on a manifold.
+    ArcLength : The position along a curve.
+    sklearn.manifold.SpectralEmbedding : Laplacian eigenmaps of the training rows.
 
     References
     ----------
@@ -136,7 +150,7 @@ class DiffusionMap(BaseDiffusionMap):
         *,
         epsilon: float | str = "auto",
         epsilon_factor: float = 1.0,
-        alpha: float = 1.0,
+        alpha: float | str = "auto",
         diffusion_time: float | str = 1.0,
         drop_harmonics: bool | str = "auto",
         metric: Any = "euclidean",

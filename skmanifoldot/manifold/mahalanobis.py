@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from math import ceil
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from skmanifoldot._fitting import Sampling, Stretches, fitting
 from skmanifoldot._geometry.distinct import distinct_rows
 from skmanifoldot._geometry.robust import thin
+from skmanifoldot._parallel import thread_count
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import (
     check_covariances,
@@ -20,7 +21,7 @@ from skmanifoldot._validation import (
     warn_user,
 )
 from skmanifoldot.manifold._base import BaseDiffusionMap
-from skmanifoldot.manifold._diffusion.metrics import within_range
+from skmanifoldot.manifold._diffusion.metrics import Metric, within_range
 from skmanifoldot.manifold._isometry.flatten import FlatMap, flatten
 from skmanifoldot.manifold._metric.covariances import MAX_PATCHES, learn_patches, working_frame
 from skmanifoldot.manifold._metric.field import LocalCovariances, local_metric
@@ -37,10 +38,18 @@ from skmanifoldot.manifold._metric.steps import order_steps, step_noise
 
 # This stress is an error of about 15% in short lengths, more than sampling noise explains.
 _MAX_STRESS = 0.02
-# With isometric coordinates the diffusion map is secondary, and is fitted to at most this many rows.
-_DIFFUSED_ROWS = 30_000
+# Isometric coordinates keep this many rows for `inverse_transform` and `score_samples`.
+_KEPT_ROWS = 30_000
 # A dask array is sampled in this many contiguous stretches: long enough for steps and bursts, and spread out.
 _N_STRETCHES = 1000
+
+
+class _States(NamedTuple):
+    """One reading of each hidden state."""
+
+    rows: Floats
+    weights: Floats
+    sources: Integers | None  # The state of each row of X, unless these are those rows.
 
 
 class MahalanobisDiffusionMap(BaseDiffusionMap):
@@ -49,6 +58,8 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     Noise that is isotropic in the hidden coordinates is stretched by the instrument. Measuring steps against
     the local covariance of that noise undoes the stretch. The covariances come from `bursts`,
     `covariances` or `jacobian`, or else from consecutive rows. `transform` needs none of them.
+
+    Read more in the :doc:`guide </guide/mahalanobis>`.
 
     Parameters
     ----------
@@ -61,11 +72,29 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         respect to the columns, of shape (n, n_hidden, n_features). A function of one row also serves.
     coordinates : {"diffusion", "isometric"}, default="diffusion"
         "diffusion" gives eigenvectors. "isometric" gives the hidden coordinates themselves, up to a shift
-        and an orthogonal map, in units of the noise's standard deviation.
+        and an orthogonal map, in units of the noise's standard deviation. They use no kernel, and ignore
+        `epsilon`, `epsilon_factor`, `alpha`, `diffusion_time` and `drop_harmonics`.
     epsilon : float or "auto", default="auto"
-        Bandwidth, in units of the noise's variance.
-    epsilon_factor, alpha, diffusion_time, drop_harmonics, solver, n_jobs, random_state, verbose
-        As in `DiffusionMap`. Isometric coordinates do not depend on the kernel.
+        Bandwidth, in units of the noise's variance. "auto" chooses it as `DiffusionMap` does.
+    epsilon_factor : float, default=1.0
+        Multiplies the bandwidth. It has no unit, so it is the one to search over.
+    alpha : float in [0, 1] or "auto", default="auto"
+        How much of the sampling density to divide out. "auto" is 1, with which the coordinates depend on the
+        hidden manifold's shape alone.
+    diffusion_time : float or "multiscale", default=1.0
+        Power of the eigenvalues that scales the coordinates. "multiscale" sums over all times.
+    drop_harmonics : bool or "auto", default="auto"
+        Move eigenvectors that are functions of earlier ones to the back. "auto" does so on a manifold of few
+        dimensions, and keeps the order of the eigenvalues on clustered or high-dimensional data.
+    solver : {"auto", "exact", "cells"}, default="auto"
+        How the rows become nodes, as in `DiffusionMap`. "exact" also gives each row or burst a covariance of
+        its own, where "auto" pools those of many.
+    n_jobs : int, default=None
+        Number of threads. None uses every core that the process may use, up to `OMP_NUM_THREADS`.
+    random_state : int, RandomState or None, default=0
+        Seeds the eigensolver's starting vectors.
+    verbose : bool, default=False
+        Show progress bars.
 
     Attributes
     ----------
@@ -76,9 +105,16 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     stress_ : float or None
         For isometric coordinates, the mean squared relative error of short lengths. It is about 1e-3 or
         less on a flat domain.
-    epsilon_, eigenvalues_, laplacian_eigenvalues_, n_components_, solver_, outlier_mask_
-        These and the other attributes of `DiffusionMap`. With isometric coordinates they come from
-        at most 30,000 rows.
+    n_components_ : int
+        Number of coordinates.
+    epsilon_, eigenvalues_, laplacian_eigenvalues_, solver_, outlier_mask_
+        For diffusion coordinates, these and the other attributes of `DiffusionMap`.
+
+    See Also
+    --------
+    DiffusionMap : The same map under a distance that you choose.
+    ArcLength : The position along a curve, in the unit of the readings.
+    OrthogonalTransport : Aligns the isometric coordinates of two instruments.
 
     References
     ----------
@@ -118,7 +154,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         coordinates: str = "diffusion",
         epsilon: float | str = "auto",
         epsilon_factor: float = 1.0,
-        alpha: float = 1.0,
+        alpha: float | str = "auto",
         diffusion_time: float | str = 1.0,
         drop_harmonics: bool | str = "auto",
         solver: str = "auto",
@@ -178,18 +214,17 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         self._check_parameters()
         steps = {"trajectories": trajectories} if times is None else {"times": times}
         _require_one_source(jacobian=self.jacobian, bursts=bursts, covariances=covariances, **steps)
-        X, stretches = (X.rows, X.labels) if isinstance(X, Stretches) else (X, None)
-        X = within_range(check_rows(self, X, reset=True))
-        readings = Readings.of(X, weights := check_weights(sample_weight, len(X)))
+        rows, stretches = (X.rows, X.labels) if isinstance(X, Stretches) else (X, None)
+        rows = within_range(check_rows(self, rows, reset=True))
+        weights = check_weights(sample_weight, len(rows))
+        readings = Readings.of(rows, weights)
 
-        self.horizon_: int | None = None
         if bursts is None:
-            noise = self._noise_at_rows(readings, covariances, trajectories, times, stretches)
+            noise, self.horizon_ = self._noise_at_rows(readings, covariances, trajectories, times, stretches)
+            states = _States(rows, weights, None)
         else:
-            # A burst is one state, so the diffusion runs between the bursts' means.
-            bursts = check_labels(bursts, len(X), "bursts")
-            noise, means, weights = burst_noise(readings.scaled, bursts, readings.weights)
-            X = means * readings.width + readings.middle
+            noise, states = _read_bursts(readings, check_labels(bursts, len(rows), "bursts"))
+            self.horizon_ = None
         patches, frame = self._local_covariances(readings, noise)
         self.intrinsic_dim_ = patches.variances.shape[1]
         if noise is not None and bursts is not None:
@@ -198,12 +233,36 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             readings.middle, frame / readings.width[:, None], patches, self.solver == "cells"
         )
 
-        flat_map, self.stress_ = None, None
-        if self.coordinates == "isometric":
-            flat_map, self.stress_ = _flatten(patches)
-            weights = _thinned(weights)
-        self._fit_diffusion(metric, X, weights, sources=bursts, flat_map=flat_map)
+        self._flat_map, self.stress_ = _flatten(patches) if self.coordinates == "isometric" else (None, None)
+        if self._flat_map is None:
+            self._fit_diffusion(metric, *states)
+        else:
+            self._keep_for_kernel(metric, states)
+            self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
         return self
+
+    def _coordinates(self, X: Any) -> Floats:
+        if self._flat_map is None:
+            return super()._coordinates(X)
+        hidden = self._flat_map.at(self._metric.positions(X), thread_count(self.n_jobs))[
+            :, : self.n_components_
+        ]
+        return np.pad(hidden, ((0, 0), (0, self.n_components_ - hidden.shape[1])))
+
+    def _keep_for_kernel(self, metric: Metric, states: _States) -> None:
+        kept = thin(np.flatnonzero(states.weights), _KEPT_ROWS)
+        self._metric, self._kept, self._inverse = metric, (states.rows[kept], states.weights[kept]), None
+        self._kernel_map: BaseDiffusionMap | None = None
+
+    def _diffusion(self) -> BaseDiffusionMap:
+        """Beside isometric coordinates, an automatic kernel is fitted when a method first needs one."""
+        if self._flat_map is None:
+            return self
+        if self._kernel_map is None:
+            kernel_map = MahalanobisDiffusionMap(drop_harmonics=False, n_jobs=self.n_jobs)
+            kernel_map._fit_diffusion(self._metric, *self._kept)
+            self._kernel_map = kernel_map
+        return self._kernel_map
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
         is_rowwise = self.jacobian is not None or "covariances" in arguments
@@ -211,22 +270,21 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
 
     def _noise_at_rows(
         self, readings: Readings, covariances: Any, trajectories: Any, times: Any, stretches: Integers | None
-    ) -> NoiseSamples | None:
-        """Return the noise of the scaled rows, or None if their steps show no noisy process."""
+    ) -> tuple[NoiseSamples | None, int | None]:
+        """Return the noise of the scaled rows, or None if they show none, and the lag of the steps read."""
         rows, weights, width = readings.rows, readings.weights, readings.width
         if covariances is not None:
             covariances = check_covariances(covariances, rows) / np.outer(width, width)
-            return covariance_noise(readings.scaled, covariances, weights)
+            return covariance_noise(readings.scaled, covariances, weights), None
         if self.jacobian is not None:
             sites, mass, _ = distinct_rows(rows, weights)
             # Exact derivatives gain nothing from pooling. In spatial order, every k-th row misses no region.
             chosen = slice(None, None, 1 if self.solver == "exact" else ceil(len(sites) / MAX_PATCHES))
             jacobians = evaluate_jacobian(self.jacobian, sites[chosen]) * width
-            return jacobian_noise((sites[chosen] - readings.middle) / width, jacobians, mass[chosen])
+            return jacobian_noise((sites[chosen] - readings.middle) / width, jacobians, mass[chosen]), None
 
         order, runs = order_steps(readings.scaled, trajectories, times, stretches)
-        samples, self.horizon_ = step_noise(readings.scaled, order, runs, weights, self._given_dim)
-        return samples
+        return step_noise(readings.scaled, order, runs, weights, self._given_dim)
 
     def _local_covariances(
         self, readings: Readings, noise: NoiseSamples | None
@@ -266,10 +324,10 @@ def _flatten(patches: LocalCovariances) -> tuple[FlatMap, float]:
     return flat_map, stress
 
 
-def _thinned(weights: Floats) -> Floats:
-    chosen, thinned = thin(np.flatnonzero(weights), _DIFFUSED_ROWS), np.zeros(len(weights))
-    thinned[chosen] = weights[chosen]
-    return thinned
+def _read_bursts(readings: Readings, bursts: Integers) -> tuple[NoiseSamples | None, _States]:
+    """A burst is one state, so the diffusion runs between the bursts' means."""
+    noise, means, weights = burst_noise(readings.scaled, bursts, readings.weights)
+    return noise, _States(means * readings.width + readings.middle, weights, bursts)
 
 
 def _require_one_source(**sources: Any) -> None:

@@ -45,6 +45,7 @@ def test_every_copy_of_a_repeated_eigenvalue_is_found():
 
 def test_an_unconverged_solver_raises(monkeypatch):
     monkeypatch.setattr(eigensolver, "_MAX_STEPS", 2)
+    monkeypatch.setattr(eigensolver, "_MAX_PASSES", 1)
     with pytest.raises(RuntimeError, match="did not converge"):
         DiffusionMap(epsilon=0.01).fit(rectangle(800)[0])
 

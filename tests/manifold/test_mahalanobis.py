@@ -370,7 +370,7 @@ def test_a_cycle_is_not_taken_for_interleaved_runs():
 
 
 def test_the_subsample_covers_both_regions_when_rows_alternate_between_them(monkeypatch):
-    monkeypatch.setattr("skmanifoldot.manifold.mahalanobis._DIFFUSED_ROWS", 1500)
+    monkeypatch.setattr("skmanifoldot.manifold.mahalanobis._KEPT_ROWS", 1500)
     rows = square(2000) + [1, 0] * (np.arange(2000)[:, None] % 2)
     model = isometric().fit(rows, covariances=np.eye(2) * (1 + 0.1 * rows[:, :1, None]))
     assert_allclose(model.inverse_transform(model.transform(rows[:20])), rows[:20], atol=0.03)

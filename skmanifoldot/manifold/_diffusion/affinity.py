@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, issparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import entr
 
 from skmanifoldot._geometry.distinct import DistinctRows
 from skmanifoldot._geometry.graphs import submatrix, with_entries
 from skmanifoldot._geometry.kernels import GivenKernel
+from skmanifoldot._geometry.robust import thin
 from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.diagnostics import (
@@ -34,6 +36,10 @@ _MAX_PAIRS, _PAIR_BYTES = 100_000_000, 45
 _FRAGMENTED_SHARE = 0.2
 # Rounds of Sinkhorn's scaling along a curve. The eigenvalues have settled to a percent by then.
 _SCALINGS = 12
+# Random walks from this many nodes show the dimension of a given graph.
+_WALKS = 15
+# A node of it is an outlier if the walk leaves it less than this fraction as often as it leaves most nodes.
+_WEAKLY_LINKED = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +52,11 @@ class Affinity:
     kernel: Any  # Averages values at the nodes for any row.
     outliers: Mask  # Nodes to leave out, beside those in small components.
     epsilon: float = np.nan
-    is_automatic: bool = False  # If not, the user is owed the eigenvectors of exactly this matrix.
-    guess: Floats | None = None  # Rough eigenvectors from a scan of bandwidths.
+    is_automatic: bool = True  # With a fixed epsilon, no mode is removed and no eigenvectors are blended.
+    guess: Floats | None = None  # Rough eigenvectors to start from.
     scanned: Floats = field(default_factory=lambda: np.empty((0, 3)))  # Its epsilons, and two eigenvalues.
+    usual_alpha: float = 1.0
+    has_tails = False  # Whether thin tails are likely to hold localized modes.
 
     def walk(self, kept: Mask, links: csr_array, alpha: float) -> tuple[Floats, Floats]:
         """Return the masses of the `kept` nodes with the density divided out, and the time spent at each.
@@ -56,33 +64,32 @@ class Affinity:
         `links` are those among the kept nodes. The walk steps to a node in proportion to link times mass.
         """
         mass = self.mass[kept] / self.mass[kept].sum()
-        shape = self.capped_mass[kept] if self.is_automatic else mass
-        return mass * (mass / shape * self._density(links, shape)) ** -alpha, np.ones(len(mass))
+        return mass * self._density(kept, links, mass) ** -alpha, np.ones(len(mass))
 
-    def _density(self, links: csr_array, mass: Floats) -> Floats:
+    def _density(self, kept: Mask, links: csr_array, mass: Floats) -> Floats:
         return links @ mass
 
     @property
     def tolerance(self) -> float:
         """The accuracy that the eigenvectors deserve."""
-        return 1e-2 if self.is_automatic else 1e-4
+        return 1e-2
 
     @property
     def dimension(self) -> float:
-        """The manifold's dimension, or NaN if the affinity does not show it."""
-        return np.nan
+        """The manifold's dimension, at the scale of the links."""
+        raise NotImplementedError
 
     def far_kernel(self, kept: Mask) -> Any:
         """Return another kernel for rows far from all nodes, if this one misplaces them."""
         return None
 
-    def is_negligible(self, nodes: Mask, share: float) -> bool:
-        """Tell whether to leave out the nodes on which a mode is localized, with this `share` of the rows."""
-        return share < self.small_share
+    def limits(self, values: Floats, eigenvalues: Floats) -> tuple[Floats, Floats] | None:
+        """Return bounds on any row's coordinates, if the kernel's means of the nodes' `values` need them."""
+        return None
 
-    def _is_cluster(self, nodes: Mask, bulk: Mask) -> bool:
-        """Tell whether a group of nodes lies apart from the bulk. In a graph, having no link shows that."""
-        return True
+    def is_negligible(self, nodes: Integers, fraction: float) -> bool:
+        """Tell whether to leave out the nodes that support a mode with this participation ratio."""
+        return fraction < self.small_share and self.counts[nodes].sum() < N_NEIGHBORS
 
     @cached_property
     def counts(self) -> Integers:
@@ -115,24 +122,31 @@ class Affinity:
 
     def components(self, among: Mask) -> Integers:
         """Number the connected components of some nodes from 1. The other nodes get 0."""
-        labels = np.zeros(len(among), np.intp)
-        # On a symmetric matrix the strong components are the weak ones, found without a transpose.
-        labels[among] = 1 + connected_components(submatrix(self.links, among), connection="strong")[1]
-        return labels
+        if (key := among.tobytes()) not in self._components:
+            labels = self._components[key] = np.zeros(len(among), np.intp)
+            # On a symmetric matrix the strong components are the weak ones, found without a transpose.
+            labels[among] = 1 + connected_components(submatrix(self.links, among), connection="strong")[1]
+        return self._components[key]
+
+    @cached_property
+    def _components(self) -> dict[bytes, Integers]:
+        return {}
 
     def large_among(self, among: Mask) -> Mask:
         labels = self.components(among)
-        is_large = np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_share
-        return among & is_large[labels]
+        return among & self._is_large(labels)[labels]
 
-    def with_clusters(self, bulk: Mask) -> Mask:
-        """Add to some nodes each group of the others that has enough rows, and lies apart."""
-        if bulk.all():
-            return bulk
-        groups, kept = self.components(~bulk), bulk.copy()
-        for group in 1 + np.flatnonzero(np.bincount(groups, self.counts)[1:] >= N_NEIGHBORS):
-            kept[groups == group] = self._is_cluster(groups == group, bulk)
-        return kept
+    def clusters_among(self, among: Mask) -> Mask:
+        """Return the large components of some nodes, and the small groups that are clusters."""
+        labels = self.components(among)
+        return among & (self._is_large(labels) | (np.bincount(labels, self.counts) >= N_NEIGHBORS))[labels]
+
+    def _is_large(self, labels: Integers) -> Mask:
+        return np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_share
+
+    @cached_property
+    def inliers(self) -> Mask:
+        return self.clusters_among(~self.outliers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,9 +157,36 @@ class NeighborAffinity(Affinity):
     def dimension(self) -> float:
         return self.kernel.index.dimension
 
-    def _density(self, links: csr_array, mass: Floats) -> Floats:
+    def _density(self, kept: Mask, links: csr_array, mass: Floats) -> Floats:
         # A node's degree tells how often others list it, which is no density.
-        return links @ mass / links.sum(axis=1)
+        shape = self.capped_mass[kept]
+        return mass / shape * (links @ shape) / links.sum(axis=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenAffinity(Affinity):
+    """The user's own matrix."""
+
+    def limits(self, values: Floats, eigenvalues: Floats) -> tuple[Floats, Floats]:
+        # A row linked to one node alone gets its coordinates over the eigenvalues, which may be small.
+        return (values * eigenvalues).min(axis=0), (values * eigenvalues).max(axis=0)
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-4
+
+    @cached_property
+    def dimension(self) -> float:
+        """The number of nodes over which a walk spreads grows as steps ** (dimension / 2)."""
+        walks = eye_array(len(self.starts), format="csr")[thin(np.flatnonzero(self.inliers), _WALKS)]
+        degrees, entropies = self.links.sum(axis=1), []
+        for _ in range(3):
+            walks = with_entries(walks, walks.data / degrees[walks.indices]) @ self.links
+            entropies.append(with_entries(walks, entr(walks.data)).sum(axis=1))
+        # A walk that fills the graph in a few steps stops spreading, and shows no manifold.
+        if np.median(entropies[2]) > np.log(len(self.starts) / 3):
+            return 100.0
+        return float(max(1, 2 * np.median(entropies[2] - entropies[1]) / np.log(3 / 2)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +196,7 @@ class GaussianAffinity(Affinity):
     exponents: Floats  # The d² / bandwidth of each link.
     local: LocalBandwidths
     sample: Any  # The `CellSample` or `KNNSample` behind the nodes.
+    has_tails = True
     slowest_rate: float = 0.0  # 1 - the first eigenvalue, at the bandwidth that a scan selected.
 
     @classmethod
@@ -199,6 +241,10 @@ class GaussianAffinity(Affinity):
         weights *= (self.mass[kept] / lengths) ** (1 - alpha)
         return weights, (squares @ weights / (links @ weights)).clip(0.1)
 
+    def _density(self, kept: Mask, links: csr_array, mass: Floats) -> Floats:
+        shape = self.capped_mass[kept] if self.is_automatic else mass
+        return mass / shape * (links @ shape)
+
     @property
     def tolerance(self) -> float:
         return 1e-2 if self.is_automatic or self.counts.max() > 1 else 1e-6
@@ -225,18 +271,23 @@ class GaussianAffinity(Affinity):
         even = replace(self.kernel, bandwidths=np.full(len(kept), bandwidths.min()))
         return even.restricted(kept) if np.ptp(bandwidths) else None
 
-    def is_negligible(self, nodes: Mask, share: float) -> bool:
+    def is_negligible(self, nodes: Integers, fraction: float) -> bool:
         local = self.local
         if local.curve is not None and local.curve.gaps[nodes].all():
-            return share < SMALL_SHARE
+            return fraction < SMALL_SHARE
         is_background = np.median(local.needed[nodes]) > SPARSITY_RATIO * self.epsilon
-        return bool(is_background) or super().is_negligible(nodes, share)
+        return bool(is_background) or fraction < self.small_share
 
-    def _is_cluster(self, nodes: Mask, bulk: Mask) -> bool:
-        rows = np.flatnonzero(np.repeat(nodes, self.counts))
-        width = self.sample.squared_distances(rows, rows[[len(rows) // 2]]).max()
-        gap = self.sample.squared_distances(rows, self.starts[bulk]).min()
-        return gap > max(width, CUTOFF * self.epsilon)
+    def clusters_among(self, among: Mask) -> Mask:
+        """A cluster has enough rows, and is farther from the bulk than it is wide."""
+        bulk = self.large_among(among)
+        groups, kept = self.components(~bulk), bulk.copy()
+        for group in 1 + np.flatnonzero(np.bincount(groups, self.counts)[1:] >= N_NEIGHBORS):
+            rows = np.flatnonzero(np.repeat(groups == group, self.counts))
+            width = self.sample.squared_distances(rows, rows[[len(rows) // 2]]).max()
+            gap = self.sample.squared_distances(rows, self.starts[bulk]).min()
+            kept[groups == group] = gap > max(width, CUTOFF * self.epsilon)
+        return kept
 
 
 def given_affinity(X: Any, weights: Floats) -> Affinity:
@@ -245,22 +296,26 @@ def given_affinity(X: Any, weights: Floats) -> Affinity:
         raise ValueError(f"metric='affinity' needs a square matrix; X has shape {X.shape}.")
     check_memory(_PAIR_BYTES * X.size, f"An affinity of {X.size:,} entries", "Keep each row's largest.")
     # Single precision leaves relative errors of about 1e-7.
-    if abs(X - X.T).max() > 1e-5 * X.max():
+    largest, turned = X.max(), X.T.tocsr() if issparse(X) else X.T
+    if abs(X - turned).max() > 1e-5 * largest:
         raise ValueError("metric='affinity' needs a symmetric matrix. Pass (X + X.T) / 2.")
-    rows = np.flatnonzero(weights)
-    # Links stay below 1, which would mark equal rows.
-    links = submatrix(csr_array((X + X.T) / (4 * X.max() or 1)), weights > 0)
-    # Dividing by weaker links would overflow.
+    rows, links = np.flatnonzero(weights), submatrix(csr_array(X + turned), weights > 0)
+    # Links stay below 1, which would mark equal rows. Dividing by the weakest would overflow.
+    links.data /= 4 * largest
     links.data[links.data < 1e-100] = 0
     links.eliminate_zeros()
-    affinity = Affinity(
+    own, degrees = links.diagonal(), links.sum(axis=1)
+    leaving = 1 - own / degrees.clip(1e-300)
+    affinity = GivenAffinity(
         links=links,
         distinct=DistinctRows.from_order(rows, np.ones(len(rows), bool), weights),
         starts=np.arange(len(rows)),
         kernel=GivenKernel(rows),
-        outliers=np.diff(links.indptr) == 0,
+        outliers=(degrees == 0) | (leaving < _WEAKLY_LINKED * np.median(leaving)),
+        # A kernel is highest at the row itself, and its sums are a density. A network's degrees are none.
+        usual_alpha=float(np.mean(own * np.diff(links.indptr) > (1 + 1e-9) * degrees) > 0.5),
     )
-    if affinity.share_of(~affinity.with_clusters(affinity.bulk)) > _FRAGMENTED_SHARE:
+    if affinity.share_of(~affinity.inliers) > _FRAGMENTED_SHARE:
         raise ValueError("The affinities leave the graph in fragments. Link each row to more neighbours.")
     return affinity
 

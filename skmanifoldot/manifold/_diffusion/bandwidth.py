@@ -176,12 +176,12 @@ def _measure(
 ) -> BandwidthCandidate:
     """Solve roughly at one bandwidth, starting from the eigenvectors at a `near` one, if there is any."""
     # The scan measures geometry alone, so it uses alpha = 1 whatever the estimator's alpha is.
-    operator = DiffusionOperator(affinity, affinity.bulk, alpha=1.0, tolerance=_TOLERANCE)
+    operator = DiffusionOperator(affinity, affinity.bulk, 1.0, _TOLERANCE, affinity.sample.n_threads)
     spectrum = operator.solve(2, near[0].spectrum.at(affinity) if near else None)
     spectrum = spectrum.without_localized_modes(keep_clusters=False)
     operator, fine = spectrum.operator, affinity.sample.fine
     modes = slice(operator.n_contrasts, None)
-    energies = spectrum.local_energies[:, modes] * operator.stationary[:, None]
+    energies = spectrum.local_energies(modes) * operator.stationary[:, None]
     widened = (1 - affinity.epsilon / affinity.kernel.bandwidths[operator.kept]) @ energies
     # Along a known curve, the walk makes up for the widening.
     widened *= affinity.local.curve is None
@@ -189,7 +189,7 @@ def _measure(
         affinity.epsilon,
         shortcuts,
         np.resize(np.r_[spectrum.laplacian_eigenvalues[modes], 1 / affinity.epsilon], 2).clip(1e-300),
-        operator.n_contrasts + 1,
+        len(operator.component_rows),
         # A kernel that covers few rows underestimates the dimension of a surface.
         max(affinity.dimension, CURVE_DIMENSION * (not fine.is_curve)),
         affinity.coverage,

@@ -1,6 +1,8 @@
 """From eigenvectors to coordinates: which to keep, their signs and scales, and their extension to any row."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,14 @@ from skmanifoldot._geometry.robust import systematic_sample
 from skmanifoldot._geometry.smoothing import local_linear_weights
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.diagnostics import HIGH_DIMENSION
-from skmanifoldot.manifold._diffusion.spectrum import LEADING_MODES, DiffusionOperator, Spectrum
+from skmanifoldot.manifold._diffusion.spectrum import (
+    LEADING_MODES,
+    MAX_EIGENVECTORS,
+    DiffusionOperator,
+    Spectrum,
+)
 
-# A connected component of m rows is ranked as if its rate were this over m: one link among a row's seven.
+# Rank a separate cluster of m rows as if 1 - eigenvalue = 0.15 / m, which one link among a row's seven gives.
 _ESCAPE_RATE = 0.15
 # A vector separates clusters if its median local energy is below this share of the mean; 1 for a cosine.
 _FLAT = 0.1
@@ -30,8 +37,6 @@ _NEW_DIRECTION = 0.3
 _BLENDED_RATES = 1.5
 # A blend of eigenvectors beats the best single one by about this share by overfitting the probes alone.
 _CHANCE_GAIN = 0.02
-# The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
-_MAX_EIGENVECTORS = 40
 # An eigenvector with a higher rate varies on a finer scale than the kernel resolves.
 _FASTEST_RATE = 0.8
 # The coordinates are complete when they preserve neighbours: for this share of the nodes, the nearest node
@@ -56,22 +61,25 @@ def effective_rates(spectrum: Spectrum) -> Floats:
     """
     rates, n_contrasts = spectrum.rates.clip(1e-12), spectrum.operator.n_contrasts
     if n_contrasts:
-        rates[:n_contrasts] = _ESCAPE_RATE / np.sort(spectrum.operator.component_rows)[:0:-1]
+        rates[:n_contrasts] = _ESCAPE_RATE / np.sort(spectrum.operator.component_rows)[::-1][:n_contrasts]
         rates[0] = rates.min()
     return rates
 
 
-def separates_clusters(spectrum: Spectrum) -> Mask:
-    """Mark the vectors that are flat on most of the manifold, and step between its parts."""
-    energies, measure = spectrum.local_energies, spectrum.operator.stationary
-    is_flat = measure @ (energies < _FLAT * 2 * spectrum.rates) > 0.5
-    return is_flat | (np.arange(len(is_flat)) < spectrum.operator.n_contrasts)
+def separates_clusters(spectrum: Spectrum, column: int) -> bool:
+    """Tell whether a vector is flat on most of the manifold, and steps between its parts."""
+    if column < spectrum.operator.n_contrasts:
+        return True
+    is_flat = spectrum.local_energies([column])[:, 0] < _FLAT * 2 * spectrum.rates[column]
+    return bool(spectrum.operator.stationary @ is_flat > 0.5)
 
 
 def is_clustered(spectrum: Spectrum) -> bool:
-    """Tell whether the leading vectors separate groups that hold a fair share of the sample."""
-    leading = slice(spectrum.operator.n_contrasts + 1)
-    return bool((separates_clusters(spectrum) & (spectrum.participation > _CLUSTER_SHARE))[leading].any())
+    """Tell whether the leading vectors separate groups that hold a fair part of the sample."""
+    return any(
+        spectrum.participation(column) > _CLUSTER_SHARE and separates_clusters(spectrum, column)
+        for column in range(len(spectrum.rates))[: spectrum.operator.n_contrasts + 1]
+    )
 
 
 def _has_products(spectrum: Spectrum) -> bool:
@@ -106,9 +114,9 @@ def _find_directions(spectrum: Spectrum, wanted: float, blend: bool) -> Selectio
     while True:
         selection, is_enough = directions_among(spectrum, wanted, blend)
         n_solved = len(spectrum.rates) - operator.n_contrasts
-        if is_enough or n_solved >= _MAX_EIGENVECTORS or len(spectrum.rates) == len(operator.mass) - 1:
+        if is_enough or n_solved >= min(MAX_EIGENVECTORS, operator.n_modes):
             return selection
-        spectrum = spectrum.extended(min(2 * n_solved + 4, _MAX_EIGENVECTORS))
+        spectrum = spectrum.extended(min(2 * n_solved + 4, MAX_EIGENVECTORS))
 
 
 def directions_among(spectrum: Spectrum, wanted: float, blend: bool) -> tuple[Selection, bool]:
@@ -119,7 +127,7 @@ def directions_among(spectrum: Spectrum, wanted: float, blend: bool) -> tuple[Se
     """
     rates, vectors = effective_rates(spectrum), spectrum.vectors.copy()
     order, places = np.argsort(rates, kind="stable"), np.arange(len(rates)) - spectrum.operator.n_contrasts
-    n_separating = int(np.argmin(np.r_[separates_clusters(spectrum)[order], False]))
+    n_separating = len(list(takewhile(partial(separates_clusters, spectrum), order)))
     # A loop needs its sine, even if most rows lie where the cosine predicts it.
     n_leading = int(np.clip(max(n_separating, 2 * is_loop(spectrum)), 1, wanted))
     chosen, is_enough = list(order[:n_leading]), True
@@ -132,7 +140,7 @@ def directions_among(spectrum: Spectrum, wanted: float, blend: bool) -> tuple[Se
         is_candidate, is_complete = ~np.isin(np.arange(len(rates)), chosen), probes.are_near(nearest_nodes)
         errors = probes.mass @ np.abs(residuals)
         is_harmonic = is_candidate & (errors < _NEW_DIRECTION * probes.spreads(vectors))
-        is_candidate &= places < _MAX_EIGENVECTORS
+        is_candidate &= places < MAX_EIGENVECTORS
         is_new = is_candidate & ~is_harmonic
         last_rate = rates[is_new].min(initial=_FASTEST_RATE) * (_BLENDED_RATES if blend else 1)
         is_enough &= is_complete or rates[-1] >= last_rate
@@ -222,7 +230,7 @@ def _least_predictable(residuals: Floats, volume: Floats, costs: Floats) -> Floa
         return np.sqrt((residuals @ mixtures) ** 2 + 0.1)
 
     plain = np.eye(len(costs))[np.argmax(volume @ sizes(np.eye(len(costs))))]
-    mixtures = np.c_[few.T @ signs, plain]
+    mixtures = np.c_[few.T @ signs, np.eye(len(costs))]
     for _ in range(20):
         mixtures = (residuals.T * volume) @ (residuals @ mixtures / sizes(mixtures))
         mixtures /= np.linalg.norm(mixtures, axis=0).clip(1e-300)
@@ -250,6 +258,7 @@ class Extension:
     mass: Floats
     dimension: int
     far_kernel: Any
+    limits: tuple[Floats, Floats] | None
 
     @classmethod
     def of(cls, selection: Selection, rows: Any, time: float | str) -> "Extension":
@@ -264,9 +273,11 @@ class Extension:
         spreads = np.sqrt(mass @ centred**2)
         values = vectors * _orientation(centred / spreads, mass, rows) * scales / spreads
         affinity, kept = operator.affinity, operator.kept
-        dimension = max(1, round(affinity.dimension)) if affinity.dimension >= 0 else 0
+        limits = affinity.limits(values, 1 - spectrum.rates[columns])
         kernel, far_kernel = affinity.kernel.restricted(kept), affinity.far_kernel(kept)
-        return cls(kernel, operator.weights, values, mass, dimension, far_kernel)
+        return cls(
+            kernel, operator.weights, values, mass, max(1, round(affinity.dimension)), far_kernel, limits
+        )
 
     def coordinates(self, queries: Any, n_threads: int, progress: str | None) -> Floats:
         """Return the kernel's mean of the values. Far from all nodes, pass smoothly to the nearest ones'."""
@@ -276,7 +287,7 @@ class Extension:
         if self.far_kernel and len(far := np.flatnonzero(log_shares < 0)):
             nearby = self.far_kernel.average(queries[far], self.weights, self.values, n_threads)[0]
             means[far] = nearby + np.exp(log_shares[far, None]) * (means[far] - nearby)
-        return means
+        return means.clip(*self.limits) if self.limits else means
 
     def log_density(self, queries: Any, n_threads: int) -> Floats:
         _, log_mass, bandwidths = self.kernel.average(queries, self.mass, self.values[:, :0], n_threads)

@@ -8,7 +8,8 @@ from scipy.sparse import csr_array, issparse, safely_cast_index_arrays
 from sklearn.utils.validation import check_non_negative
 
 from skmanifoldot._geometry.distinct import DistinctRows
-from skmanifoldot._geometry.metrics import check_metric_defined
+from skmanifoldot._geometry.inverted_file import Cells
+from skmanifoldot._geometry.metrics import ANGULAR, check_metric_defined, polar
 from skmanifoldot._geometry.neighbors import MetricIndex, NeighborIndex, Points, PrecomputedIndex
 from skmanifoldot._typing import Floats
 
@@ -22,6 +23,7 @@ class Metric:
     """The Euclidean distance between dense rows, and the base of all other metrics."""
 
     has_cells = True  # Whether `locate` gives `Points`, which can be merged into cells.
+    has_chart = True  # Whether `all_nodes` serves.
     accept_sparse: str | bool = "csr"
 
     def check(self, X: Any) -> Any:
@@ -42,16 +44,30 @@ class Metric:
         """Return up to about `limit` distinct rows, their index, and the queries that stand for them."""
         distinct = DistinctRows.by_projection(positions, weights, limit)
         nodes = self.locate(positions[distinct.rows], n_threads)
-        return distinct, self._index(nodes), nodes
+        return distinct, self._index(nodes, None), nodes
 
-    def _index(self, nodes: Any) -> NeighborIndex:
-        return NeighborIndex(nodes)
+    def all_nodes(
+        self, positions: Any, weights: Floats, n_threads: int
+    ) -> tuple[DistinctRows, NeighborIndex, Any]:
+        """Return the same for all distinct rows, with an approximate index."""
+        distinct, points = DistinctRows.by_projection(positions, weights), self._chart(positions)
+        cells, order, rows = Cells.of(points, distinct.rows, n_threads)
+        distinct = distinct[order]
+        nodes = self.locate(rows if points is positions else positions[distinct.rows], n_threads)
+        return distinct, self._index(nodes, cells), nodes
+
+    def _chart(self, positions: Any) -> Floats:
+        """Return points whose nearest Euclidean neighbours are about those under the metric."""
+        return positions
+
+    def _index(self, nodes: Any, cells: Cells | None) -> NeighborIndex:
+        return NeighborIndex(nodes, cells=cells)
 
 
 class OtherMetric(Metric):
     """A metric that gives only distances, so that its rows are compared as they are."""
 
-    has_cells = False
+    has_cells = has_chart = False
 
     def locate(self, positions: Any, n_threads: int) -> Any:
         return positions
@@ -74,8 +90,14 @@ class NamedMetric(OtherMetric):
         check_metric_defined(self.name, X)
         return X
 
-    def _index(self, nodes: Any) -> NeighborIndex:
-        return MetricIndex(nodes, self.name)
+    def __post_init__(self) -> None:
+        self.has_chart = self.name in ("sqeuclidean", *ANGULAR) and not self.is_sparse
+
+    def _chart(self, positions: Any) -> Floats:
+        return polar(self.name, positions)[0]
+
+    def _index(self, nodes: Any, cells: Cells | None) -> NeighborIndex:
+        return MetricIndex(nodes, self.name, cells=cells)
 
 
 class GivenDistances(OtherMetric):

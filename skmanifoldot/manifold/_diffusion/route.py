@@ -1,8 +1,8 @@
 """The one place where the kind of affinity is chosen."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from skmanifoldot.manifold._diffusion.affinity import Affinity, GaussianAffinity
 from skmanifoldot.manifold._diffusion.bandwidth import fixed_affinity, scanned_affinity
 from skmanifoldot.manifold._diffusion.diagnostics import HIGH_DIMENSION
 from skmanifoldot.manifold._diffusion.metrics import GivenAffinities, Metric
+from skmanifoldot.manifold._diffusion.replicates import first_replicates
 from skmanifoldot.manifold._diffusion.samples import CellSample, KNNSample, Sample
 
-# Lists of neighbours are found by comparing all pairs, so their nodes are limited to keep the time linear.
+Kind = TypeVar("Kind", bound=Sample)
+
+# Exact lists of neighbours compare all pairs, which beyond this many nodes takes too long.
 MAX_NODES = 20_000
 # Up to this many distinct rows, every row is a node: under a given bandwidth, and under an automatic one.
 _EXACT_ROWS_FIXED, _EXACT_ROWS_AUTO = 1500, 500
@@ -42,23 +45,46 @@ class Router:
 
         positions, is_automatic = metric.positions(X), self.epsilon is None
         may_be_high = is_automatic and self.solver != "cells" and positions.shape[1] > _FEW_COLUMNS
-        cells = partial(CellSample, positions, weights, metric.locate, self.n_threads)
-        if metric.has_cells and not may_be_high:
-            return self._gaussian(cells())
+        limit, n_threads = MAX_NODES if is_automatic and self.solver != "exact" else np.inf, self.n_threads
 
-        limit = MAX_NODES if is_automatic and self.solver != "exact" else np.inf
-        lists = KNNSample(*metric.nodes(positions, weights, limit, self.n_threads), self.n_threads)
-        self._require_rows(len(lists), len(weights))
-        if not may_be_high or lists.dimension <= HIGH_DIMENSION:
-            affinity, route = self._gaussian(cells() if metric.has_cells else lists)
+        def cells(weights: Floats) -> CellSample:
+            return CellSample(positions, weights, metric.locate, n_threads)
+
+        def exact_lists(weights: Floats) -> KNNSample:
+            return KNNSample(*metric.nodes(positions, weights, limit, n_threads), n_threads)
+
+        def approximate_lists(weights: Floats) -> KNNSample:
+            return KNNSample(*metric.all_nodes(positions, weights, n_threads), n_threads)
+
+        if not may_be_high:
+            return self._gaussian(self._sample(cells if metric.has_cells else exact_lists, weights))
+        lists = self._sample(exact_lists, weights)
+        if (dimension := lists.dimension) <= HIGH_DIMENSION:
+            affinity, route = self._gaussian(self._sample(cells, weights) if metric.has_cells else lists)
             # In many columns, a few rows are all about equally far apart, whatever their dimension.
-            if not may_be_high or affinity.slowest_rate < _NOT_LOCAL:
+            if affinity.slowest_rate < _NOT_LOCAL:
                 return affinity, route
-        return lists.neighbor_affinity(self.factor), "neighbors"
+        if lists.distinct.is_thinned and metric.has_chart:
+            lists = self._sample(approximate_lists, weights)
+        return lists.neighbor_affinity(self.factor, dimension), "neighbors"
+
+    def _sample(self, make: Callable[[Floats], Kind], weights: Floats) -> Kind:
+        """Make a sample of the rows. Unless epsilon is given, the first of some replicates stands for all."""
+        sample = make(weights)
+        self._require_rows(len(sample), len(weights))
+        firsts = first_replicates(sample) if self.epsilon is None else None
+        if firsts is None or len(np.unique(firsts)) <= self.n_components:
+            return sample
+        distinct = sample.distinct
+        merged = make(np.bincount(distinct.rows[firsts], distinct.weights, len(weights)))
+        labels = np.append(merged.distinct.labels[distinct.rows[firsts]], -1)[distinct.labels]
+        merged.distinct = replace(
+            merged.distinct, labels=labels, is_thinned=distinct.is_thinned or merged.distinct.is_thinned
+        )
+        return merged
 
     def _gaussian(self, sample: Sample) -> tuple[GaussianAffinity, str]:
-        self._require_rows(n_nodes := len(sample), len(sample.distinct.labels))
-        route = "subsample" if sample.distinct.is_thinned else "exact"
+        n_nodes, route = len(sample), "subsample" if sample.distinct.is_thinned else "exact"
         is_large = n_nodes > (_EXACT_ROWS_AUTO if self.epsilon is None else _EXACT_ROWS_FIXED)
         wants_cells = self.solver == "cells" or (self.solver == "auto" and is_large)
         if wants_cells and isinstance(sample, CellSample):

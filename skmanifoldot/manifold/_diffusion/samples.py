@@ -48,6 +48,8 @@ _BULK = 0.85
 _LISTED_PAIRS, _SHORTEST_LIST = 1_000_000, 150
 # The neighbour graph links each of up to 70 nodes to 4 others, and to 8 more for each tenfold increase.
 _FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 8
+# More links than this would tie a group of a few dozen rows to the rows around it.
+_MOST_LINKS = 16
 # Its kernel's exponent at the first neighbour that is not linked, where the kernel is cut off.
 _NEIGHBOR_CUTOFF = 2.0
 
@@ -74,6 +76,10 @@ class CellSample:
         index = NeighborIndex(self._nodes(starts, self.distinct.capped_mass))
         counts = np.diff(starts, append=len(self))
         return FineScale(starts, counts, lambda some, k: index.query(index.nodes[some], k, self.n_threads))
+
+    def lists(self, some: Any, k: int) -> tuple[Floats, Integers]:
+        """Return the `k` nearest neighbours of some nodes of `fine`."""
+        return self.fine.lists(some, k)
 
     def affinity(self, epsilon: float, *, adaptive: bool, n_nodes: int = 0) -> GaussianAffinity:
         """Return the kernel on at least `n_nodes` cells. Unless `adaptive`, it is not widened anywhere."""
@@ -162,6 +168,10 @@ class KNNSample:
 
         return FineScale(np.arange(len(self)), np.ones(len(self), np.intp), lists)
 
+    def lists(self, some: Any, k: int) -> tuple[Floats, Integers]:
+        """Return the `k` nearest neighbours of some nodes, without listing those of all."""
+        return self.index.query(self.queries[some], k, self.n_threads)
+
     def affinity(self, epsilon: float, *, adaptive: bool, n_nodes: int = 0) -> GaussianAffinity:
         """Return the Gaussian kernel on all nodes. Unless `adaptive`, the lists extend to the cutoff."""
         if adaptive:
@@ -179,11 +189,13 @@ class KNNSample:
         exponents = with_entries(margin, cutoff - margin.data)
         return GaussianAffinity.of(self, np.arange(len(self)), local, kernel, exponents, epsilon)
 
-    def neighbor_affinity(self, factor: float) -> NeighborAffinity:
+    def neighbor_affinity(self, factor: float, dimension: float) -> NeighborAffinity:
         """Link each node to its nearest few. A `factor` above 1 adds links, and one below sharpens them."""
-        self.index = replace(self.index, dimension=self.dimension)
-        usual = _FEWEST_LINKS + _LINKS_PER_DECADE * max(0, np.log10(len(self) / _FEW_NODES))
-        # Clumps of near-duplicates link only among themselves, until the lists are longer than the clumps.
+        self.index = replace(self.index, dimension=dimension)
+        usual = np.clip(
+            _FEWEST_LINKS + _LINKS_PER_DECADE * np.log10(len(self) / _FEW_NODES), _FEWEST_LINKS, _MOST_LINKS
+        )
+        # Small clusters link only among themselves, until the lists are longer than they are.
         for n_links in max(factor, 1) * usual * 4.0 ** np.arange(4):
             # A list starts with the node itself, and ends with the one at which the kernel vanishes.
             graph = self._knn_graph(*self._nearest(2 + round(n_links)), _NEIGHBOR_CUTOFF / min(factor, 1))
@@ -198,7 +210,7 @@ class KNNSample:
         links = from_lists(heights / 2, found, len(self))
         # A Gaussian kernel with this bandwidth would take steps of the same mean square.
         steps = np.einsum("nk,nk->n", heights, filled) / heights.sum(axis=1).clip(1)
-        epsilon = float(2 * np.median(steps[steps > 0]) / self.dimension) if steps.any() else 1.0
+        epsilon = float(2 * np.median(steps[steps > 0]) / self.index.dimension) if steps.any() else 1.0
         # A few remote rows would be linked so weakly that an eigenvector localized on them.
         needed, kth_neighbors = filled[:, min(N_NEIGHBORS, k - 1)] / 2, found[:, min(N_NEIGHBORS, k - 1)]
         local = LocalBandwidths(needed, kth_neighbors, needed > SPARSITY_RATIO**2 * np.median(needed))
@@ -209,7 +221,6 @@ class KNNSample:
             kernel=kernel,
             outliers=local.outliers(epsilon),
             epsilon=epsilon,
-            is_automatic=True,
         )
 
     def is_affordable(self, epsilon: float) -> bool:

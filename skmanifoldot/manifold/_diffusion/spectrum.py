@@ -7,19 +7,23 @@ eigenvector's *rate* is 1 - eigenvalue, its decay in one step.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.eigensolver import Eigensolver
 from skmanifoldot._geometry.graphs import submatrix, with_entries
+from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import Affinity
 
 # A tail or a background on which a mode is localized is left out if it holds under this share of the sample.
 _LOCALIZED_SHARE = 0.1
-# Outliers are found from this many modes whatever n_components is, so that it changes no coordinate.
+# Outliers are found from this many modes whatever n_components is, so that it does not change them.
 LEADING_MODES = 6
+# The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
+MAX_EIGENVECTORS = 40
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,9 @@ class DiffusionOperator:
     kept: Mask
     alpha: float
     tolerance: float
+    n_threads: int
     seed: int = 0
+    max_contrasts: int = MAX_EIGENVECTORS  # Thousands of components would otherwise take a dense vector each.
 
     @cached_property
     def links(self) -> csr_array:
@@ -42,8 +48,12 @@ class DiffusionOperator:
 
     @property
     def n_contrasts(self) -> int:
-        """The number of non-trivial eigenvectors that are constant on each component."""
-        return int(self.components.max())
+        return min(len(self.component_rows) - 1, self.max_contrasts)
+
+    @property
+    def n_modes(self) -> int:
+        """The number of eigenvectors that are not constant on each component."""
+        return len(self.mass) - len(self.component_rows)
 
     @cached_property
     def mass(self) -> Floats:
@@ -65,7 +75,7 @@ class DiffusionOperator:
     def degrees(self) -> Floats:
         return self.weights * (self.links @ self.weights)
 
-    @property
+    @cached_property
     def stationary(self) -> Floats:
         """The measure under which the eigenvectors are orthonormal."""
         volumes = self.degrees * self.holding_times
@@ -73,7 +83,7 @@ class DiffusionOperator:
 
     def solve(self, k: int, guess: Floats | None = None) -> "Spectrum":
         """Return the contrasts and up to `k` more eigenpairs, starting from a `guess` at all nodes."""
-        root, k = np.sqrt(self.stationary)[:, None], min(k, len(self.mass) - self.n_contrasts - 1)
+        root, k = np.sqrt(self.stationary)[:, None], min(k, self.n_modes)
         rates, vectors = self._eigensolver(
             k, self.tolerance, None if guess is None else guess[self.kept] * root
         )
@@ -87,18 +97,20 @@ class DiffusionOperator:
         S = with_entries(K, K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr)))
         if (times != 1).any():
             S.setdiag(S.diagonal() + 1 - 1 / times)
-        null = np.sqrt(self.stationary)[:, None] * np.eye(self.n_contrasts + 1)[self.components]
-        return Eigensolver(S, null / np.linalg.norm(null, axis=0), self.seed)
+        null = np.sqrt(self.stationary / np.bincount(self.components, self.stationary)[self.components])
+        null = csr_array((null, self.components, np.arange(len(null) + 1)))
+        return Eigensolver(S, null, self.affinity.dimension, self.seed, self.n_threads)
 
     def _contrasts(self) -> Floats:
         """Return a basis whose first vector tells all components apart, and whose others single one out."""
         volumes = np.bincount(self.components, self.stationary)
         levels = np.argsort(np.argsort(np.unique(self.components, return_index=True)[1]))
-        singled_out = np.eye(len(volumes))[:, np.argsort(-self.component_rows, kind="stable")[1:-1]]
+        largest = np.argsort(-self.component_rows, kind="stable")[1 : self.n_contrasts]
+        singled_out = np.arange(len(volumes))[:, None] == largest
         basis = np.c_[np.ones(len(volumes)), levels, singled_out] * np.sqrt(volumes)[:, None]
         return self._eigensolver.null @ np.linalg.qr(basis)[0][:, 1:]
 
-    @property
+    @cached_property
     def component_rows(self) -> Floats:
         return np.bincount(self.components, self.affinity.counts[self.kept]).astype(float)
 
@@ -115,22 +127,20 @@ class Spectrum:
     def laplacian_eigenvalues(self) -> Floats:
         return -4 * np.log1p(-self.rates.clip(0, 1 - 1e-15)) / self.operator.affinity.epsilon
 
-    @cached_property
-    def participation(self) -> Floats:
-        """Each vector's participation ratio, 1 / kurtosis: the share of the sample that supports it."""
-        shares = []
+    def participation(self, column: int) -> float:
+        """Return a vector's participation ratio, 1 / kurtosis: the fraction of the sample it lives on."""
+        vector, ratios = self.vectors[:, column].copy(), []
         for mass in (self.operator.affinity.capped_mass[self.operator.kept], self.operator.mass):
-            squares = (self.vectors - mass @ self.vectors / mass.sum()) ** 2
-            shares.append((mass @ squares) ** 2 / (mass @ squares**2))
-        return np.maximum(*shares)
+            squares = (vector - mass @ vector / mass.sum()) ** 2
+            ratios.append((mass @ squares) ** 2 / (mass @ squares**2))
+        return float(max(ratios))
 
-    @cached_property
-    def local_energies(self) -> Floats:
-        """Each node's mean squared change of each vector in one step."""
-        operator, vectors = self.operator, self.vectors
+    def local_energies(self, columns: Any) -> Floats:
+        """Return each node's mean squared change of some vectors in one step."""
+        operator, squares = self.operator, self.vectors[:, columns] ** 2
         weights = operator.weights[:, None]
-        after = operator.links @ (weights * vectors**2) * (weights / operator.degrees[:, None])
-        return (after - vectors**2) / operator.holding_times[:, None] + 2 * self.rates * vectors**2
+        after = operator.links @ (weights * squares) * (weights / operator.degrees[:, None])
+        return (after - squares) / operator.holding_times[:, None] + 2 * self.rates[columns] * squares
 
     def at(self, affinity: Affinity) -> Floats:
         """Return the vectors past the contrasts on any affinity of the sample, with 0 where not known."""
@@ -145,49 +155,61 @@ class Spectrum:
         return self.operator.solve(k, self.at(self.operator.affinity))
 
     def without_localized_modes(self, keep_clusters: bool) -> "Spectrum":
-        """Solve again without the nodes on which a mode is localized."""
+        """Solve again without the nodes on which a leading mode is localized."""
         spectrum, affinity, k = self, self.operator.affinity, len(self.rates) - self.operator.n_contrasts
         while True:
             kept = spectrum.operator.kept
-            # The share that may be removed is limited, so the supports of the slowest modes go first.
+            # Only so many rows may be removed, so the supports of the slowest modes go first.
             for support in spectrum._localized_supports():
-                fewer = affinity.large_among(kept & ~support)
-                fewer = kept & (affinity.with_clusters(fewer) if keep_clusters else fewer)
+                others = kept & (np.bincount(support, minlength=len(kept)) == 0)
+                fewer = kept & (affinity.clusters_among if keep_clusters else affinity.large_among)(others)
                 if affinity.share_of(self.operator.kept & ~fewer) <= _LOCALIZED_SHARE:
                     kept = fewer
             if (kept == spectrum.operator.kept).all():
                 return spectrum
             spectrum = replace(self.operator, kept=kept).solve(k, spectrum.at(affinity))
 
-    def _localized_supports(self) -> Iterator[Mask]:
-        """Yield the support of each localized mode, the slowest first."""
-        operator, affinity, first = self.operator, self.operator.affinity, self.operator.n_contrasts
+    def _localized_supports(self) -> Iterator[Integers]:
+        """Yield the nodes that support each localized mode, the slowest first."""
+        operator, affinity, nodes = self.operator, self.operator.affinity, np.flatnonzero(self.operator.kept)
         # A disconnected piece of a tail is the support of a contrast.
-        for component in np.flatnonzero(np.bincount(operator.components, operator.mass) < _LOCALIZED_SHARE):
-            support = np.zeros(len(operator.kept), bool)
-            support[operator.kept] = operator.components == component
-            if affinity.is_negligible(support, _LOCALIZED_SHARE):
-                yield support
-        for vector, share in zip(self.vectors.T[first:], self.participation[first:], strict=True):
-            # On its support, a mode's square is about its mean square over its participation ratio.
-            squares, support = (vector - operator.mass @ vector) ** 2, np.zeros(len(operator.kept), bool)
-            support[operator.kept] = 4 * squares * share > operator.mass @ squares
-            if share < _LOCALIZED_SHARE and affinity.is_negligible(support, share):
-                yield support
+        ends = np.cumsum(np.bincount(operator.components))[:-1]
+        pieces = np.split(nodes[np.argsort(operator.components, kind="stable")], ends)
+        for piece, mass in zip(pieces, np.bincount(operator.components, operator.mass), strict=True):
+            if mass < _LOCALIZED_SHARE and affinity.is_negligible(piece, _LOCALIZED_SHARE):
+                yield piece
+        for column in range(operator.n_contrasts, len(self.rates))[:LEADING_MODES]:
+            if (fraction := self.participation(column)) < _LOCALIZED_SHARE:
+                # On its support, a mode's square is about its mean square over its participation ratio.
+                squares = (self.vectors[:, column] - operator.mass @ self.vectors[:, column]) ** 2
+                support = nodes[4 * squares * fraction > operator.mass @ squares]
+                if affinity.is_negligible(support, fraction):
+                    yield support
 
 
-def leading_spectrum(affinity: Affinity, alpha: float, n_modes: int | None, seed: int) -> Spectrum:
+def leading_spectrum(
+    affinity: Affinity, alpha: float, n_modes: int | None, seed: int, n_threads: int
+) -> Spectrum:
     """Leave the outliers out, and solve for `n_modes` eigenvectors beyond the contrasts, or for a few."""
-    kept = affinity.with_clusters(affinity.bulk)
+    kept = affinity.inliers
     if kept.sum() <= (n_modes or 1):
         raise ValueError(
             f"Only {kept.sum()} distinct rows are not outliers. Pass more rows, or lower n_components."
         )
-    operator = DiffusionOperator(affinity, kept, alpha, affinity.tolerance, seed)
     # A second vector shows whether the first is half of a loop.
     n_modes = max(n_modes or LEADING_MODES, 2)
-    if affinity.guess is None:
+    check_components(n_modes, int(kept.sum()))
+    operator = DiffusionOperator(
+        affinity, kept, alpha, affinity.tolerance, n_threads, seed, max(n_modes, MAX_EIGENVECTORS)
+    )
+    if not affinity.is_automatic:
         return operator.solve(n_modes)
-    # The scan has left out the nodes on which two modes were localized. More modes may show others.
-    spectrum = operator.solve(LEADING_MODES, affinity.guess).without_localized_modes(keep_clusters=True)
-    return spectrum.extended(n_modes) if n_modes > LEADING_MODES else spectrum
+    # Each round of removal solves again, so where tails make many rounds likely they solve for few modes.
+    n_first = LEADING_MODES if affinity.has_tails else max(n_modes, LEADING_MODES)
+    spectrum = operator.solve(n_first, affinity.guess).without_localized_modes(keep_clusters=True)
+    return spectrum.extended(n_modes) if n_modes > n_first else spectrum
+
+
+def check_components(n_components: int, n_nodes: int) -> None:
+    # The eigensolver holds up to sixteen blocks of vectors on the nodes.
+    check_memory(8 * 16 * n_components * n_nodes, f"n_components={n_components}", "Lower n_components.")
