@@ -22,8 +22,8 @@ _CELL_NODES, _PROBES = 256, 8
 _SAMPLED = 24
 # The search goes on from a point's nearest this many nodes, to this many neighbours of each.
 _EXPANDED, _FOLLOWED = 6, 12
-# The length of the nodes' own lists. A longer query of the nodes has to search again.
-_LISTED = 32
+# The nodes' own lists are as long as a neighbour graph needs. A longer query of the nodes searches again.
+_LISTED = 18
 # A thread takes this many points at a time, enough for large matrix products in each cell.
 _POINTS_PER_JOB = 10_000
 # A key is the bits of a squared distance with a node's number in these last ones, so keys sort by distance.

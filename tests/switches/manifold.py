@@ -97,8 +97,17 @@ wide = on_a_sheet(
 )
 neighbors = in_a_box(
     sm.DiffusionMap(1),
-    same={"_geometry.kernels._COMPARED": 50},
-    close={"manifold._diffusion.route.MAX_NODES": 400},
+    same={"_geometry.kernels._COMPARED": 50, "_geometry.eigensolver._JOB_PRODUCTS": 20_000},
+    close={
+        "_geometry.eigensolver._FILTERED": NEVER,
+        "manifold._diffusion.route.MAX_NODES": 400,
+    },
+)
+approximate_neighbors = in_a_box(
+    sm.DiffusionMap(1),
+    given={"manifold._diffusion.route.MAX_NODES": 400, "_geometry.inverted_file._CELL_NODES": 20},
+    same={"_geometry.inverted_file._POINTS_PER_JOB": 40},
+    close={"_geometry.inverted_file._CELL_NODES": NEVER},
 )
 cityblock = on_a_sheet(
     sm.DiffusionMap(2, metric="cityblock"),
@@ -172,7 +181,7 @@ walk = along_a_walk(
         "manifold._metric.steps._COLUMNS": 1,
         "manifold._metric.steps._MOST_RUNS": 50,
         "manifold._metric.steps._PROBES": NEVER,
-        "manifold.mahalanobis._DIFFUSED_ROWS": 1000,
+        "manifold.mahalanobis._KEPT_ROWS": 1000,
     },
 )
 
@@ -202,6 +211,8 @@ dimension = Case(
 )
 
 NOT_MOVED = {
+    "_geometry.eigensolver._SINGLE_LINKS": "changes only a precision; test_eigensolver.py runs both",
+    "_geometry.inverted_file._PROBES": "a number of cells",
     "manifold._diffusion.coordinates._NEAREST": "a number of neighbours",
     "manifold._diffusion.diagnostics._LINKS": "a number of neighbours",
     "manifold._isometry.layout.CHARTS_ON_A_CURVE": "a number of charts",
