@@ -81,7 +81,7 @@ class Groups:
 
     def __init__(self, table: Any, keys: list[Any], name: str) -> None:
         self.keys, self.name = keys, name
-        self.whole = table if any(isinstance(key, int) for key in keys) else labelled(table)
+        self.whole = labelled(table, keys)
         frame = nw.from_native(self.whole, eager_only=True, pass_through=True)
         if nw.dependencies.is_polars_lazyframe(table):
             raise ValueError(f"{name} is a lazy frame. Collect it first.")

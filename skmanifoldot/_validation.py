@@ -47,14 +47,22 @@ def unmasked(values: Any) -> Any:
     return np.ma.filled(values.astype(np.float64 if values.dtype.kind in "biuf" else object), np.nan)
 
 
-def labelled(values: Any) -> Any:
-    """Return a DataArray of two dimensions as a frame, with the coordinate of its columns as their names."""
+def labelled(values: Any, keys: Collection[Any] = ()) -> Any:
+    """Return a DataArray of two dimensions as a frame, with the coordinate of its columns as their names.
+
+    Those `keys` that are coordinates of its rows, such as "site" or "time.month", become further columns.
+    """
     is_data_array = isinstance(values, getattr(sys.modules.get("xarray"), "DataArray", ()))
-    if not is_data_array or values.ndim != 2:
+    if not is_data_array or values.ndim != 2 or any(isinstance(key, Integral) for key in keys):
         return values
+    along_rows = [name for name, labels in values.coords.items() if labels.dims == values.dims[:1]]
+    labels = {key: values[key].to_numpy() for key in keys if str(key).partition(".")[0] in along_rows}
     names = [_spelled(label) for label in values.indexes.get(values.dims[1], ())]
-    is_named = len(set(names)) == values.shape[1]
-    return pd.DataFrame(values.to_numpy(), columns=names, copy=False) if is_named else values
+    if len(set(names)) < values.shape[1]:
+        if not labels:
+            return values
+        names = list(map(str, range(values.shape[1])))
+    return pd.DataFrame(values.to_numpy(), columns=names, copy=False).assign(**labels)
 
 
 def _spelled(label: Any) -> str:
@@ -66,15 +74,21 @@ def _spelled(label: Any) -> str:
     return str(label)
 
 
-def _is_clean(values: Any, options: dict[str, Any]) -> bool:
-    """Tell rows that `check_array` would return as they are. It takes longer than a small job does."""
-    return (
-        type(values) is np.ndarray
-        and (values.dtype, values.ndim, values.flags.c_contiguous) == (np.float64, 2, True)
-        and options.keys() <= {"ensure_all_finite", "accept_sparse", "allow_nd"}
-        and values.size > 0
-        and bool(np.isfinite(values).all())
-    )
+def _clean(values: Any, ndims: tuple[int, ...], options: dict[str, Any]) -> Floats | None:
+    """Return an array or frame of float64 that is sure to pass `check_array`, which is slow to say so."""
+    if type(values) is pd.DataFrame and set(values.dtypes) == {np.dtype(np.float64)}:
+        values = values.to_numpy()
+    if (
+        type(values) is not np.ndarray
+        or values.dtype != np.float64
+        or values.ndim not in ndims
+        or not values.size
+    ):
+        return None
+    allows_nan = options.get("ensure_all_finite") == "allow-nan"
+    is_valid = not np.isinf(values).any() if allows_nan else np.isfinite(values).all()
+    is_plain = options.keys() <= {"ensure_all_finite", "accept_sparse", "allow_nd"}
+    return np.ascontiguousarray(values) if is_valid and is_plain else None
 
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Floats:
@@ -83,14 +97,11 @@ def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any)
     The result may be the caller's own array, so it is never written to. `options` go to `check_array`.
     """
     X = _readings(X, "X")
-    if _is_clean(X, options):
-        if (
-            not reset
-            and X.shape[1] == getattr(estimator, "n_features_in_", None)
-            and not hasattr(estimator, "feature_names_in_")
-        ):
-            return X
-        return validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if (rows := _clean(X, (2,), options)) is not None:
+        has_names = isinstance(X, pd.DataFrame) or hasattr(estimator, "feature_names_in_")
+        if reset or has_names or rows.shape[1] != getattr(estimator, "n_features_in_", None):
+            validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return rows
     with _filter_lock:
         return validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", **options)
 
@@ -112,8 +123,8 @@ def check_coordinates(X: Any, n_columns: int, **options: Any) -> Floats:
 def check_numbers(values: Any, name: str, **options: Any) -> Floats:
     """Return data of any shape as C-ordered float64. `options` go to `check_array`."""
     values = _readings(values, name)
-    if _is_clean(values, options):
-        return values
+    if (clean := _clean(values, (1, 2), options)) is not None:
+        return clean
     with _filter_lock:
         return check_array(values, dtype=np.float64, order="C", ensure_2d=False, input_name=name, **options)
 
@@ -121,6 +132,8 @@ def check_numbers(values: Any, name: str, **options: Any) -> Floats:
 def _readings(values: Any, name: str) -> Any:
     """The gate that all data passes: whatever marks a missing reading becomes NaN, and text is refused."""
     values = unmasked(labelled(values))
+    if isinstance(values, pd.DataFrame) and all(dtype.kind in "biuf" for dtype in set(values.dtypes)):
+        return values
     if not isinstance(values, np.ndarray):
         table = nw.from_native(values, eager_only=True, pass_through=True, allow_series=True)
         if isinstance(table, nw.DataFrame):
@@ -152,6 +165,8 @@ def select_by_name(sample: Any, names: list[str], name: str, owner: str = "X") -
     if not isinstance(table, nw.DataFrame | nw.Series):
         return sample
     theirs, exact = table.columns if isinstance(table, nw.DataFrame) else [table.name], set(names)
+    if theirs == names:
+        return sample
     spellings: dict[str, list[str]] = {}
     for column in theirs:
         # A column that has one of the names exactly stands for no other.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.density._distributions import Law
@@ -17,10 +18,10 @@ from skmanifoldot.density._samples import Samples, in_first
 _SECANT_LEVELS = np.array([0, 0.1, 0.9, 1])
 # The lower and the upper end among those four points, each with the point inside it.
 _ENDS = (0, 1), (3, 2)
-# The levels one standard deviation from the mean of a normal distribution.
-_ONE_DEVIATION = np.array([0.1587, 0.8413])
-# Scores follow the secant for this many deviations beyond the range, which fresh normal rows do not pass.
+# Scores follow the secant for this many deviations beyond the range, which the target's draws rarely pass.
 _STRAIGHT_DEVIATIONS = 2.0
+# A deviation is measured at most this far out, where all of SciPy's quantiles are resolved.
+_FARTHEST_SCORE = 6.0
 # The slow growth beyond is inverted up to 1e100 deviations, short of an overflow.
 _SLOWEST = np.log1p(np.log1p(1e100))
 # Where the model's past is nearly dry, the ratio divides by nearly 0. So a result is at most the larger of
@@ -117,11 +118,16 @@ class MonotoneMap:
         """Hold back values on the straight line beyond the range, or `undo` that."""
         end, inner = secants
         if not isinstance(self.target, Samples):
-            deviation = np.ptp(self.target.quantiles(_ONE_DEVIATION)) / 2 * np.sign(values - end)
-            return _slowed(values, end + _STRAIGHT_DEVIATIONS * deviation, deviation, undo)
-        values, signs = values.copy(), self._signs(self.target, segments)
-        near = (signs * values < signs * end / 2) & (signs * end < signs * inner)
-        values[near] = _decayed(values[near], end[near], inner[near], undo)
+            # A deviation is the step that adds 1 to the normal score, so it is long in a heavy tail.
+            below, above = self.target.levels(end)
+            scores = np.sign(end - inner) * np.minimum(-ndtri(np.minimum(below, above)), _FARTHEST_SCORE)
+            steps = np.array([scores, scores + _STRAIGHT_DEVIATIONS * np.sign(end - inner)])
+            near, far = self.target.quantiles(ndtr(steps), ndtr(-steps))
+            return _slowed(values, end + far - near, (far - near) / _STRAIGHT_DEVIATIONS, undo)
+        signs, has_zero = self._signs(self.target, segments), (self.target.ends[segments] == 0).any(axis=1)
+        values = np.where(has_zero & (signs * values < 0), 0, values)
+        is_low = ~has_zero & (signs * values < signs * end / 2) & (signs * end < signs * inner)
+        values[is_low] = _decayed(values[is_low], end[is_low], inner[is_low], undo)
         return values
 
     def _signs(self, law: Law, segments: Integers) -> Floats:
@@ -156,9 +162,8 @@ def _decayed(values: Floats, end: Floats, inner: Floats, undo: bool) -> Floats:
     knee, factor = end / 2, np.maximum(end / inner, np.finfo(float).tiny)
     if not undo:
         return knee * factor ** ((values - knee) / (end - inner))
-    # An end at 0 is as far as the map goes. Elsewhere, 0 and beyond count as the least positive number.
-    fraction = np.divide(values, knee, out=np.ones(len(values)), where=knee != 0)
-    return knee + (end - inner) * np.log(np.maximum(fraction, np.finfo(float).tiny)) / np.log(factor)
+    # Nothing maps to 0 or beyond. Such values count as the least positive number, which keeps their order.
+    return knee + (end - inner) * np.log(np.maximum(values / knee, np.finfo(float).tiny)) / np.log(factor)
 
 
 def _keep_shared_atoms(

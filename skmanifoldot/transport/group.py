@@ -30,6 +30,7 @@ from skmanifoldot._validation import (
     check_number,
     check_sample,
     check_weights,
+    labelled,
     select_by_name,
     unmasked,
 )
@@ -62,8 +63,9 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     transport : transformer
         Any transport of this package.
     group : column name or list of them
-        The columns or index levels that label the groups; of an array, their positions. They are not part of
-        the output. `None` makes all rows one group.
+        The columns or index levels that label the groups; of an array, their positions; of a DataArray,
+        coordinates of its rows, such as "time.month". They are not part of the output. `None` makes all rows
+        one group.
     window : float, default=None
         The width of a moving window over the last column of `group`, which must be a number. Each label's
         transport is then fitted on the rows, of `X` and of the samples, within half a window of it.
@@ -235,14 +237,13 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         if get_config()["enable_metadata_routing"]:
             params = dict(process_routing(self, "fit", **params).transport.fit)
         for name, value in (params if y is None else params | {"y": y}).items():
-            if name != "sample_weight" and is_table(value) and len(value) != groups.n_rows:
-                if not isinstance(self.transport, Transport):
-                    params[name] = place_short(groups, value, name, getattr(self.transport, "time", None))
-                    continue
-                value = padded(groups, value, name)
-            check_length(value, groups.n_rows, name)
+            is_short = name != "sample_weight" and is_table(value) and len(value) != groups.n_rows
+            if is_short and not isinstance(self.transport, Transport):
+                params[name] = place_short(groups, value, name, getattr(self.transport, "time", None))
+                continue
             if name == "anchors" or (name == "y" and getattr(self.transport, "increasing", None) == "auto"):
-                value = self._converted(value, name, broadcast=name == "y")
+                value = self._converted(padded(groups, value, name) if is_short else value, name, name == "y")
+            check_length(value, groups.n_rows, name)
             params[name] = unmasked(value) if hasattr(value, "shape") else np.asarray(value)
         return params
 
@@ -258,7 +259,11 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     def _samples(self, groups: Groups, readings: Any) -> tuple[dict[str, Any], dict[str, Split]]:
         """Return the transport's samples without their labels, and how those that have labels are split."""
         parameters = self.transport.get_params()
-        samples = {name: value for name, value in parameters.items() if name.rpartition("__")[2] in _SAMPLES}
+        samples = {
+            name: labelled(value, groups.keys)
+            for name, value in parameters.items()
+            if name.rpartition("__")[2] in _SAMPLES
+        }
         tables = {
             name: groups.split_alike(sample, name)
             for name, sample in samples.items()

@@ -177,6 +177,13 @@ def test_scores_grow_slowly_and_come_back_but_not_below_zero():
     assert np.isfinite(model.inverse_transform([[1e3]]))
 
 
+@pytest.mark.parametrize("target", [stats.lognorm(1), stats.t(3), np.r_[0, np.exp(NORMAL)]])
+def test_fresh_draws_of_the_target_return_to_moderate_rows(target):
+    draws = target.rvs(10_000, random_state=0) if hasattr(target, "rvs") else target
+    model = CumulativeTransport1D(target).fit(column(NORMAL[5::10]))
+    assert abs(model.inverse_transform(column(draws))).max() < 50
+
+
 def test_a_shared_atom_stays_both_ways():
     for X, target in ((rain(0, 0.1), rain(1, 0.7)), (rain(0, 0.7), rain(1, 0.1))):
         model = CumulativeTransport1D(target).fit(X)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 from joblib import parallel_config
 from numpy.testing import assert_allclose
 from sklearn import config_context
@@ -217,6 +218,16 @@ def test_each_label_is_fitted_on_the_rows_in_its_window(window, period, preserve
 def test_a_window_that_cannot_move_is_refused(group, options, cause):
     with pytest.raises(ValueError, match=cause):
         GroupTransport(CumulativeTransport1D(), group, **options).fit(seasons(0))
+
+
+@pytest.mark.parametrize("cells", [{"cell": [7, 3]}, {}])
+def test_a_data_array_is_split_by_a_coordinate_of_its_rows(cells):
+    time = pd.date_range("2000", periods=600)
+    X = xr.DataArray(HERE[["a", "b"]].to_numpy(), {"time": time} | cells, ("time", "cell"))
+    target = 2 * X + X["time.month"]
+    model = GroupTransport(CumulativeTransport1D(target.sortby("cell")[::-1]), "time.month")
+    assert_allclose(model.fit_transform(X), target)
+    assert_allclose(model.inverse_transform(target), X)
 
 
 def test_each_group_has_its_own_direction():
