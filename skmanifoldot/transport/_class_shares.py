@@ -19,7 +19,8 @@ from skmanifoldot._geometry.moments import about_mean, deviation
 from skmanifoldot._geometry.robust import systematic_sample
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import check_number, check_weights
-from skmanifoldot.transport._exact.dense import solve_dense
+from skmanifoldot.transport._exact.any_cost import solve_table
+from skmanifoldot.transport._exact.tables import StoredTable
 from skmanifoldot.transport._plan import Measure
 
 # Points kept of each sample, which fix a share to about 2% at some 10 ms a solve, and the fewest kept of a
@@ -54,7 +55,7 @@ class _Mixture:
         variances = mass @ squares
         variances[variances == 0] = np.inf
         moved = centred * np.sqrt(self.target_mass @ self.target**2 / variances)
-        plan = solve_dense(squared_distances(moved, self.target), mass, self.target_mass)
+        plan = solve_table(StoredTable(squared_distances(moved, self.target)), mass, self.target_mass)
         # The second moments are fixed, so the cost varies only through the products x·y. A point's mass acts
         # on them directly, through its potential, and through the variances that scale the columns.
         products = (moved * (plan.coupling @ self.target)).sum(axis=0)

@@ -1,11 +1,13 @@
 """The ground metric of a transport: tables of distances, and a *chart* in which they are Euclidean."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.distances import squared_distances
 from skmanifoldot._geometry.metrics import ANGULAR, BATCH_DEPENDENT, Metric, fix_scales, polar
 from skmanifoldot._typing import Floats
@@ -16,6 +18,12 @@ _EXPONENTS = {"euclidean": 0.5, "sqeuclidean": 1.0} | dict.fromkeys(BATCH_DEPEND
 _EXPONENTS |= dict.fromkeys(ANGULAR, 1.0)
 # These depend only on the difference of two rows.
 _NORMS = ("cityblock", "chebyshev", "minkowski")
+# SciPy computes these one pair at a time, which is several times slower than a row at a time.
+_ORDERS = {"cityblock": 1.0, "chebyshev": np.inf}
+# Below this many columns, differences give squared distances faster than a matrix product does.
+_NARROW = 8
+# Targets that are compared with all rows before the next ones are, so that they stay in the cache.
+_RUN = 256
 
 
 @dataclass(frozen=True)
@@ -66,9 +74,13 @@ class GroundMetric:
 
     def distances(self, X: Floats, Y: Floats) -> Floats:
         """Return the table of distances under a metric that is not Euclidean."""
+        if self.metric in _ORDERS:
+            return self._checked(_norms_of_differences(X, Y, _ORDERS[str(self.metric)], False), self.p)
+        if self.metric == "minkowski":
+            return self.costs(X, Y) ** (1 / self.p)
         # SciPy takes a function that has the name of one of its metrics for that metric.
         metric = partial(self.metric) if callable(self.metric) else self.metric
-        table = cdist(X, Y, metric, **({"p": self.p} if metric == "minkowski" else {}))
+        table = cdist(X, Y, metric)
         if metric == "jensenshannon":
             # Between nearly equal rows, SciPy takes the root of a divergence that has rounded to below 0.
             table[np.isnan(table)] = 0
@@ -78,7 +90,17 @@ class GroundMetric:
         """Return the table of costs."""
         if self.is_euclidean:
             power = _EXPONENTS[str(self.metric)] * self.p
-            table = self._checked(squared_distances(X, Y), power)
+            if X.shape[1] >= _NARROW:
+                table = self._checked(squared_distances(X, Y), power)
+            else:
+                # The compiled root is three times as fast as NumPy's.
+                is_rooted, power = (True, 1.0) if power == 0.5 else (False, power)
+                table = self._checked(_norms_of_differences(X, Y, 2.0, is_rooted), power)
+        elif self.metric == "minkowski":
+            # SciPy's powers are several times slower, and it would take a root only for us to undo it.
+            with np.errstate(over="ignore"):
+                terms = (np.abs(x[:, None] - y) ** self.p for x, y in zip(X.T, Y.T, strict=True))
+                return self._checked(reduce(iadd, terms), 1)
         else:
             table, power = self.distances(X, Y), self.p
         if power != 1:
@@ -92,6 +114,29 @@ class GroundMetric:
                 "large that they overflow. Rescale the data, drop such rows, or choose another metric or p."
             )
         return table
+
+
+@compiled()
+def _norms_of_differences(X: Floats, Y: Floats, order: float, is_rooted: bool) -> Floats:
+    """Return the table of norms of order 1, 2 or infinity. Order 2 gives squares, unless `is_rooted`."""
+    table, axes = np.empty((len(X), len(Y))), np.empty((X.shape[1], _RUN))
+    for first in range(0, len(Y), _RUN):
+        size = min(_RUN, len(Y) - first)
+        for column in range(size):
+            for axis in range(len(axes)):
+                axes[axis, column] = Y[first + column, axis]
+        for row in range(len(X)):
+            norms = table[row, first : first + size]
+            norms[:] = 0
+            for axis in range(len(axes)):
+                coordinate = X[row, axis]
+                for column in range(size):
+                    step = abs(coordinate - axes[axis, column])
+                    term = step * step if order == 2 else step
+                    norms[column] = max(norms[column], term) if order > 2 else norms[column] + term
+            for column in range(size if is_rooted else 0):
+                norms[column] = np.sqrt(norms[column])
+    return table
 
 
 def _times(rows: Floats, factor: Floats | float) -> Floats:

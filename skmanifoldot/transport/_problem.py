@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,10 +12,11 @@ from skmanifoldot._memory import check_memory, exceeds_memory
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._costs import CostMatrix, class_penalty, inner_products
 from skmanifoldot.transport._entropic import Marginals, solve_entropic
-from skmanifoldot.transport._exact.dense import BYTES_PER_PAIR, certify, solve_dense
+from skmanifoldot.transport._exact.any_cost import certify, solve_table
 from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
 from skmanifoldot.transport._exact.overlay import are_mismatched, overlay
 from skmanifoldot.transport._exact.sorting import solve_by_sorting
+from skmanifoldot.transport._exact.tables import ALL, ComputedTable, StoredTable, Table
 from skmanifoldot.transport._geodesic import geodesic_costs
 from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._new_rows import EntropicMap, InterpolatedMap, Map
@@ -28,6 +28,8 @@ _LINE_METRICS = ("euclidean", "cityblock", "chebyshev", "minkowski", "geodesic")
 _STORED_PAIRS = 2**24
 # ... unless they are inner products of so few columns that computing is faster than reading.
 _CHEAP_COLUMNS = 16
+# Stored costs take 8 bytes. A class penalty may add one such table, and a round on reduced costs two.
+_BYTES_PER_PAIR = 32
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,14 @@ class Problem:
             # Each thread's sum, and each step that makes the penalty, holds a table of classes by targets.
             table = 8 * m * (int(self.source.labels.max()) + 1)
             check_memory(64 * table, f"class_reg with these labels on {size}", "Use fewer classes.")
-        can_multiscale = self.ground.is_quadratic and not self.class_reg and not reg
+        # Paths in a graph and a caller's function are too slow to compute more than once.
+        can_multiscale = not (reg or self.ground.metric == "geodesic" or callable(self.ground.metric))
         is_line = n_columns == 1 and self.ground.metric in _LINE_METRICS and self.ground.p >= 1
         can_sort = is_line and not self.class_reg and not reg
         if solver == "multiscale" and not (can_multiscale or can_sort):
             raise ValueError(
-                "solver='multiscale' finds exact plans for the squared Euclidean cost: it needs reg=0, "
-                "class_reg=0, metric='euclidean' and p=2. Use solver='auto'."
+                "solver='multiscale' finds exact plans for a named metric other than 'geodesic': it needs "
+                "reg=0, and takes no function as metric. Use solver='auto'."
             )
         if reg:
             if self.ground.metric == "geodesic":
@@ -77,28 +80,28 @@ class Problem:
             return "sorting"
         if solver == "multiscale":
             return solver
+        n_bytes, is_quadratic = _BYTES_PER_PAIR * n * m, self.ground.is_quadratic and not self.class_reg
         may_choose = solver == "auto" and can_multiscale
-        if may_choose and (multiscale_wins(n, m, n_columns) or exceeds_memory(BYTES_PER_PAIR * n * m)):
+        if may_choose and (multiscale_wins(n, m, n_columns, is_quadratic) or exceeds_memory(n_bytes)):
             return "multiscale"
         if can_multiscale:
             remedy = "Use solver='multiscale', whose memory is linear."
-        elif self.ground.metric == "geodesic":
-            remedy = "Fit on a subsample: transform reaches the other rows."
         else:
-            remedy = "Use reg > 0, whose memory is linear, or fit on a subsample."
-        check_memory(BYTES_PER_PAIR * n * m, f"The dense solver on {size}", remedy)
+            remedy = "Fit on a subsample: transform reaches the other rows."
+        check_memory(n_bytes, f"The dense solver on {size}", remedy)
         return "dense"
 
     @cached_property
     def costs(self) -> CostMatrix:
-        """The costs of all pairs, for the dense and the entropic route."""
+        """The costs of all pairs, stored where that pays."""
         ground, (X, Y) = self.ground, self.coordinates
         if ground.metric == "geodesic":
             return geodesic_costs(X, Y, ground.p, self.n_threads).store(self.n_threads, self.verbose)
         is_bilinear = ground.is_quadratic and self.route == "entropic"
         costs = inner_products(X, Y) if is_bilinear else CostMatrix(ground.costs, X, Y)
         is_cheap = is_bilinear and X.shape[1] <= _CHEAP_COLUMNS
-        if "dense" not in (self.solver, self.route) and (is_cheap or len(X) * len(Y) > _STORED_PAIRS):
+        is_worth_storing = self.route == "entropic" and not is_cheap and len(X) * len(Y) <= _STORED_PAIRS
+        if not (is_worth_storing or "dense" in (self.solver, self.route)):
             return costs
         if ground.is_euclidean:
             # One matrix product, which has threads of its own.
@@ -121,30 +124,41 @@ class Problem:
         a, b, (X, Y) = self.source.mass, self.target.mass, self.coordinates
         if self.route == "sorting":
             return solve_by_sorting(X[:, 0], a, Y[:, 0], b, self.ground.p)
-        if self.route == "multiscale":
-            return solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
         if self.route == "entropic":
             return self._entropic_plan()
-        plan = self._dense_plan(None)
+        if self.route == "multiscale" and self.ground.is_quadratic:
+            plan = solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
+        else:
+            plan = self._plan_of_table(None)
         if self.class_reg:
             arrivals = (self._classes().T @ plan.coupling).toarray()
-            plan = self._dense_plan(self.class_reg * self.spread * class_penalty(arrivals))
-            plan = replace(plan, cost=float(plan.coupling.multiply(self.costs.stored).sum()))
+            plan = self._plan_of_table(self.class_reg * self.spread * class_penalty(arrivals))
+            arcs = plan.coupling.tocoo()
+            plan = replace(plan, cost=float(arcs.data @ self._table(self.costs).at(*arcs.coords)))
         return plan
 
-    def _dense_plan(self, penalty: Floats | None) -> Plan:
-        def penalised(table: Any) -> Floats:
-            return table if penalty is None else table + penalty[self.source.labels]
-
+    def _plan_of_table(self, penalty: Floats | None) -> Plan:
         a, b, (X, Y) = self.source.mass, self.target.mass, self.coordinates
-        costs = penalised(self.costs.stored)
+        costs = self._table(self.costs, penalty)
         if self.ground.is_quadratic and are_mismatched(X, Y):
             copy = overlay(X, a, Y, b)
-            copied_costs = penalised(squared_distances(copy.source, copy.target) * copy.unit)
-            guess = solve_dense(copied_costs, a, b, self.verbose)
+            copied = CostMatrix(lambda x, y: squared_distances(x, y) * copy.unit, copy.source, copy.target)
+            guess = solve_table(self._table(copied, penalty), a, b, self.verbose)
             if plan := certify(guess.coupling, guess.target_potential + copy.target_offset, costs):
                 return plan
-        return solve_dense(costs, a, b, self.verbose)
+        return solve_table(costs, a, b, self.verbose)
+
+    def _table(self, costs: CostMatrix, penalty: Floats | None = None) -> Table:
+        """Return the costs for an exact solver, plus any penalty on the pairs of a class and a target."""
+        table: Table
+        if self.route == "dense":
+            table = StoredTable(costs.plain(ALL) if costs.stored is None else costs.stored)
+        else:
+            table = ComputedTable.of(costs.between, costs.source, costs.target, self.n_threads)
+        labels = self.source.labels
+        if penalty is None or labels is None:
+            return table
+        return table.changed(lambda block, rows, columns: block + penalty[:, columns][labels[rows]])
 
     def _entropic_plan(self) -> Plan:
         costs, reg = self.costs, self.reg * self.spread

@@ -26,7 +26,7 @@ from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._plan import Measure
 from skmanifoldot.transport._problem import Problem
 
-# An unbalanced plan that rests on less than this share of the target has found no overlap.
+# An unbalanced plan that rests on less than this fraction of the target has found no overlap.
 _LEAST_OVERLAP = 0.02
 # Up to this many rows make one block of work, and counting the cores would add a tenth to their time.
 _FEW_ROWS = 256
@@ -38,6 +38,8 @@ class WassersteinTransport(InvertibleTransport):
     Each training row goes to its barycentre: the mean of the target points that the optimal plan sends
     its mass to. New rows follow a continuous map that stays in the bounding box of the target.
     `inverse_transform` follows the same plan back, and is exact where that pairs the rows one to one.
+
+    Read more in the :doc:`guide </guide/wasserstein>`.
 
     Parameters
     ----------
@@ -62,13 +64,16 @@ class WassersteinTransport(InvertibleTransport):
         A metric of `scipy.spatial.distance.cdist`, in SciPy's or scikit-learn's spelling, or
         "geodesic": the distance along the curve or surface that both samples lie on.
     p : float, default=2
-        The cost of a move is its distance to this power. It is also the order of "minkowski".
+        The cost of a move is its distance to this power. It is also the order of "minkowski". With 1,
+        `cost_` is the earth mover's distance.
     solver : {"auto", "dense", "multiscale"}, default="auto"
         The exact solver. "dense" takes any cost, in memory that grows with the number of pairs.
-        "multiscale" needs linear memory, and the squared Euclidean cost. One column is solved by sorting.
+        "multiscale" needs linear memory, and takes any `p` and any named metric but "geodesic". "auto"
+        chooses by size. One column is solved by sorting.
         With `reg > 0`, "dense" stores the costs of all pairs, which pays for a slow metric.
     n_jobs : int, default=None
-        The number of threads. `None` is every core that the process may use.
+        The number of threads. `None` is every core that the process may use, but at most `OMP_NUM_THREADS`
+        if that is set: under `OMP_NUM_THREADS=1` it is one thread.
     random_state : int, RandomState or None, default=0
         Seeds the points drawn from a distribution given as `target`.
     verbose : bool, default=False
@@ -83,10 +88,10 @@ class WassersteinTransport(InvertibleTransport):
     cost_ : float
         The plan's mean cost of a move, without the entropy and the class penalty.
     source_potential_ : ndarray of shape (n_samples,)
-        With `target_potential_`, the dual solution. When exact, the two sum to at most the cost of a pair.
+        The dual variable of each row. When exact, it and a target's sum to at most the cost of that pair.
         Otherwise the plan is the product of the masses and of `exp((source + target - cost) / reg_)`.
     target_potential_ : ndarray of shape (n_targets,)
-        See `source_potential_`.
+        The dual variable of each target row.
     duality_gap_ : float
         The plan's objective less that of the potentials, and so a bound on what a better plan could save.
     reg_ : float
@@ -94,9 +99,9 @@ class WassersteinTransport(InvertibleTransport):
     reg_mass_ : float or None
         `reg_mass` in the units of the cost.
     source_mass_ : ndarray of shape (n_samples,)
-        The share of each row's mass that the plan moves: 1 without `reg_mass`, and 0 for a row of weight 0.
+        The fraction of each row's mass that the plan moves: 1 without `reg_mass`, and 0 for a row of weight 0.
     target_mass_ : ndarray of shape (n_targets,)
-        The share of each target row's mass that arrives.
+        The fraction of each target row's mass that arrives.
     solver_ : {"sorting", "multiscale", "dense", "entropic"}
         The route that was taken.
     n_features_in_ : int
@@ -109,6 +114,7 @@ class WassersteinTransport(InvertibleTransport):
     GaussianTransport : The linear map that matches the mean and the covariance.
     CumulativeTransport1D : Transport of each column alone.
     OrthogonalTransport : A rigid motion onto the target.
+    DomainAdapter : A predictor that is trained on transported rows.
 
     References
     ----------
@@ -220,7 +226,7 @@ class WassersteinTransport(InvertibleTransport):
         self.target_potential_ = target.at_rows(plan.target_potential, -self.source_potential_.max())
         self.reg_ = self.reg * problem.spread if self.reg else 0.0
         self.reg_mass_ = None if self.reg_mass is None else self.reg_mass * problem.spread
-        self.source_mass_, self.target_mass_ = self._moved_shares()
+        self.source_mass_, self.target_mass_ = self._moved_fractions()
         return self
 
     @property
@@ -241,7 +247,7 @@ class WassersteinTransport(InvertibleTransport):
         check_metric_defined(self._metric, X)
         return self._inverse_map(X, self._threads(len(X)))
 
-    def _moved_shares(self) -> tuple[Floats, Floats]:
+    def _moved_fractions(self) -> tuple[Floats, Floats]:
         source, target, coupling = self._source, self._target, self._plan.coupling
         if self.reg_mass is None:
             return (source.place >= 0).astype(float), (target.place >= 0).astype(float)

@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from skmanifoldot.transport._exact import simplex
-from skmanifoldot.transport._exact.dense import solve_dense
+from skmanifoldot.transport._exact.any_cost import solve_table
 from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._exact.tables import ComputedTable, StoredTable
 
 
 def solve(X, Y, a=None, b=None, **options):
@@ -86,13 +87,15 @@ def test_agrees_with_pot(kind):
     assert_allclose(plan.cost, peer, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("p", [0.5, 2])
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("p", [0.5, 1, 2])
 @pytest.mark.parametrize("kind", problems(np.random.default_rng(0)))
-def test_the_dense_solver_proves_its_plan_for_any_table(kind, p):
+def test_the_solver_for_any_cost_proves_its_plan(kind, p, is_stored):
     X, Y, *weights = problems(np.random.default_rng(0))[kind]
     X, weights = X[:1000], weights or (np.ones(len(X[:1000])), np.ones(len(Y)))
     costs, (a, b) = cdist(X, Y) ** p, (w / w.sum() for w in weights)
-    plan = solve_dense(costs, a, b)
+    table = StoredTable(costs) if is_stored else ComputedTable.of(lambda x, y: cdist(x, y) ** p, X, Y, 1)
+    plan = solve_table(table, a, b)
     u, v = plan.source_potential, plan.target_potential
     assert_allclose(plan.coupling.sum(axis=1), a, rtol=1e-8)
     assert_allclose(plan.coupling.sum(axis=0), b, rtol=1e-8)

@@ -112,22 +112,23 @@ def test_any_row_lands_in_the_bounding_box_of_the_target(options):
 
 @pytest.mark.parametrize("far", [1e3, 1e9])
 @pytest.mark.parametrize("n_far", [1, 60])
-@pytest.mark.parametrize("p", [1, 2])
-def test_far_rows_take_no_digits_from_the_rest(far, n_far, p):
+@pytest.mark.parametrize(("p", "solver"), [(1, "dense"), (1, "multiscale"), (2, "dense")])
+def test_far_rows_take_no_digits_from_the_rest(far, n_far, p, solver):
     rng = np.random.default_rng(0)
     X, Y = rng.random((2, 100 + n_far, 2))
     X[100:] += far
     Y[100:] += far
-    moved = WassersteinTransport(Y, p=p, solver="dense").fit_transform(X)
+    moved = WassersteinTransport(Y, p=p, solver=solver).fit_transform(X)
     for part in (slice(100), slice(100, None)):
         assert_array_equal(moved[part], Y[part][linear_sum_assignment(cdist(X[part], Y[part]) ** p)[1]])
 
 
-def test_a_high_power_is_solved_in_its_smallest_costs_too():
-    X, Y = np.random.default_rng(0).random((2, 150, 2))
+@pytest.mark.parametrize(("n", "solver"), [(150, "dense"), (600, "multiscale")])
+def test_a_high_power_is_solved_in_its_smallest_costs_too(n, solver):
+    X, Y = np.random.default_rng(0).random((2, n, 2))
     costs = cdist(X, Y) ** 16
     expected = costs[linear_sum_assignment(costs)].mean()
-    assert_allclose(WassersteinTransport(Y, p=16).fit(X).cost_, expected, rtol=1e-9)
+    assert_allclose(WassersteinTransport(Y, p=16, solver=solver).fit(X).cost_, expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("solver", ["dense", "multiscale"])
@@ -155,9 +156,12 @@ def test_ties_are_broken_alike_in_any_unit(options, n_columns):
         assert_allclose(model.coupling_.toarray(), expected, atol=1e-12)
 
 
-def test_both_exact_solvers_break_ties_alike():
+@pytest.mark.parametrize("cost", [{}, {"metric": "cityblock", "p": 1}])
+def test_both_exact_solvers_break_ties_alike(cost):
     X, Y = np.random.default_rng(0).poisson(4, (2, 700, 3))
-    dense, multiscale = (WassersteinTransport(Y, solver=name).fit(X) for name in ("dense", "multiscale"))
+    dense, multiscale = (
+        WassersteinTransport(Y, solver=name, **cost).fit(X) for name in ("dense", "multiscale")
+    )
     assert_allclose(dense.coupling_.toarray(), multiscale.coupling_.toarray(), atol=1e-12)
 
 
@@ -226,7 +230,7 @@ def test_a_shipped_model_holds_no_table_of_pairs(options):
     [
         ({"solver": "dense"}, "multiscale"),
         ({"solver": "dense", "reg": 1}, "auto"),
-        ({"p": 1}, "reg > 0"),
+        ({"metric": lambda x, y: 1}, "subsample"),
         ({"metric": "geodesic"}, "subsample"),
         ({"metric": "geodesic", "reg": 1}, "subsample"),
         ({"class_reg": 1, "reg": 1}, "fewer classes"),
@@ -256,7 +260,7 @@ def test_a_coupling_too_large_to_write_out_is_refused_alone():
         ({"metric": "nearest"}, "metric must"),
         ({"metric": "cosine"}, "row of zeros"),
         ({"solver": "fast"}, "solver must"),
-        ({"solver": "multiscale", "p": 1}, "p=2"),
+        ({"solver": "multiscale", "metric": "geodesic"}, "named metric"),
         ({"solver": "multiscale", "reg": 1}, "reg=0"),
         ({"reg_mass": 1}, "Set reg"),
         ({"reg_mass": 0, "reg": 1}, "reg_mass must"),
@@ -273,10 +277,11 @@ def test_bad_parameters_are_named(options, cause):
         WassersteinTransport(**options).fit([[0, 0], [1, 2], [3, 1]])
 
 
-def test_a_dense_solve_shows_itself(capsys):
+@pytest.mark.parametrize("solver", ["dense", "multiscale"])
+def test_a_solve_for_any_cost_shows_itself(solver, capsys):
     X = np.random.default_rng(0).random((400, 2))
-    WassersteinTransport(X, solver="dense", verbose=True).fit(X)
-    assert "Dense transport" in capsys.readouterr().err
+    WassersteinTransport(X, p=1, solver=solver, verbose=True).fit(X)
+    assert "Exact transport" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("metric", ["mahalanobis", "seuclidean"])

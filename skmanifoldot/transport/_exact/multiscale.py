@@ -24,12 +24,16 @@ PAIRS_IN_FEW_COLUMNS = 100_000
 # In many, it is faster up to this many pairs, and as many again for each `COSTLY_COLUMNS` columns, since it
 # computes each cost only once.
 PAIRS_IN_MANY_COLUMNS, COSTLY_COLUMNS = 5_000_000, 40
+# Any other cost is faster to store than to compute again up to this many pairs for each column.
+PAIRS_FOR_OTHER_COSTS = 2_000_000
 # Keeps the dense solver's table of costs under 540 MB.
 MOST_DENSE_PAIRS = 2**26
 
 
-def multiscale_wins(n: int, m: int, n_features: int) -> bool:
-    """Tell whether `solve_multiscale` is the better choice than the dense solver on `n` by `m` points."""
+def multiscale_wins(n: int, m: int, n_features: int, is_quadratic: bool = True) -> bool:
+    """Tell whether it is better not to store the costs of `n` by `m` points."""
+    if not is_quadratic:
+        return n * m >= min(PAIRS_FOR_OTHER_COSTS * n_features, MOST_DENSE_PAIRS)
     # However small one sample is, the dense solver is still quadratic in the other.
     pairs = n * m + max(n, m) ** 2 / 20
     few = PAIRS_IN_FEW_COLUMNS * n_features**2

@@ -95,8 +95,8 @@ class ProductSearch:
             steps = queries[task] - self.centre
             table = steps @ self.steps.T
             complete_squares(table, queries[task], self.points, squared_norms(steps), self.norms)
-            results.append(cheapest_in_table(table, potential, ceilings[task], k))
-        found, minima = map(np.concatenate, zip(*results, strict=True))
+            results.append(cheapest_in_table(table, np.zeros(len(table)), potential, ceilings[task], k))
+        found, _, minima = map(np.concatenate, zip(*results, strict=True))
         return _marks(found, len(potential)), minima
 
 
@@ -106,25 +106,27 @@ def _marks(found: Indices, n_points: int) -> csr_array:
 
 
 @compiled()
-def cheapest_in_table(costs: Floats, potential: Floats, ceilings: Floats, k: int) -> tuple[Indices, Floats]:
-    """Return each row's `k` columns of least `costs - potential` under its ceiling, padded with -1.
+def cheapest_in_table(
+    costs: Floats, u: Floats, v: Floats, ceilings: Floats, k: int
+) -> tuple[Indices, Floats, Floats]:
+    """Return each row's `k` columns of least `costs - (u + v)` under its ceiling, padded with -1.
 
-    Also return the least such value, or the ceiling if there is none.
+    Also return their costs, and the least such value, or the ceiling if there is none.
     """
-    k = min(k, len(potential))
     found, minima = np.full((len(costs), k), -1, np.int32), np.empty(len(costs))
+    found_costs = np.zeros(found.shape)
     values, columns = np.empty(2 * k + LEAF_SIZE), np.empty(2 * k + LEAF_SIZE, np.intp)
-    n_runs = (len(potential) + LEAF_SIZE - 1) // LEAF_SIZE
+    n_runs = (len(v) + LEAF_SIZE - 1) // LEAF_SIZE
     for row in range(len(costs)):
         ceiling, count = ceilings[row], 0
         for visit in range(n_runs):
             # In spatial order each run of columns could improve on the last, so a prime stride mixes them.
             first = np.uintp(visit * 1_000_003 % n_runs * LEAF_SIZE)
-            last, hits = min(first + np.uintp(LEAF_SIZE), np.uintp(len(potential))), 0
+            last, hits = min(first + np.uintp(LEAF_SIZE), np.uintp(len(v))), 0
             for column in range(first, last):
-                hits += costs[row, column] - potential[column] < ceiling
+                hits += costs[row, column] - (u[row] + v[column]) < ceiling
             for column in range(first, last if hits else first):
-                value = costs[row, column] - potential[column]
+                value = costs[row, column] - (u[row] + v[column])
                 values[np.uintp(count)], columns[np.uintp(count)] = value, column
                 count += value < ceiling
             if count >= 2 * k:
@@ -133,8 +135,9 @@ def cheapest_in_table(costs: Floats, potential: Floats, ceilings: Floats, k: int
             ceiling, count = _keep_least(values, columns, count, k), k
         for entry in range(count):
             found[row, entry], ceiling = columns[entry], min(ceiling, values[entry])
+            found_costs[row, entry] = costs[row, columns[entry]]
         minima[row] = ceiling
-    return found, minima
+    return found, found_costs, minima
 
 
 @compiled()

@@ -1,7 +1,7 @@
 """A warm-started network simplex on a list of candidate arcs, for all of a plan's rows or for some."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,7 @@ POT_POINTS = 300
 POT_LEAST_MASS = 1e-6
 # Rounding leaves tiny flows. Under both this mass, and this share of either end, they are dropped.
 ROUNDING_MASS, ROUNDING_SHARE = 2.0**-50, 2.0**-30
+_UNLISTED = np.empty(0)
 
 
 def scaled_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
@@ -54,6 +55,12 @@ def drop_tiny_flows(arcs: Arcs, a: Floats, b: Floats) -> Arcs:
     rows, columns, flows = arcs
     kept = flows > np.minimum(ROUNDING_MASS, ROUNDING_SHARE * np.minimum(a[rows], b[columns]))
     return rows[kept], columns[kept], flows[kept]
+
+
+def assemble(arcs: Arcs, a: Floats, b: Floats) -> csr_array:
+    """Return the plan as a sparse array, without its tiny flows."""
+    rows, columns, flows = drop_tiny_flows(arcs, a, b)
+    return csr_array((flows, (rows.astype(np.int32), columns.astype(np.int32))), (len(a), len(b)))
 
 
 def suits_pot(a: Floats, b: Floats) -> bool:
@@ -99,7 +106,7 @@ class Rows(NamedTuple):
 class WarmStart:
     """A feasible plan from `X` to `Y`, which may have cycles, and what is known of its rows.
 
-    The cost is the squared distance, unless `Y` is empty: then `X` is the table of costs.
+    The cost is the squared distance, unless the costs of the arcs are listed. Then no points are needed.
     """
 
     X: Floats
@@ -109,6 +116,7 @@ class WarmStart:
     u: Floats
     # Each row's parent column in the last tree, if the arc between them had no flow; otherwise -1.
     empty_arc_heads: Integers
+    costs: Floats = field(default_factory=lambda: _UNLISTED)
 
 
 class Simplex:
@@ -119,7 +127,7 @@ class Simplex:
 
     def __init__(self, start: WarmStart, rows: Integers, number: Nodes) -> None:
         self.start, self.rows, self.number = start, rows, number
-        plan = start.plan.indptr, start.plan.indices, start.plan.data
+        plan = start.plan.indptr, start.plan.indices, start.plan.data, start.costs
         ends, flows, costs, self.columns = _gather(
             start.X, start.Y, *plan, start.empty_arc_heads, rows, number
         )
@@ -140,10 +148,10 @@ class Simplex:
         for arc in np.flatnonzero(flows):
             pivot(*self.basis, ends[2 * arc], ends[2 * arc + 1], costs[arc], flows[arc])
 
-    def optimise(self, candidates: csr_array | Rows) -> bool:
+    def optimise(self, candidates: csr_array | Rows, costs: Floats = _UNLISTED) -> bool:
         """Pivot until no candidate arc lowers the cost, and tell whether any did."""
         arcs = _restrict(
-            self.start.X, self.start.Y, candidates.indptr, candidates.indices, self.rows, self.number
+            self.start.X, self.start.Y, candidates.indptr, candidates.indices, costs, self.rows, self.number
         )
         queue, progress = np.empty(len(arcs[0]) - 1, np.uint32), np.zeros(1, PROGRESS)
         last_recomputed = 0
@@ -180,8 +188,6 @@ class Simplex:
 
 @compiled(fastmath={"reassoc"})
 def _cost(X: Floats, Y: Floats, row: int, column: int | np.intp) -> float:
-    if not len(Y):
-        return X[row, column]
     cost = 0.0
     for axis in range(X.shape[1]):
         offset = X[row, axis] - Y[column, axis]
@@ -196,6 +202,7 @@ def _gather(
     starts: Indices,
     indices: Indices,
     data: Floats,
+    listed: Floats,
     empty_arc_heads: Integers,
     rows: Integers,
     number: Nodes,
@@ -214,7 +221,7 @@ def _gather(
                 number[column], columns[n_columns] = len(rows) + n_columns, column
                 n_columns += 1
             ends[2 * count], ends[2 * count + 1] = source, number[column]
-            flows[count], costs[count] = data[arc], _cost(X, Y, row, column)
+            flows[count], costs[count] = data[arc], listed[arc] if len(listed) else _cost(X, Y, row, column)
             count += 1
     for source, row in enumerate(rows):
         if empty_arc_heads[row] >= 0 and number[empty_arc_heads[row]]:
@@ -226,7 +233,7 @@ def _gather(
 
 @compiled()
 def _restrict(
-    X: Floats, Y: Floats, starts: Indices, indices: Indices, rows: Integers, number: Nodes
+    X: Floats, Y: Floats, starts: Indices, indices: Indices, listed: Floats, rows: Integers, number: Nodes
 ) -> tuple[Records, Nodes, Nodes, Floats]:
     """List the arcs from `rows` to numbered columns, as `descend` takes them."""
     total = 0
@@ -243,7 +250,8 @@ def _restrict(
                 if room == 0:
                     groups[n_groups].source, groups[n_groups].start = source, count
                     n_groups, room = n_groups + 1, GROUP_SIZE
-                heads[count], costs[count] = number[column], _cost(X, Y, row, column)
+                heads[count] = number[column]
+                costs[count] = listed[arc] if len(listed) else _cost(X, Y, row, column)
                 count, room = count + 1, room - 1
     groups[n_groups].start = count
     return groups[: n_groups + 1], first_group, heads, costs

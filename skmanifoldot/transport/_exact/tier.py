@@ -17,7 +17,7 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers
 from skmanifoldot.transport._exact.basis import TOLERANCE
 from skmanifoldot.transport._exact.pricing import BoxTree, ProductSearch
-from skmanifoldot.transport._exact.simplex import Arcs, Simplex, WarmStart, drop_tiny_flows
+from skmanifoldot.transport._exact.simplex import Arcs, Simplex, WarmStart, assemble
 from skmanifoldot.transport._exact.ties import TIE
 
 # Points to a cell. Two would double the work on coarse tiers; eight guides the next tier poorly.
@@ -166,7 +166,7 @@ class Tier:
         simplex = Simplex(start, np.arange(len(X)), np.zeros(len(Y), np.uint32))
         simplex.optimise(candidates)
         while True:
-            self.plan = self._assemble(simplex.arcs())
+            self.plan = assemble(simplex.arcs(), self.source.mass, self.target.mass)
             self.u, v = simplex.potentials()
             # Each target's potential absorbs the rounding of its own costs, as a source's may be far smaller.
             self.v[simplex.columns] = v - TOLERANCE * np.abs(v)
@@ -264,11 +264,7 @@ class Tier:
         tasks = blocks(len(subdomains), 1 + len(subdomains) // N_TASKS)
         results = [arcs for task in thread_map(improve, tasks, self.n_threads) for arcs in task]
         rows, columns, flows = map(np.concatenate, zip(*results, strict=True))
-        return self._assemble((rows, columns, flows))
-
-    def _assemble(self, arcs: Arcs) -> csr_array:
-        rows, columns, flows = drop_tiny_flows(arcs, self.source.mass, self.target.mass)
-        return csr_array((flows, (rows.astype(np.int32), columns.astype(np.int32))), shape=self.plan.shape)
+        return assemble((rows, columns, flows), self.source.mass, self.target.mass)
 
     def _arc_costs(self, arcs: coo_array) -> Floats:
         return paired_costs(self.source.points[arcs.row], self.target.points[arcs.col])

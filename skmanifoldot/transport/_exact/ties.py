@@ -5,11 +5,10 @@ one taken is the cheapest for a second, random cost, which depends only on the o
 """
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from skmanifoldot._typing import Floats
+from skmanifoldot._compiled import compiled
+from skmanifoldot._typing import Floats, Indices
 from skmanifoldot.transport._exact.simplex import (
     Arcs,
     Rows,
@@ -29,9 +28,9 @@ _DIMENSIONS = 4
 
 def break_ties(arcs: Arcs, tight: Rows, a: Floats, b: Floats) -> Arcs:
     """Return the chosen plan, given an optimal one between the masses `a` and `b`, and the tight pairs."""
-    if not _has_cycle(tight, len(a), len(b)):
+    if not _has_cycle(tight.indptr, tight.indices, len(b)):
         return arcs
-    X, Y = np.split(np.random.default_rng(0).random((len(a) + len(b), _DIMENSIONS)), [len(a)])
+    X, Y = random_points(len(a), len(b))
     if suits_pot(a, b):
         # No cycle of tight pairs saves as much as any other pair costs.
         costs = np.full((len(a), len(b)), float(_DIMENSIONS * (len(a) + len(b))))
@@ -47,11 +46,35 @@ def break_ties(arcs: Arcs, tight: Rows, a: Floats, b: Floats) -> Arcs:
     return drop_tiny_flows(simplex.arcs(), a, b)
 
 
-def _has_cycle(pairs: Rows, n: int, m: int) -> bool:
-    """Tell whether the pairs close a cycle, along which mass could be moved."""
-    n_pairs = len(pairs.indices)
-    if n_pairs >= n + m:
-        return True
-    starts = np.append(pairs.indptr, np.full(m, n_pairs, np.int32))
-    graph = csr_array((np.ones(n_pairs), n + pairs.indices, starts), shape=(n + m, n + m))
-    return n_pairs > n + m - connected_components(graph, return_labels=False)
+def random_points(n: int, m: int) -> list[Floats]:
+    """Return a point for each source and each target. Their squared distance is the second cost."""
+    return np.split(np.random.default_rng(0).random((n + m, _DIMENSIONS)), [n])
+
+
+@compiled()
+def second_costs(costs: Floats, u: Floats, v: Floats, tolerance: float, X: Floats, Y_axes: Floats) -> Floats:
+    """Return the second costs of a block's tight pairs, and infinity for the others."""
+    table = np.empty(costs.shape)
+    for row in range(len(u)):
+        for column in range(len(v)):
+            total = 0.0
+            for axis in range(_DIMENSIONS):
+                total += (X[row, axis] - Y_axes[axis, column]) ** 2
+            table[row, column] = total if costs[row, column] - (u[row] + v[column]) < tolerance else np.inf
+    return table
+
+
+@compiled()
+def _has_cycle(starts: Indices, columns: Indices, n_columns: int) -> bool:
+    """Tell, by union-find, whether compressed rows close a cycle, along which mass could be moved."""
+    parent = np.arange(n_columns + len(starts))
+    for row in range(len(starts) - 1):
+        for arc in range(starts[row], starts[row + 1]):
+            node = np.intp(columns[arc])
+            while parent[node] != node:
+                parent[node] = parent[parent[node]]
+                node = parent[node]
+            if node == n_columns + row:
+                return True
+            parent[node] = n_columns + row
+    return False
