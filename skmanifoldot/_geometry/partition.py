@@ -45,6 +45,9 @@ def build_tree(positions: Floats, min_size: float = 0.0, n_threads: int = 1) -> 
     def split(span: tuple[int, int], max_rows: int = 1) -> None:
         _split_boxes(columns, tree.order, tree.split_size, *span, float(min_size), max_rows)
 
+    if n <= _ROWS_PER_JOB:
+        split((0, n))
+        return tree
     split((0, n), max(_ROWS_PER_JOB, n // (3 * n_threads)))
     starts = tree.starts(0).tolist()
     thread_map(split, zip(starts, [*starts[1:], n], strict=True), n_threads)
@@ -112,7 +115,9 @@ def balanced_order(points: Floats, cell_size: int) -> Integers:
 
 
 def _unsplit_tree(n: int) -> CellTree:
-    return CellTree(np.arange(n), np.r_[np.inf, np.zeros(n - 1)])
+    split_size = np.zeros(n)
+    split_size[0] = np.inf
+    return CellTree(np.arange(n), split_size)
 
 
 @compiled(fastmath={"nnan", "nsz"})

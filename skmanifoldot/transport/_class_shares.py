@@ -58,7 +58,7 @@ class _Mixture:
         plan = solve_table(StoredTable(squared_distances(moved, self.target)), mass, self.target_mass)
         # The second moments are fixed, so the cost varies only through the products x·y. A point's mass acts
         # on them directly, through its potential, and through the variances that scale the columns.
-        products = (moved * (plan.coupling @ self.target)).sum(axis=0)
+        products = (moved * (plan.coupling.matrix() @ self.target)).sum(axis=0)
         slopes = plan.source_potential - (moved**2).sum(axis=1) + squares @ (products / variances)
         gradient = np.bincount(self.labels, self.within * slopes)
         return plan.cost, gradient - shares @ gradient

@@ -20,8 +20,8 @@ _EXPONENTS |= dict.fromkeys(ANGULAR, 1.0)
 _NORMS = ("cityblock", "chebyshev", "minkowski")
 # SciPy computes these one pair at a time, which is several times slower than a row at a time.
 _ORDERS = {"cityblock": 1.0, "chebyshev": np.inf}
-# Below this many columns, differences give squared distances faster than a matrix product does.
-_NARROW = 8
+# In fewer columns than this, or up to this many terms in all, differences are faster than a matrix product.
+_NARROW, _FEW_TERMS = 8, 2**18
 # Targets that are compared with all rows before the next ones are, so that they stay in the cache.
 _RUN = 256
 
@@ -86,11 +86,15 @@ class GroundMetric:
             table[np.isnan(table)] = 0
         return self._checked(table, self.p)
 
-    def costs(self, X: Floats, Y: Floats) -> Floats:
+    def uses_products(self, X: Floats, Y: Floats) -> bool:
+        """Tell whether `costs` takes a matrix product, where a pair's rounding depends on other rows."""
+        return self.is_euclidean and X.shape[1] >= _NARROW and X.size * len(Y) > _FEW_TERMS
+
+    def costs(self, X: Floats, Y: Floats, allow_products: bool = True) -> Floats:
         """Return the table of costs."""
         if self.is_euclidean:
             power = _EXPONENTS[str(self.metric)] * self.p
-            if X.shape[1] >= _NARROW:
+            if allow_products and self.uses_products(X, Y):
                 table = self._checked(squared_distances(X, Y), power)
             else:
                 # The compiled root is three times as fast as NumPy's.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.distinct import distinct_rows
 from skmanifoldot._geometry.interpolator import Interpolator
@@ -15,13 +14,13 @@ from skmanifoldot._typing import Floats
 from skmanifoldot.transport._costs import CostMatrix
 from skmanifoldot.transport._gaussian import Moments, fit_gaussian_map
 from skmanifoldot.transport._ground_metric import GroundMetric
-from skmanifoldot.transport._plan import Measure
+from skmanifoldot.transport._plan import Measure, SparseCoupling
 from skmanifoldot.transport._softmax import Softmax
 
 # Neighbours that a new row is interpolated from. Fewer keep to one sheet of a folded manifold.
 _NEIGHBOURS, _MANIFOLD_NEIGHBOURS = 24, 8
-# The images of new rows keep this share of the target's spread. Only the nearest neighbour alone would keep
-# all of it, and that is noisy.
+# The images of new rows keep this fraction of the target's spread. Only the nearest neighbour alone would
+# keep all of it, and that is noisy.
 _KEPT_SPREAD = 0.95
 
 Map = Callable[[Floats, int], Floats]
@@ -39,9 +38,8 @@ class InterpolatedMap:
     source: Measure
     target: Measure
     ground: GroundMetric
-    # An exact plan, by source or by target; or each source point's barycentre and the mass that it sends.
-    plan: csr_array | tuple[Floats, Floats]
-    is_reversed: bool = False
+    # An exact plan, or each source point's barycentre and the mass that it sends.
+    plan: SparseCoupling | tuple[Floats, Floats]
 
     def __call__(self, rows: Floats, n_threads: int) -> Floats:
         interpolate, low, high = self._fitted
@@ -65,13 +63,11 @@ class InterpolatedMap:
 
     def _barycentres(self) -> tuple[Floats, Floats, Floats]:
         """Return distinct points of the source, their images, and the mass that they send."""
-        if isinstance(self.plan, tuple):
-            images, sent = self.plan
+        if isinstance(plan := self.plan, SparseCoupling):
+            sent = np.bincount(plan.rows, plan.flows, len(self.source))
+            images = plan._replace(flows=plan.flows / sent[plan.rows]).matrix() @ self.target.points
         else:
-            plan = self.plan.T.tocsr() if self.is_reversed else self.plan
-            sent = plan.sum(axis=1)
-            shares = plan.data / np.repeat(sent, np.diff(plan.indptr))
-            images = csr_array((shares, plan.indices, plan.indptr), plan.shape) @ self.target.points
+            images, sent = plan
         nodes = self.source.points
         if not sent.all():
             # A mass below the rounding of the others is lost from the plan.
@@ -84,7 +80,7 @@ class InterpolatedMap:
 
     def _contraction(self, images: Floats, sent: Floats) -> float:
         """Return the target's spread over that of the images. An entropic plan is meant to contract."""
-        if isinstance(self.plan, tuple):
+        if not isinstance(self.plan, SparseCoupling):
             return 1.0
         Y, b = self.target.points, self.target.mass
         whole, kept = (deviation(Z, w * (outlyingness(Z, w) <= 1)) for Z, w in ((Y, b), (images, sent)))

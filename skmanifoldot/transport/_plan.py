@@ -1,7 +1,7 @@
 """What every solver takes and returns: two measures, and a plan between them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from skmanifoldot._geometry.distinct import distinct_rows
 from skmanifoldot._typing import Floats, Integers
 
-# An exact plan is certified when its duality gap is below this share of its cost.
+# An exact plan is certified when its duality gap is below this fraction of its cost.
 GAP_TOLERANCE = 1e-9
 # Entries of the largest coupling that is written out on request: about a gigabyte.
 _LARGEST_COUPLING = 10**8
@@ -56,7 +56,23 @@ class Measure:
 
     def at_rows(self, values: Floats, default: float) -> Floats:
         """Return each row's entry of the points' `values`, and `default` for a row of weight 0."""
-        return np.append(values, default)[self.place]
+        return np.concatenate([values, [default]])[self.place]
+
+
+class SparseCoupling(NamedTuple):
+    """The pairs of an exact plan, and the mass that each carries."""
+
+    rows: Integers
+    columns: Integers
+    flows: Floats
+    shape: tuple[int, int]
+
+    def transposed(self) -> "SparseCoupling":
+        return SparseCoupling(self.columns, self.rows, self.flows, (self.shape[1], self.shape[0]))
+
+    def matrix(self) -> csr_array:
+        """Return the sparse array. It is built on request, as that takes as long as a small solve."""
+        return csr_array((self.flows, (self.rows, self.columns)), self.shape)
 
 
 @dataclass(frozen=True)
@@ -67,7 +83,7 @@ class Plan:
     plan can cost less than `cost - duality_gap`.
     """
 
-    coupling: Any  # A sparse array or, with entropy, a `GibbsCoupling`.
+    coupling: Any  # A `SparseCoupling` or, with entropy, a `GibbsCoupling`.
     source_potential: Floats
     target_potential: Floats
     cost: float
@@ -76,19 +92,21 @@ class Plan:
     def reversed(self) -> "Plan":
         """Return an exact plan from the target to the source."""
         potentials = self.target_potential, self.source_potential
-        return Plan(self.coupling.T.tocsr(), *potentials, self.cost, self.duality_gap)
+        return Plan(self.coupling.transposed(), *potentials, self.cost, self.duality_gap)
 
     def between_rows(self, source: Measure, target: Measure) -> csr_array | Floats:
         """Return the coupling of the caller's rows. Equal rows share their point's mass by weight."""
         left, right = source.shares(), target.shares()
-        is_sparse, n_entries = isinstance(self.coupling, csr_array), left.shape[0] * right.shape[0]
-        if is_sparse:
-            rows, columns = self.coupling.nonzero()
-            n_entries = np.bincount(left.indices)[rows] @ np.bincount(right.indices)[columns]
+        coupling, n_entries = self.coupling, left.shape[0] * right.shape[0]
+        if isinstance(coupling, SparseCoupling):
+            n_entries = (
+                np.bincount(left.indices)[coupling.rows] @ np.bincount(right.indices)[coupling.columns]
+            )
+            coupling = coupling.matrix()
         if n_entries > _LARGEST_COUPLING:
             raise CouplingTooLargeError(
                 f"coupling_ would have {n_entries:,} entries, over the limit of {_LARGEST_COUPLING:,}. "
                 "transform does not need it. For a small plan use reg=0, and give repeated rows once, with "
                 "weights."
             )
-        return left @ (self.coupling @ right.T)
+        return left @ (coupling @ right.T)

@@ -1,18 +1,18 @@
 """A transport problem, and the route to its solution: by sorting, multiscale, dense or entropic."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from skmanifoldot._geometry.distances import squared_distances
 from skmanifoldot._geometry.robust import centre_of, without_outliers
 from skmanifoldot._memory import check_memory, exceeds_memory
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._costs import CostMatrix, class_penalty, inner_products
 from skmanifoldot.transport._entropic import Marginals, solve_entropic
-from skmanifoldot.transport._exact.any_cost import certify, solve_table
+from skmanifoldot.transport._exact.any_cost import UnprovenError, certify, solve_table
 from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
 from skmanifoldot.transport._exact.overlay import are_mismatched, overlay
 from skmanifoldot.transport._exact.sorting import solve_by_sorting
@@ -20,7 +20,7 @@ from skmanifoldot.transport._exact.tables import ALL, ComputedTable, StoredTable
 from skmanifoldot.transport._geodesic import geodesic_costs
 from skmanifoldot.transport._ground_metric import GroundMetric
 from skmanifoldot.transport._new_rows import EntropicMap, InterpolatedMap, Map
-from skmanifoldot.transport._plan import Measure, Plan
+from skmanifoldot.transport._plan import Measure, Plan, SparseCoupling
 
 # On a line, these are all the plain distance.
 _LINE_METRICS = ("euclidean", "cityblock", "chebyshev", "minkowski", "geodesic")
@@ -126,27 +126,36 @@ class Problem:
             return solve_by_sorting(X[:, 0], a, Y[:, 0], b, self.ground.p)
         if self.route == "entropic":
             return self._entropic_plan()
-        if self.route == "multiscale" and self.ground.is_quadratic:
-            plan = solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
-        else:
-            plan = self._plan_of_table(None)
+        plan = self._exact_plan(None)
         if self.class_reg:
-            arrivals = (self._classes().T @ plan.coupling).toarray()
-            plan = self._plan_of_table(self.class_reg * self.spread * class_penalty(arrivals))
-            arcs = plan.coupling.tocoo()
-            plan = replace(plan, cost=float(arcs.data @ self._table(self.costs).at(*arcs.coords)))
+            arrivals = (self._classes().T @ plan.coupling.matrix()).toarray()
+            plan = self._exact_plan(self.class_reg * self.spread * class_penalty(arrivals))
+            rows, columns, flows, _ = plan.coupling
+            plan = replace(plan, cost=float(flows @ self._table(self.costs).at(rows, columns)))
         return plan
 
-    def _plan_of_table(self, penalty: Floats | None) -> Plan:
+    def _exact_plan(self, penalty: Floats | None) -> Plan:
         a, b, (X, Y) = self.source.mass, self.target.mass, self.coordinates
-        costs = self._table(self.costs, penalty)
+        costs = self.costs
+        if self.ground.is_quadratic and self.route == "multiscale" and penalty is None:
+            return solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
         if self.ground.is_quadratic and are_mismatched(X, Y):
             copy = overlay(X, a, Y, b)
-            copied = CostMatrix(lambda x, y: squared_distances(x, y) * copy.unit, copy.source, copy.target)
-            guess = solve_table(self._table(copied, penalty), a, b, self.verbose)
-            if plan := certify(guess.coupling, guess.target_potential + copy.target_offset, costs):
+            copied = CostMatrix(self.ground.costs, copy.source, copy.target)
+            guess = self._solve_table(copied, None if penalty is None else penalty / copy.unit)
+            v = guess.target_potential * copy.unit + copy.target_offset
+            if plan := certify(guess.coupling, v, self._table(costs, penalty)):
                 return plan
-        return solve_table(costs, a, b, self.verbose)
+        return self._solve_table(costs, penalty)
+
+    def _solve_table(self, costs: CostMatrix, penalty: Floats | None) -> Plan:
+        a, b = self.source.mass, self.target.mass
+        if self.route == "multiscale" and self.ground.uses_products(costs.source, costs.target):
+            with suppress(UnprovenError):
+                return solve_table(self._table(costs, penalty), a, b, self.verbose, n_rounds=1)
+            # Further rounds work on the last digits of the costs, which must not vary from block to block.
+            costs = replace(costs, between=partial(self.ground.costs, allow_products=False))
+        return solve_table(self._table(costs, penalty), a, b, self.verbose)
 
     def _table(self, costs: CostMatrix, penalty: Floats | None = None) -> Table:
         """Return the costs for an exact solver, plus any penalty on the pairs of a class and a target."""
@@ -180,10 +189,10 @@ class Problem:
     def maps(self, plan: Plan) -> tuple[Map, Map]:
         """Return the barycentric projections of a plan, from the source and back, for any rows."""
         source, target, ground, coupling = self.source, self.target, self.ground, plan.coupling
-        if isinstance(coupling, csr_array):
+        if isinstance(coupling, SparseCoupling):
             return (
                 InterpolatedMap(source, target, ground, coupling),
-                InterpolatedMap(target, source, ground, coupling, is_reversed=True),
+                InterpolatedMap(target, source, ground, coupling.transposed()),
             )
         if self.class_reg or ground.metric == "geodesic":
             # A new row has no label and no place in the graph, so it has no costs: it follows its neighbours.

@@ -99,7 +99,7 @@ class WassersteinTransport(InvertibleTransport):
     reg_mass_ : float or None
         `reg_mass` in the units of the cost.
     source_mass_ : ndarray of shape (n_samples,)
-        The fraction of each row's mass that the plan moves: 1 without `reg_mass`, and 0 for a row of weight 0.
+        The fraction of each row's mass that moves: 1 without `reg_mass`, and 0 for a row of weight 0.
     target_mass_ : ndarray of shape (n_targets,)
         The fraction of each target row's mass that arrives.
     solver_ : {"sorting", "multiscale", "dense", "entropic"}

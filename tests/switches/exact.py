@@ -19,15 +19,12 @@ few_rows = stretched(
     250,
     240,
     same={
-        "transport._exact.dense._BLOCK_PAIRS": NEVER,
-        "_geometry.distances._PRODUCT_COLUMNS": 1,
         "_geometry.interpolator._BATCH_ROWS": 33,
         "_geometry.interpolator._BLOCK_ENTRIES": 500,
-        "_geometry.robust._FEW_POINTS": NEVER,
         "transport._exact.multiscale.MOST_DENSE_PAIRS": 1000,
         "transport._exact.multiscale.PAIRS_IN_FEW_COLUMNS": 1000,
         "transport._exact.multiscale.PAIRS_IN_MANY_COLUMNS": 1000,
-        "transport._exact.simplex.POT_POINTS": 50,
+        "transport._exact.paths.MOST_PAIRS": NEVER,
         "transport.wasserstein._FEW_ROWS": 10,
     },
     close={
@@ -42,8 +39,32 @@ dense = stretched(
     350,
     330,
     same={
-        "transport._exact.dense._COLD_ROWS": 100,
-        "transport._exact.dense._SCALE_ROWS": NEVER,
+        "transport._exact.any_cost._SCALE_ROWS": NEVER,
+        "transport._exact.multiscale.PAIRS_FOR_OTHER_COSTS": 1000,
+    },
+)
+by_blocks = stretched(
+    sm.WassersteinTransport(p=3, solver="multiscale"),
+    330,
+    350,
+    same={
+        "transport._exact.shortlist._MOST_ARCS": 8,
+        "transport._exact.tables._DIAGONAL": NEVER,
+        "transport._exact.tables._MOST_TILES": 3,
+        "transport._exact.tables._TILE_COLUMNS": 100,
+        "transport._exact.tables._TILE_ROWS": 200,
+    },
+)
+products = stretched(
+    sm.WassersteinTransport(p=3),
+    400,
+    400,
+    given={"transport._ground_metric._NARROW": 2, "_geometry.distances._PRODUCT_COLUMNS": 2},
+    same={
+        "_geometry.distances._PRODUCT_COLUMNS": NEVER,
+        "_geometry.robust._FEW_POINTS": NEVER,
+        "transport._ground_metric._FEW_TERMS": NEVER,
+        "transport._ground_metric._NARROW": NEVER,
     },
 )
 multiscale = stretched(
@@ -93,6 +114,9 @@ unbalanced = stretched(
 NOT_MOVED = {
     "transport._costs._FEWEST_BLOCK_ROWS": "the floor of _BLOCK_PAIRS",
     "transport._exact.overlay.QUANTILE_ROWS": "the floor of QUANTILE_VALUES",
+    "transport._exact.paths._FULL": "compiled in; test_exact.py has assignments on both sides of it",
+    "transport._exact.tables._MOST_TILE_ROWS": "the ceiling of _TILE_ROWS",
+    "transport._ground_metric._RUN": "compiled in, and crossed by every case with more than 256 targets",
     "transport._exact.tier.MOST_TIES": "needs samples in orthogonal subspaces, whose plan is arbitrary",
     "transport._plan._LARGEST_COUPLING": "only refuses",
 }

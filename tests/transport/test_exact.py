@@ -26,11 +26,11 @@ def solve(X, Y, a=None, b=None, **options):
 def assert_optimal(plan, X, a, Y, b):
     """A feasible plan, and feasible potentials of the same value, are optimal by weak duality."""
     costs, u, v = cdist(X, Y, "sqeuclidean"), plan.source_potential, plan.target_potential
-    assert plan.coupling.data.min() > 0
-    assert plan.coupling.nnz < len(X) + len(Y)
-    assert_allclose(plan.coupling.sum(axis=1), a, rtol=1e-8)
-    assert_allclose(plan.coupling.sum(axis=0), b, rtol=1e-8)
-    assert_allclose(plan.coupling.multiply(costs).sum(), plan.cost, rtol=1e-12)
+    assert plan.coupling.matrix().data.min() > 0
+    assert plan.coupling.matrix().nnz < len(X) + len(Y)
+    assert_allclose(plan.coupling.matrix().sum(axis=1), a, rtol=1e-8)
+    assert_allclose(plan.coupling.matrix().sum(axis=0), b, rtol=1e-8)
+    assert_allclose(plan.coupling.matrix().multiply(costs).sum(), plan.cost, rtol=1e-12)
     size = np.abs(u)[:, None] + np.abs(v) + plan.cost
     assert (u[:, None] + v - costs <= 1e-13 * size).all()
     rounding = 1e-10 * (a @ np.abs(u) + b @ np.abs(v)) + 1e-30
@@ -97,10 +97,12 @@ def test_the_solver_for_any_cost_proves_its_plan(kind, p, is_stored):
     table = StoredTable(costs) if is_stored else ComputedTable.of(lambda x, y: cdist(x, y) ** p, X, Y, 1)
     plan = solve_table(table, a, b)
     u, v = plan.source_potential, plan.target_potential
-    assert_allclose(plan.coupling.sum(axis=1), a, rtol=1e-8)
-    assert_allclose(plan.coupling.sum(axis=0), b, rtol=1e-8)
+    assert_allclose(plan.coupling.matrix().sum(axis=1), a, rtol=1e-8)
+    assert_allclose(plan.coupling.matrix().sum(axis=0), b, rtol=1e-8)
     assert (u[:, None] + v - costs <= 1e-13 * (np.abs(u)[:, None] + np.abs(v) + plan.cost)).all()
-    assert_allclose([plan.coupling.multiply(costs).sum(), a @ u + b @ v], plan.cost, rtol=1e-9, atol=1e-12)
+    assert_allclose(
+        [plan.coupling.matrix().multiply(costs).sum(), a @ u + b @ v], plan.cost, rtol=1e-9, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,14 +115,14 @@ def test_subdomains_give_the_same_optimal_plan_on_any_number_of_threads(m, n_fea
     plan, a, b = solve(X, Y, *weights)
     assert_optimal(plan, X, a, Y, b)
     threaded = solve(X, Y, *weights, n_threads=3)[0]
-    assert (plan.coupling != threaded.coupling).nnz == 0
+    assert (plan.coupling.matrix() != threaded.coupling.matrix()).nnz == 0
     assert_array_equal(plan.source_potential, threaded.source_potential)
 
 
 def test_the_gradient_of_a_convex_function_is_recovered_one_to_one():
     X = np.random.default_rng(3).normal(size=(20_001, 2))
     plan = solve(X, X * (1 + (X**2).sum(axis=1, keepdims=True)), n_threads=2)[0]
-    assert_array_equal(plan.coupling.indices, np.arange(len(X)))
+    assert_array_equal(plan.coupling.matrix().indices, np.arange(len(X)))
 
 
 @pytest.mark.parametrize("distance", [1e3, 1e9])
@@ -138,7 +140,7 @@ def test_clusters_that_trade_nothing_are_each_solved_in_full(distance):
 def test_an_outlier_leaves_the_others_optimal():
     X, Y = np.random.default_rng(5).normal(size=(2, 500, 2))
     X[0] = 1e10
-    matched = Y[solve(X, Y)[0].coupling.indices[1:]]
+    matched = Y[solve(X, Y)[0].coupling.matrix().indices[1:]]
     costs = cdist(X[1:], matched, "sqeuclidean")
     assert_allclose(costs.diagonal().mean(), ot.emd2([], [], costs), rtol=1e-12)
 
@@ -170,13 +172,15 @@ def test_the_plan_ignores_row_order_rotation_shift_and_units(seed, x_power, y_po
     X, Y = random.normal(size=(90, 3)), random.normal(size=(70, 3))
     rows, rotation = random.permutation(90), np.linalg.qr(random.normal(size=(3, 3)))[0]
     moved = solve((X[rows] @ rotation + 50) * 10.0**x_power, (Y @ rotation - 7) * 10.0**y_power)[0]
-    assert_allclose(moved.coupling.toarray(), solve(X, Y)[0].coupling.toarray()[rows], atol=1e-14)
+    assert_allclose(
+        moved.coupling.matrix().toarray(), solve(X, Y)[0].coupling.matrix().toarray()[rows], atol=1e-14
+    )
 
 
 def test_weights_that_underflow_are_still_sent_somewhere():
     X, Y = np.random.default_rng(6).normal(size=(2, 100, 2))
     plan = solve(X, Y, np.r_[1, np.full(99, 5e-324)])[0]
-    assert (plan.coupling.sum(axis=1) > 0).all()
+    assert (plan.coupling.matrix().sum(axis=1) > 0).all()
     assert_allclose(plan.cost, ((Y - X[0]) ** 2).sum(axis=1).mean())
 
 

@@ -131,6 +131,14 @@ def test_a_high_power_is_solved_in_its_smallest_costs_too(n, solver):
     assert_allclose(WassersteinTransport(Y, p=16, solver=solver).fit(X).cost_, expected, rtol=1e-9)
 
 
+def test_a_high_power_is_solved_by_blocks_in_many_columns():
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(2, 600, 12)) * 10 ** rng.uniform(-30, 0, (2, 600, 12))
+    dense, by_blocks = (WassersteinTransport(Y, p=8, solver=name).fit(X) for name in ("dense", "multiscale"))
+    assert_allclose(by_blocks.cost_, dense.cost_, rtol=1e-11)
+    assert by_blocks.duality_gap_ < 1e-9 * by_blocks.cost_
+
+
 @pytest.mark.parametrize("solver", ["dense", "multiscale"])
 @pytest.mark.parametrize("far", [0, 1e9])
 def test_matrix_products_lose_no_digits_in_many_columns(solver, far):
@@ -279,7 +287,7 @@ def test_bad_parameters_are_named(options, cause):
 
 @pytest.mark.parametrize("solver", ["dense", "multiscale"])
 def test_a_solve_for_any_cost_shows_itself(solver, capsys):
-    X = np.random.default_rng(0).random((400, 2))
+    X = np.random.default_rng(0).random((600, 2))
     WassersteinTransport(X, p=1, solver=solver, verbose=True).fit(X)
     assert "Exact transport" in capsys.readouterr().err
 

@@ -1,9 +1,10 @@
 """Exact transport for any table of costs: the plan of a shortlist, its certificate, and its ties."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
+from skmanifoldot.transport._exact.paths import MOST_PAIRS
 from skmanifoldot.transport._exact.shortlist import CANDIDATES, REPAIRS, improve, optimise
 from skmanifoldot.transport._exact.simplex import (
     Arcs,
@@ -11,12 +12,11 @@ from skmanifoldot.transport._exact.simplex import (
     assemble,
     drop_tiny_flows,
     scaled_masses,
-    suits_pot,
 )
 from skmanifoldot.transport._exact.tables import ALL, Index, Table
 from skmanifoldot.transport._exact.tier import paired_costs
 from skmanifoldot.transport._exact.ties import TIE, break_ties, random_points, second_costs
-from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan
+from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 
 # Each round resolves about eight more digits of the costs.
 _MAX_ROUNDS = 8
@@ -28,52 +28,43 @@ _NO_CHANGE = 1e-11
 _SCALE_ROWS = 16
 
 
-def solve_table(costs: Table, a: Floats, b: Floats, verbose: bool = False) -> Plan:
-    """Return the optimal plan for non-negative costs, however wide their range, and positive masses."""
-    # Arcs are shortlisted by row, so the larger sample makes the better source.
-    if len(a) < len(b):
-        (columns, rows, flows), v, u, cost, gap = _solve(costs.transposed(), *scaled_masses(b, a), verbose)
-    else:
-        (rows, columns, flows), u, v, cost, gap = _solve(costs, *scaled_masses(a, b), verbose)
-    plan = Rows.of((rows, columns, flows), len(a))
-    return Plan(csr_array((plan.data, plan.indices, plan.indptr), (len(a), len(b))), u, v, cost, gap)
+class UnprovenError(ValueError):
+    """The rounds ran out before the potentials proved a plan optimal."""
 
 
-def certify(coupling: csr_array, v: Floats, costs: Table) -> Plan | None:
-    """Return the plan if the target's potential `v` proves it optimal for these costs."""
-    u, arcs = costs.cheapest(np.zeros(coupling.shape[0]), v, np.inf, 1).least, coupling.tocoo()
-    moves = costs.at(arcs.row, arcs.col)
-    # Huge potentials can cancel on the plan's own pairs and prove nothing, so their rounding counts too.
-    slack = np.abs(moves - (u[arcs.row] + v[arcs.col])) + np.spacing(np.abs(u))[arcs.row]
-    cost, gap = float(arcs.data @ moves), float(arcs.data @ slack)
-    return Plan(coupling, u, v, cost, gap) if gap <= GAP_TOLERANCE * cost else None
+def solve_table(
+    costs: Table, a: Floats, b: Floats, verbose: bool = False, n_rounds: int = _MAX_ROUNDS
+) -> Plan:
+    """Return the optimal plan for non-negative costs, however wide their range, and positive masses.
 
-
-def _solve(costs: Table, a: Floats, b: Floats, verbose: bool) -> tuple[Arcs, Floats, Floats, float, float]:
-    """Return the plan for masses that sum to 1, its potentials, its cost and its duality gap.
-
-    The simplex resolves costs only relative to its potentials. Where that leaves a gap, it runs again on
+    A solver resolves costs only relative to its potentials. Where that leaves a gap, it runs again on
     the reduced costs, with those too large to matter capped, so that the small ones are resolved.
     """
+    n, m = len(a), len(b)
+    if n < m:
+        # Arcs are shortlisted by row, so the larger sample makes the better source.
+        return solve_table(costs.transposed(), b, a, verbose, n_rounds).reversed()
+    a, b = scaled_masses(a, b)
     reduced = capped = costs
-    u, v, mass, few = np.zeros(len(a)), np.zeros(len(b)), a.sum(), slice(0, None, 1 + len(a) // _SCALE_ROWS)
-    n_listed = len(b) if suits_pot(a, b) else min(len(b), REPAIRS)
-    for _ in range(_MAX_ROUNDS):
+    u, v, mass, few = np.zeros(n), np.zeros(m), a.sum(), slice(0, None, 1 + n // _SCALE_ROWS)
+    n_listed = m if n * m <= MOST_PAIRS else min(m, REPAIRS)
+    for _ in range(n_rounds):
         arcs, du, dv = optimise(capped, a, b, verbose=verbose)
         rows, columns, flows = arcs = drop_tiny_flows(arcs, a, b)
         moves, reduced_moves = costs.at(rows, columns), reduced.at(rows, columns)
-        if not reduced_moves.any():
+        if not np.count_nonzero(reduced_moves):
             # Potentials of 0 prove a free plan optimal, without any rounding.
-            du, dv = np.zeros(len(a)), np.zeros(len(b))
-        sample = reduced.block(few, ALL) - (du[few, None] + dv)
-        scale = _scale(moves, flows / mass, costs.block(few, ALL), sample)
+            du, dv = np.zeros(n), np.zeros(m)
+        scale = _scale(
+            moves, flows @ moves / mass, costs.block(few, ALL), reduced.block(few, ALL), du[few], dv
+        )
         tight = reduced.cheapest(du, dv, TIE * scale, n_listed)
         least = np.minimum(tight.least, 0)
         u, v = u + du + least, v + dv
 
         slack = reduced_moves - (du[rows] + dv[columns]) - least[rows]
         if flows @ np.maximum(slack - _ROUNDING * moves, 0) <= GAP_TOLERANCE / 2 * scale * mass:
-            if n_listed < len(b) and tight.columns[:, -1].max() >= 0:
+            if n_listed < m and tight.columns[:, -1].max() >= 0:
                 chosen = _break_unlisted_ties(arcs, reduced, du, dv, TIE * scale, a, b)
             else:
                 chosen = break_ties(arcs, Rows.marking(tight.columns), a, b)
@@ -82,12 +73,23 @@ def _solve(costs: Table, a: Floats, b: Floats, verbose: bool) -> tuple[Arcs, Flo
                 moves = costs.at(rows, columns)
                 slack = reduced.at(rows, columns) - (du[rows] + dv[columns]) - least[rows]
             flows = flows / mass
-            return (rows, columns, flows), u, v, float(flows @ moves), float(flows @ np.abs(slack))
+            coupling = SparseCoupling(rows, columns, flows, (n, m))
+            return Plan(coupling, u, v, float(flows @ moves), float(flows @ np.abs(slack)))
         # A pair that costs more than this is on no improving cycle, as the slack cannot offset it.
-        reduced, capped = _reduce(reduced, du, dv, least, cap=2 * len(b) * slack.max())
-    raise ValueError(
+        reduced, capped = _reduce(reduced, du, dv, least, cap=2 * m * slack.max())
+    raise UnprovenError(
         "The costs span too many orders of magnitude to prove a plan optimal. Lower p, or drop outliers."
     )
+
+
+def certify(coupling: SparseCoupling, v: Floats, costs: Table) -> Plan | None:
+    """Return the plan if the target's potential `v` proves it optimal for these costs."""
+    rows, columns, flows, (n, _) = coupling
+    u, moves = costs.cheapest(np.zeros(n), v, np.inf, 1).least, costs.at(rows, columns)
+    # Huge potentials can cancel on the plan's own pairs and prove nothing, so their rounding counts too.
+    slack = np.abs(moves - (u[rows] + v[columns])) + np.spacing(np.abs(u))[rows]
+    cost, gap = float(flows @ moves), float(flows @ slack)
+    return Plan(coupling, u, v, cost, gap) if gap <= GAP_TOLERANCE * cost else None
 
 
 def _reduce(costs: Table, u: Floats, v: Floats, least: Floats, cap: float) -> tuple[Table, Table]:
@@ -113,16 +115,30 @@ def _break_unlisted_ties(
     return drop_tiny_flows(improve(table, plan, paired_costs(X[rows], Y[columns]), first)[0], a, b)
 
 
-def _scale(moves: Floats, flows: Floats, costs: Floats, reduced: Floats) -> float:
-    """Return the least of the mean cost of a move, the median, and the first decile of the reduced costs.
+@compiled()
+def _scale(moves: Floats, cost: float, costs: Floats, reduced: Floats, u: Floats, v: Floats) -> float:
+    """Return the least of the plan's `cost`, its median move, and the first decile of some reduced costs.
 
     Between far-apart samples every move costs much, while the differences between plans stay small.
     """
-    move = _quantile(moves[moves > 0], 0.5)
-    change = _quantile(reduced[reduced > _NO_CHANGE * (costs + (move if move < np.inf else 0))], 0.1)
-    return min(float(flows @ moves) or np.inf, move, change, 1e305)
+    move, changes = _rough_quantile(moves, 0.5), np.empty(costs.size)
+    for row in range(len(u)):
+        for column in range(len(v)):
+            change = reduced[row, column] - (u[row] + v[column])
+            is_real = change > _NO_CHANGE * (costs[row, column] + (move if cost else 0))
+            changes[row * len(v) + column] = change if is_real else 0
+    return min(cost if cost else np.inf, move, _rough_quantile(changes, 0.1))
 
 
-def _quantile(values: Floats, level: float) -> float:
-    rank = int(level * len(values))
-    return float(np.partition(values, rank)[rank]) if len(values) else np.inf
+@compiled()
+def _rough_quantile(values: Floats, level: float) -> float:
+    """Return the power of two just below a quantile of the positive values; a huge one if none is."""
+    counts, total = np.zeros(2048, np.int32), 0
+    for bits in values.view(np.int64):
+        if bits > 0:
+            counts[bits >> 52] += 1
+            total += 1
+    exponent, rank = 1, int(level * total) - counts[0]
+    while exponent < 2000 and rank >= counts[exponent]:
+        exponent, rank = exponent + 1, rank - counts[exponent]
+    return 2.0 ** (exponent - 1023.0)

@@ -15,7 +15,7 @@ from skmanifoldot.transport._exact.overlay import Overlay, overlay
 from skmanifoldot.transport._exact.simplex import Rows, scaled_masses
 from skmanifoldot.transport._exact.tier import BRANCHING, Cloud, Tier, paired_costs
 from skmanifoldot.transport._exact.ties import break_ties
-from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan
+from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 
 # A coarse tier only guides the next, and may stop short by this many arcs for each source.
 COARSE_SLACK = 0.02
@@ -75,7 +75,7 @@ def solve_multiscale(
                 tier, gap = nearest, nearest_gap
         cost, gap = cost / float(a.sum()), gap / float(a.sum())
         if gap <= GAP_TOLERANCE * max(cost, tier.spacing()):
-            coupling = csr_array((flows / a.sum(), (rows, columns)), arcs.shape)
+            coupling = SparseCoupling(rows, columns, flows / a.sum(), arcs.shape)
             return Plan(coupling, tier.u[x_place], tier.v[y_place], cost, gap)
     raise ValueError(
         f"The distances span too many orders of magnitude to prove a plan optimal: it costs {cost:.3g}, with "

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmanifoldot._geometry.moments import squared_norms
-from skmanifoldot._geometry.robust import evenly_spaced, rough_extent
+from skmanifoldot._geometry.robust import evenly_spaced
 from skmanifoldot._typing import Floats
 
 # The centre is this quantile. The median or another round share could fall in the gap between two clusters.
@@ -25,7 +25,9 @@ LARGEST_COORDINATE = 1e145
 # The quantiles are read from about this many values, and from at least this many rows.
 QUANTILE_VALUES, QUANTILE_ROWS = 2**17, 128
 # Samples that differ in size or place by more than this factor lose digits in their distances.
-MISMATCH = 16
+MISMATCH = 12
+# That is judged from this many points of each.
+_PROBES = np.arange(16)
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,11 @@ class Overlay:
 
 def are_mismatched(X: Floats, Y: Floats) -> bool:
     """Tell quickly whether two samples differ so much in size or place that an overlay saves digits."""
-    (x_centre, x_radius), (y_centre, y_radius) = rough_extent(X), rough_extent(Y)
-    small, large = sorted([x_radius, y_radius])
-    return small > 0 and bool(
-        large > MISMATCH * small or np.linalg.norm(x_centre - y_centre) > MISMATCH * large
-    )
+    # Points come in spatial order, so evenly spaced ones miss no region, and opposite ones lie far apart.
+    x, y = X[_PROBES * len(X) // len(_PROBES)], Y[_PROBES * len(Y) // len(_PROBES)]
+    steps = np.array([x - x[::-1], y - y[::-1], x - y])
+    *sizes, apart = np.sort(np.vecdot(steps, steps))[:, len(x) * 2 // 3].tolist()
+    return min(sizes) > 0 and max(max(sizes) / min(sizes), apart / max(sizes)) > MISMATCH**2
 
 
 def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> Overlay:

@@ -1,10 +1,9 @@
 """Exact transport on a line, where a convex cost makes the monotone plan optimal."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._plan import Plan
+from skmanifoldot.transport._plan import Plan, SparseCoupling
 
 # Two running sums of mass this close, relative to the lighter point, differ by rounding alone.
 _ROUNDING = 1e-9
@@ -44,7 +43,7 @@ def solve_by_sorting(x: Floats, a: Floats, y: Floats, b: Floats, p: float) -> Pl
     v[columns] = _sums_from(start, rises * ~source_steps) + costs[start]
 
     rows, columns, mass, costs = rows[used], columns[used], mass[used], costs[used]
-    coupling = csr_array((mass, (rows, columns)), shape=(len(x), len(y)))
+    coupling = SparseCoupling(rows, columns, mass, (len(x), len(y)))
     return Plan(coupling, u, v, float(mass @ costs), abs(float(mass @ (costs - (u[rows] + v[columns])))))
 
 

@@ -83,9 +83,9 @@ class ComputedTable:
         """Return the table of a symmetric cost between two sets of points."""
 
         def block(rows: Index, columns: Index) -> Floats:
-            # The longer side lies along memory, so that a transposed table needs no copies.
+            # The solver transposes a table with more columns than rows, which then needs no copies.
             x, y = X[rows], Y[columns]
-            return between(x, y) if len(x) <= len(y) else between(y, x).T
+            return between(x, y) if len(X) >= len(Y) else between(y, x).T
 
         return cls(block, (len(X), len(Y)), min(max(X.shape[1], _TILE_ROWS), _MOST_TILE_ROWS), n_threads)
 

@@ -9,14 +9,13 @@ from scipy.spatial.distance import cdist
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats, Indices
+from skmanifoldot.transport._exact.paths import solve_by_paths, suits_paths
 from skmanifoldot.transport._exact.simplex import (
     Arcs,
     Rows,
     Simplex,
     WarmStart,
     drop_tiny_flows,
-    solve_with_pot,
-    suits_pot,
 )
 
 # A pair is tight if its reduced cost is below this share of the cost of a typical move: far above rounding,
@@ -31,7 +30,7 @@ def break_ties(arcs: Arcs, tight: Rows, a: Floats, b: Floats) -> Arcs:
     if not _has_cycle(tight.indptr, tight.indices, len(b)):
         return arcs
     X, Y = random_points(len(a), len(b))
-    if suits_pot(a, b):
+    if suits_paths(a, b):
         # No cycle of tight pairs saves as much as any other pair costs.
         costs = np.full((len(a), len(b)), float(_DIMENSIONS * (len(a) + len(b))))
         allowed = (
@@ -39,7 +38,7 @@ def break_ties(arcs: Arcs, tight: Rows, a: Floats, b: Floats) -> Arcs:
             np.r_[arcs[1], tight.indices],
         )
         costs[allowed] = cdist(X, Y, "sqeuclidean")[allowed]
-        return drop_tiny_flows(solve_with_pot(costs, a, b)[0], a, b)
+        return drop_tiny_flows(solve_by_paths(costs, a, b)[0], a, b)
     start = WarmStart(X, Y, Rows.of(arcs, len(a)), np.zeros(len(a)), np.full(len(a), -1))
     simplex = Simplex(start, np.arange(len(a)), np.zeros(len(b), np.uint32))
     simplex.optimise(tight)
