@@ -15,6 +15,7 @@ import numpy as np
 import ot
 from scipy.linalg import orthogonal_procrustes
 from scipy.ndimage import gaussian_filter1d
+from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import QuantileTransformer
@@ -40,6 +41,46 @@ def exact(sizes):
             peers[1] = best_time(lambda X=X, Y=Y: lap.lapjv(ot.dist(X, Y)), repeat)[0]
             assert np.isclose(model.cost_, cost, rtol=1e-9)
         yield f"{n:,}", n_columns, ours, *peers, peak_megabytes(fit) if n > 1000 else ""
+
+
+def other_costs():
+    """POT is timed where its table is small. A shift of the target lengthens a solve."""
+    for metric, p, n, n_columns, shift in (
+        ("euclidean", 1, 6000, 2, 0),
+        ("euclidean", 1, 30_000, 2, 0),
+        ("euclidean", 1, 30_000, 2, 1),
+        ("cityblock", 1, 30_000, 2, 1),
+        ("chebyshev", 3, 30_000, 2, 1),
+        ("cosine", 2, 15_000, 50, 1),
+    ):
+        X, Y = normal(n, n_columns)
+        Y += shift
+        fit, peer = partial(WassersteinTransport(Y, metric=metric, p=p).fit, X), ""
+        ours, model = best_time(fit, 1)
+        if n < 10_000:
+            peer, cost = best_time(partial(pots_cost, X, Y, metric, p), 1)
+            assert np.isclose(model.cost_, cost, rtol=1e-9)
+        yield metric, p, f"{n:,}", n_columns, shift, ours, peer, peak_megabytes(fit)
+
+
+def pots_cost(X, Y, metric, p):
+    return ot.emd2([], [], ot.dist(X, Y, metric) ** p, numItermax=10**10)
+
+
+def small_fits():
+    rng, images = np.random.default_rng(0), load_digits().data
+    pixels = np.argwhere(np.ones((8, 8))).astype(float)
+    clouds = [(rng.normal(size=(50, 2)), rng.normal(size=(64, 2)), None) for _ in images]
+    digits = [(7 * rng.random((50, 2)), pixels, image / image.sum()) for image in images]
+    for name, jobs in (("normal points", clouds), ("weighted pixels of a digit", digits)):
+        ours, costs = best_time(
+            lambda jobs=jobs: [WassersteinTransport(Y, target_weight=b).fit(X).cost_ for X, Y, b in jobs]
+        )
+        peer, expected = best_time(
+            lambda jobs=jobs: [ot.emd2([], [] if b is None else b, ot.dist(X, Y)) for X, Y, b in jobs]
+        )
+        assert np.allclose(costs, expected, rtol=1e-9)
+        yield f"{len(jobs)} exact fits of 50 points to 64 {name}", ours, "`ot.emd2`", peer
 
 
 def others():
@@ -98,12 +139,19 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
 
     # Compilation is not part of any timing.
-    for options in ({"solver": "multiscale"}, {"solver": "dense"}, {"reg": 1}):
+    for options in (
+        {"solver": "multiscale"},
+        {"solver": "dense"},
+        {"p": 1, "solver": "multiscale"},
+        {"reg": 1},
+    ):
         WassersteinTransport(**options).fit(normal(600, 2)[0])
 
     sizes = [100_000, 1_000_000] if arguments.million else [100_000]
     tables = {
         exact(sizes): ["Points a side", "Columns", "Seconds", "POT", "lap", "MB"],
+        other_costs(): ["Metric", "p", "Points a side", "Columns", "Shift", "Seconds", "POT", "MB"],
+        small_fits(): ["Work", "Seconds", "Peer", "Its seconds"],
         others(): ["Work", "Seconds", "Peer", "Its seconds"],
     }
     if arguments.reaches:

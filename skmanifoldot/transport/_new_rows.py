@@ -64,7 +64,7 @@ class InterpolatedMap:
     def _barycentres(self) -> tuple[Floats, Floats, Floats]:
         """Return distinct points of the source, their images, and the mass that they send."""
         if isinstance(plan := self.plan, SparseCoupling):
-            sent = np.bincount(plan.rows, plan.flows, len(self.source))
+            sent = np.bincount(plan.rows, plan.flows, len(self.source)).astype(float)
             images = plan._replace(flows=plan.flows / sent[plan.rows]).matrix() @ self.target.points
         else:
             images, sent = plan
