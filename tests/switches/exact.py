@@ -24,7 +24,7 @@ few_rows = stretched(
         "transport._exact.multiscale.MOST_DENSE_PAIRS": 1000,
         "transport._exact.multiscale.PAIRS_IN_FEW_COLUMNS": 1000,
         "transport._exact.multiscale.PAIRS_IN_MANY_COLUMNS": 1000,
-        "transport._exact.paths.MOST_PAIRS": NEVER,
+        "transport._exact.simplex.POT_POINTS": 50,
         "transport.wasserstein._FEW_ROWS": 10,
     },
     close={
@@ -114,7 +114,6 @@ unbalanced = stretched(
 NOT_MOVED = {
     "transport._costs._FEWEST_BLOCK_ROWS": "the floor of _BLOCK_PAIRS",
     "transport._exact.overlay.QUANTILE_ROWS": "the floor of QUANTILE_VALUES",
-    "transport._exact.paths._FULL": "compiled in; test_exact.py has assignments on both sides of it",
     "transport._exact.tables._MOST_TILE_ROWS": "the ceiling of _TILE_ROWS",
     "transport._ground_metric._RUN": "compiled in, and crossed by every case with more than 256 targets",
     "transport._exact.tier.MOST_TIES": "needs samples in orthogonal subspaces, whose plan is arbitrary",

@@ -48,8 +48,8 @@ def test_every_named_metric_is_solved_by_blocks(metric):
     assert_optimal(model.fit(X, sample_weight=a), costs, a, b)
 
 
-# Paths solve the first and the third, and the simplex the others.
-@pytest.mark.parametrize(("n", "m"), [(50, 64), (330, 250), (512, 512), (513, 513)])
+# Past 300 points a side, the simplex takes over from POT.
+@pytest.mark.parametrize(("n", "m"), [(50, 64), (330, 250), (480, 480)])
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_both_solvers_choose_the_same_optimal_plan_in_any_unit(shape, metric, n, m):

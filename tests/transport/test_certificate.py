@@ -22,8 +22,8 @@ SHAPES = {
     "clusters": lambda rng, Z: Z + 1e6 * (np.arange(len(Z))[:, None] % 2),
     "offset": lambda rng, Z: Z + 10 ** rng.uniform(0, 9),
 }
-# Columns, the most rows, and the solver. The dense route takes paths on few rows, and the simplex on more.
-ROUTES = {"sorting": (1, 300, "auto"), "paths": (2, 60, "dense"), "simplex": (3, 420, "dense")}
+# Columns, the most rows, and the solver. Past 300 rows the dense route leaves POT for the simplex.
+ROUTES = {"sorting": (1, 300, "auto"), "pot": (2, 60, "dense"), "simplex": (3, 420, "dense")}
 ROUTES["multiscale"] = (2, 420, "multiscale")
 
 

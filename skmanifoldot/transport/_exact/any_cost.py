@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from skmanifoldot._compiled import compiled
 from skmanifoldot._typing import Floats
-from skmanifoldot.transport._exact.paths import MOST_PAIRS
 from skmanifoldot.transport._exact.shortlist import CANDIDATES, REPAIRS, improve, optimise
 from skmanifoldot.transport._exact.simplex import (
+    POT_POINTS,
     Arcs,
     Rows,
     assemble,
@@ -26,6 +25,8 @@ _ROUNDING = 1e-15
 _NO_CHANGE = 1e-11
 # About this many rows of reduced costs set the scale of the tolerances.
 _SCALE_ROWS = 16
+# The scale of costs that are all zero.
+_HUGE = 1e305
 
 
 class UnprovenError(ValueError):
@@ -47,7 +48,6 @@ def solve_table(
     a, b = scaled_masses(a, b)
     reduced = capped = costs
     u, v, mass, few = np.zeros(n), np.zeros(m), a.sum(), slice(0, None, 1 + n // _SCALE_ROWS)
-    n_listed = m if n * m <= MOST_PAIRS else min(m, REPAIRS)
     for _ in range(n_rounds):
         arcs, du, dv = optimise(capped, a, b, verbose=verbose)
         rows, columns, flows = arcs = drop_tiny_flows(arcs, a, b)
@@ -55,19 +55,17 @@ def solve_table(
         if not np.count_nonzero(reduced_moves):
             # Potentials of 0 prove a free plan optimal, without any rounding.
             du, dv = np.zeros(n), np.zeros(m)
-        scale = _scale(
-            moves, flows @ moves / mass, costs.block(few, ALL), reduced.block(few, ALL), du[few], dv
-        )
-        tight = reduced.cheapest(du, dv, TIE * scale, n_listed)
-        least = np.minimum(tight.least, 0)
+        sample = reduced.block(few, ALL) - (du[few, None] + dv)
+        scale = _scale(moves, flows @ moves / mass, costs.block(few, ALL), sample)
+        least, tight = _tight_pairs(reduced, du, dv, TIE * scale)
         u, v = u + du + least, v + dv
 
         slack = reduced_moves - (du[rows] + dv[columns]) - least[rows]
         if flows @ np.maximum(slack - _ROUNDING * moves, 0) <= GAP_TOLERANCE / 2 * scale * mass:
-            if n_listed < m and tight.columns[:, -1].max() >= 0:
+            if tight is None:
                 chosen = _break_unlisted_ties(arcs, reduced, du, dv, TIE * scale, a, b)
             else:
-                chosen = break_ties(arcs, Rows.marking(tight.columns), a, b)
+                chosen = break_ties(arcs, tight, a, b)
             if chosen is not arcs:
                 rows, columns, flows = chosen
                 moves = costs.at(rows, columns)
@@ -90,6 +88,22 @@ def certify(coupling: SparseCoupling, v: Floats, costs: Table) -> Plan | None:
     slack = np.abs(moves - (u[rows] + v[columns])) + np.spacing(np.abs(u))[rows]
     cost, gap = float(flows @ moves), float(flows @ slack)
     return Plan(coupling, u, v, cost, gap) if gap <= GAP_TOLERANCE * cost else None
+
+
+def _tight_pairs(costs: Table, u: Floats, v: Floats, tolerance: float) -> tuple[Floats, Rows | None]:
+    """Return each row's least reduced cost, or 0 if none is negative, and the pairs under the `tolerance`.
+
+    In a large table they are None if some row has too many to list.
+    """
+    n, m = len(u), len(v)
+    if n <= POT_POINTS:
+        # NumPy alone, so that a first small fit compiles no search.
+        reduced = costs.block(ALL, ALL) - (u[:, None] + v)
+        pairs = (reduced.ravel() < tolerance).nonzero()[0]
+        starts = pairs.searchsorted(np.arange(0, n * m + 1, m))
+        return reduced.min(axis=1, initial=0), Rows(starts.astype(np.int32), (pairs % m).astype(np.int32))
+    columns, _, least = costs.cheapest(u, v, tolerance, REPAIRS)
+    return np.minimum(least, 0), Rows.marking(columns) if columns[:, -1].max() < 0 else None
 
 
 def _reduce(costs: Table, u: Floats, v: Floats, least: Floats, cap: float) -> tuple[Table, Table]:
@@ -115,30 +129,19 @@ def _break_unlisted_ties(
     return drop_tiny_flows(improve(table, plan, paired_costs(X[rows], Y[columns]), first)[0], a, b)
 
 
-@compiled()
-def _scale(moves: Floats, cost: float, costs: Floats, reduced: Floats, u: Floats, v: Floats) -> float:
+def _scale(moves: Floats, cost: float, costs: Floats, reduced: Floats) -> float:
     """Return the least of the plan's `cost`, its median move, and the first decile of some reduced costs.
 
     Between far-apart samples every move costs much, while the differences between plans stay small.
     """
-    move, changes = _rough_quantile(moves, 0.5), np.empty(costs.size)
-    for row in range(len(u)):
-        for column in range(len(v)):
-            change = reduced[row, column] - (u[row] + v[column])
-            is_real = change > _NO_CHANGE * (costs[row, column] + (move if cost else 0))
-            changes[row * len(v) + column] = change if is_real else 0
-    return min(cost if cost else np.inf, move, _rough_quantile(changes, 0.1))
+    move = _quantile(moves[moves > 0], 0.5)
+    change = _quantile(reduced[reduced > _NO_CHANGE * (costs + (move if cost else 0))], 0.1)
+    return min(cost or _HUGE, move, change)
 
 
-@compiled()
-def _rough_quantile(values: Floats, level: float) -> float:
-    """Return the power of two just below a quantile of the positive values; a huge one if none is."""
-    counts, total = np.zeros(2048, np.int32), 0
-    for bits in values.view(np.int64):
-        if bits > 0:
-            counts[bits >> 52] += 1
-            total += 1
-    exponent, rank = 1, int(level * total) - counts[0]
-    while exponent < 2000 and rank >= counts[exponent]:
-        exponent, rank = exponent + 1, rank - counts[exponent]
-    return 2.0 ** (exponent - 1023.0)
+def _quantile(values: Floats, level: float) -> float:
+    """Return a quantile of values that may be reordered."""
+    if not len(values):
+        return _HUGE
+    values.partition(rank := int(level * len(values)))
+    return float(values[rank])

@@ -6,13 +6,14 @@ from scipy.sparse import csr_array
 from skmanifoldot._parallel import ProgressBar
 from skmanifoldot._typing import Floats
 from skmanifoldot.transport._exact.basis import TOLERANCE
-from skmanifoldot.transport._exact.paths import solve_by_paths, suits_paths
 from skmanifoldot.transport._exact.simplex import (
     Arcs,
     Rows,
     Simplex,
     WarmStart,
     assemble,
+    solve_with_pot,
+    suits_pot,
 )
 from skmanifoldot.transport._exact.tables import ALL, Cheapest, Table
 from skmanifoldot.transport._exact.tier import BRANCHING, split_rows
@@ -31,8 +32,8 @@ def optimise(
 ) -> tuple[Arcs, Floats, Floats]:
     """Return a plan and its potentials, once at most a fraction `slack` of the rows can improve on it."""
     n, m = len(a), len(b)
-    if suits_paths(a, b):
-        return solve_by_paths(np.ascontiguousarray(costs.block(ALL, ALL)), a, b)
+    if suits_pot(a, b):
+        return solve_with_pot(costs.block(ALL, ALL), a, b)
     if n == 1:
         return (np.zeros(m, np.intp), np.arange(m), b), np.zeros(1), costs.block(ALL, ALL)[0]
     # Points come in spatial order, so each one that is kept stands for the next few. A much smaller sample

@@ -31,6 +31,10 @@ GROUP_SIZE = 32
 RUN_LENGTH, SPARE_RUNS = 0.4, 30
 # Lighter points are given this mass, so that their flows do not underflow.
 LEAST_MASS = 1e-280
+# POT is about as fast up to this many points a side, and needs no compilation.
+POT_POINTS = 300
+# Its flows are rounded in proportion to the total mass, so it gets no point that is lighter than this.
+POT_LEAST_MASS = 1e-6
 # Rounding leaves tiny flows. Under both this mass, and this share of either end, they are dropped.
 ROUNDING_MASS, ROUNDING_SHARE = 2.0**-50, 2.0**-30
 _UNLISTED = np.empty(0)
@@ -58,6 +62,22 @@ def assemble(arcs: Arcs, a: Floats, b: Floats) -> csr_array:
     """Return the plan as a sparse array, without its tiny flows."""
     rows, columns, flows = drop_tiny_flows(arcs, a, b)
     return csr_array((flows, (rows.astype(np.int32), columns.astype(np.int32))), (len(a), len(b)))
+
+
+def suits_pot(a: Floats, b: Floats) -> bool:
+    """Tell whether to leave a problem between these `scaled_masses` to POT."""
+    return max(len(a), len(b)) <= POT_POINTS and min(a.min(), b.min()) >= POT_LEAST_MASS
+
+
+def solve_with_pot(costs: Floats, a: Floats, b: Floats) -> tuple[Arcs, Floats, Floats]:
+    """Return a plan and its potentials, which resolve the costs to about 1e-13 of the largest."""
+    import ot  # On first use, as it imports every array library that is installed.
+
+    # POT's rounding is in proportion to the largest cost plus one. A power of two scales them exactly.
+    unit = 2.0 ** math.frexp(costs.max())[1]
+    plan, dual = ot.emd(a, b, costs / unit, numItermax=10**9, log=True, check_marginals=False)
+    rows, columns = np.divmod((plan.ravel() != 0).nonzero()[0], len(b))
+    return (rows, columns, plan[rows, columns]), dual["u"] * unit, dual["v"] * unit
 
 
 class Rows(NamedTuple):
