@@ -4,15 +4,16 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils.validation import check_is_fitted
 
 from skmanifoldot._fitting import fitting
 from skmanifoldot._geometry.robust import thin
 from skmanifoldot._groups import key_names
-from skmanifoldot._lazy import causal
+from skmanifoldot._lazy import causal, rowwise, with_known_chunks
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot._validation import check_number, check_option, is_lazy
+from skmanifoldot._validation import check_coordinates, check_number, check_option, is_lazy
 from skmanifoldot.delay._base import ROWS_PER_INCOMPLETE, SeriesTransformer
 from skmanifoldot.delay._completion import nearest_donors
 from skmanifoldot.delay._frames import read_series
@@ -29,6 +30,8 @@ class DelayEmbedder(SeriesTransformer):
 
     A few consecutive readings tell apart hidden states that a single reading confuses (Takens's theorem).
     No row is dropped or moved, so `y`, weights and folds stay aligned.
+
+    Read more in the :doc:`guide </guide/delays>`.
 
     Parameters
     ----------
@@ -54,8 +57,10 @@ class DelayEmbedder(SeriesTransformer):
 
     Attributes
     ----------
-    n_delays_, delay_ : int
-        The values in use.
+    n_delays_ : int
+        The number of delays in use.
+    delay_ : int
+        The delay in use.
     max_gap_ : float, pandas.Timedelta or None
         The longest step within a run. None if the training rows had no times.
     business_days_ : bool
@@ -63,7 +68,7 @@ class DelayEmbedder(SeriesTransformer):
     mutual_information_ : ndarray or None
         With ``delay="auto"``, the information in nats at the lags 0, 1, 2, ...
     false_neighbors_ : ndarray or None
-        With ``n_delays="auto"``, the share of false neighbours with 0, 1, 2, ... delays.
+        With ``n_delays="auto"``, the fraction of false neighbours with 0, 1, 2, ... delays.
     n_channels_ : int
         Readings at each time step.
     n_features_in_ : int
@@ -74,6 +79,8 @@ class DelayEmbedder(SeriesTransformer):
     See Also
     --------
     to_histories : Cut a series or a long frame into histories.
+    DiffusionMap : Coordinates on the manifold of the windows.
+    DiffusionRegressor : Predict from the windows and a few labels.
 
     References
     ----------
@@ -142,6 +149,31 @@ class DelayEmbedder(SeriesTransformer):
         recording = self._fit(X)
         return self.transform(X) if is_lazy(X) else self._embed(recording)
 
+    def inverse_transform(self, X: Any) -> Floats:
+        """Return each row's readings, as the mean of all windows that hold them.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, (n_delays_ + 1) * n_channels_)
+            Windows, such as denoised ones. For a long frame, add its `group` and `time` columns, or keep its
+            index of times. NaN is left out of the means.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_channels_)
+            In the order of `X`. Histories come back in their own shape, with NaN at the steps between lags.
+        """
+        check_is_fitted(self)
+        if self.layout == "histories":
+            steps = self._histories(X)
+            return (
+                steps if self.n_channels_ == 1 else steps.reshape(-1, self.n_features_in_, self.n_channels_)
+            )
+        if is_lazy(X):
+            return self._readings_backwards(with_known_chunks(X)[::-1])[::-1]
+        recording = self._read_windows(X)
+        return _mean_readings(recording, self._lags)[recording.places]
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names ``a_lag0, b_lag0, a_lag3, b_lag3, ...``. Unnamed channels are ``x0, x1, ...``."""
         check_is_fitted(self)
@@ -185,6 +217,7 @@ class DelayEmbedder(SeriesTransformer):
         recording = self._read(X, reset=True)
         self.max_gap_ = recording.rule.max_gap if recording.rule else None
         self.business_days_ = bool(recording.rule and recording.rule.business_days)
+        self._needs_times = recording.rule is not None and not _is_one_run(recording)
         self._choose_lags(recording)
         if self.layout == "histories" and self._longest_lag >= self.n_features_in_:
             raise ValueError(
@@ -197,6 +230,31 @@ class DelayEmbedder(SeriesTransformer):
             self._refuse_made_up_lags(recording, training=True)
             self._donors = self._collect_donors(recording)
         return recording
+
+    def _read_windows(self, X: Any) -> Recording:
+        recording = read_series(X, "X", self.group, self.time, self._gap_rule or "auto", strict=False)
+        if recording.rule is None and self._needs_times:
+            raise ValueError(
+                "The rows in fit were unsorted or had gaps, so the windows need their times too. Pass a "
+                "frame with the index of the readings."
+            )
+        windows, names = recording.values, list(self.get_feature_names_out())
+        if set(recording.names or ()) == set(names):
+            windows = windows[:, pd.Index(recording.names).get_indexer(names)]
+        windows = check_coordinates(windows, len(names), ensure_all_finite="allow-nan")
+        return recording.with_values(windows).with_absent_rows()
+
+    @causal
+    def _readings_backwards(self, X: Any) -> Floats:
+        """A reading lies in later windows, so the inverse is causal when time runs backwards."""
+        return self.inverse_transform(X[::-1])[::-1]
+
+    @rowwise
+    def _histories(self, X: Any) -> Floats:
+        windows = check_coordinates(X, len(self._lags) * self.n_channels_, ensure_all_finite="allow-nan")
+        steps = np.full((len(windows), self.n_features_in_, self.n_channels_), np.nan)
+        steps[:, -1 - self._lags] = windows.reshape(len(windows), -1, self.n_channels_)
+        return steps.reshape(len(windows), -1)
 
     def _choose_lags(self, recording: Recording) -> None:
         delay, n_delays = (None if value == "auto" else int(value) for value in (self.delay, self.n_delays))
@@ -235,6 +293,23 @@ class DelayEmbedder(SeriesTransformer):
         windows[early] = partial
         is_in_order = np.array_equal(places, np.arange(len(windows)))
         return (windows if is_in_order else windows.take(places, axis=0)).reshape(len(places), -1)
+
+
+def _is_one_run(recording: Recording) -> bool:
+    return np.array_equal(recording.age[recording.places], np.arange(len(recording.places)))
+
+
+def _mean_readings(windows: Recording, lags: Integers) -> Floats:
+    """Average the copies of each reading. Lags before the start of a run were made up, and do not count."""
+    n_places = len(windows.values)
+    by_lag = windows.values.reshape(n_places, len(lags), -1).swapaxes(0, 1)
+    totals, counts = np.zeros((2, *by_lag.shape[1:]))
+    for lag, copies in zip(lags[lags < n_places], by_lag, strict=False):
+        copies = np.where(windows.age[lag:, None] >= lag, copies[lag:], np.nan)
+        is_known = ~np.isnan(copies)
+        np.add(totals[: n_places - lag], copies, out=totals[: n_places - lag], where=is_known)
+        counts[: n_places - lag] += is_known
+    return totals / np.where(counts > 0, counts, np.nan)
 
 
 def _all_windows(values: Floats, delay: int, n_lags: int) -> Floats:
