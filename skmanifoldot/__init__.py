@@ -9,6 +9,9 @@ from skmanifoldot.manifold.arclength import ArcLength
 from skmanifoldot.manifold.diffusion_map import DiffusionMap
 from skmanifoldot.manifold.dimension import intrinsic_dimension
 from skmanifoldot.manifold.mahalanobis import MahalanobisDiffusionMap
+from skmanifoldot.prediction.classifier import DiffusionClassifier
+from skmanifoldot.prediction.regressor import DiffusionRegressor
+from skmanifoldot.prediction.selection import rows_to_label
 from skmanifoldot.transport.adapter import DomainAdapter
 from skmanifoldot.transport.cumulative import CumulativeTransport1D
 from skmanifoldot.transport.folded import FoldedTransport1D
@@ -25,7 +28,9 @@ __all__ = [
     "CumulativeTransport1D",
     "DelayEmbedder",
     "DelayTransport",
+    "DiffusionClassifier",
     "DiffusionMap",
+    "DiffusionRegressor",
     "DomainAdapter",
     "FoldedTransport1D",
     "GaussianTransport",
@@ -38,5 +43,6 @@ __all__ = [
     "intrinsic_dimension",
     "polar_factorization",
     "pushforward_density",
+    "rows_to_label",
     "to_histories",
 ]

@@ -38,6 +38,8 @@ OTHERS = [
     sm.DiffusionMap(metric="precomputed"),
     sm.DomainAdapter(sm.CumulativeTransport1D("normal"), LogisticRegression()),
     sm.DomainAdapter(sm.CumulativeTransport1D("normal"), Ridge()),
+    sm.DiffusionRegressor(),
+    sm.DiffusionClassifier(),
 ]
 # ArcLength and Phase refuse random clouds, so they take only the tests whose data lie on a curve.
 ALL_TRANSFORMERS = [*TRANSFORMERS, sm.ArcLength(), sm.Phase()]
@@ -60,6 +62,8 @@ def exceptions(estimator):
         return reasons
     if isinstance(estimator, sm.MahalanobisDiffusionMap):
         return {"check_sample_weight_equivalence_on_dense_data": "a repeated row is a step of length zero"}
+    if isinstance(estimator, sm.DiffusionClassifier):
+        return {"check_classifiers_classes": "-1 is unlabelled; scikit-learn exempts its own by name"}
     return {}
 
 

@@ -41,7 +41,7 @@ class Prior(NamedTuple):
     A small shape lets the evidence switch a kernel off.
     """
 
-    kernel_shape: float
+    kernel_shape: float | Floats  # One, or one for each view.
     noise_shape: float
 
 
@@ -122,7 +122,7 @@ class Covariance:
         """
         products, closeness = map(np.array, zip(*(view.tables(view) for view in rows), strict=True))
         n_views, n_variances = len(rows), 2 * len(rows) + 1
-        shapes = np.r_[np.full(2 * n_views, prior.kernel_shape), prior.noise_shape]
+        shapes = np.r_[np.resize(prior.kernel_shape, 2 * n_views), prior.noise_shape]
 
         def loss(logs: Floats) -> tuple[float, Floats]:
             variances, log_widths = np.exp(logs[:n_variances]), logs[n_variances:]

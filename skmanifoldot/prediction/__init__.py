@@ -1,0 +1,1 @@
+"""Prediction from few labels, on the manifold that all rows show."""
