@@ -4,6 +4,7 @@ Only ISO dates are taken for the time unasked. What could be read in two ways is
 ValueError that names the flag that settles it.
 """
 
+import calendar
 import csv
 import re
 import tempfile
@@ -15,10 +16,14 @@ import pandas as pd
 
 MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]
 ISO_DATE = r"\d{4}[-/]\d\d?(?:$|[-/])"
-# Digits joined as in a date or on a clock, beside the name of a month, or a year with its quarter or week.
-MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-LIKE_A_TIME = (
-    rf"(?i)\d[-/:]\d|\d\.\s?\d\d?\.|(?:{MONTH})[a-z]*\W*\d|\d\W*(?:{MONTH})|\d{{4}}\W?[qw]\d|q\d\W\d"
+MONTH = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:]])
+LIKE_A_TIME = "|".join(
+    [
+        r"\d[-/:]\d",  # 1/3/24, 10:00
+        r"\d\. ?\d\d?\.",  # 1.3.24
+        rf"\b(?:{MONTH})\W*\d|\d\W*(?:{MONTH})(?:\b|\d)",  # Mar 1, 01Mar24
+        r"[a-z]\d?\W+(?:19|20)\d\d\b|\b\d{4}\W?[mqw]\d",  # März 2024, Q1 2024, 2024-W05
+    ]
 )
 # A column of text may tell series apart if each of its labels has this many rows on average.
 ROWS_PER_SERIES = 10
@@ -140,7 +145,7 @@ def read_numbers(cells, decimal):
 
 def may_be_time(cells):
     """Tell whether most of a column looks like dates or times, in any spelling."""
-    return cells.dropna().str.contains(LIKE_A_TIME).sum() > cells.count() / 2
+    return cells.dropna().str.contains(LIKE_A_TIME, case=False).sum() > cells.count() / 2
 
 
 def read_times(cells, time_format, decimal):

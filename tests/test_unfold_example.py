@@ -128,6 +128,21 @@ def test_a_clock_that_crosses_midnight_is_not_sorted(flags):
         read_series("data.csv", "y", **flags)
 
 
+@pytest.mark.parametrize(
+    "cell", ["1. März 2024", "01MAR24", "Mar-24", "2024Q1", "Q1 2024", "2024-W05", "9:05"]
+)
+def test_other_spellings_of_a_time_stop_the_script(cell):
+    Path("data.csv").write_text(f"when,y\n{cell},1\n", encoding="utf-8")
+    with pytest.raises(ValueError, match="may be the time"):
+        read_series("data.csv", "y")
+
+
+@pytest.mark.parametrize("cell", ["junction 3", "marker1", "1.5e-05", "-3.25", "1.234.567", "2024"])
+def test_labels_and_numbers_are_not_taken_for_times(cell):
+    Path("data.csv").write_text(f"other,y\n{cell},1\n")
+    assert read_series("data.csv", "y")[2] is None
+
+
 def test_no_column_is_taken_for_the_time_by_its_name():
     Path("data.csv").write_text("year,quarter,y\n2020,4,1\n2021,1,2\n")
     assert read_series("data.csv", "y")[2] is None

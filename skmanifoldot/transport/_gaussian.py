@@ -25,13 +25,14 @@ _ROUNDING = 1e-12
 _FLAT = 1e-9
 # Rows from which a large sample's fourth moments are estimated. They set only the shrinkage.
 _SUBSAMPLE = 4096
+# A block of rows stays in the cache, but has enough of them for a matrix product to run at full speed.
+_BLOCK_NUMBERS, _FEWEST_BLOCK_ROWS = 2**16, 1024
 # The farthest rows join that subsample, as a variance may rest on one of them.
 _FARTHEST = 32
 
 
 def _row_blocks(rows: Floats) -> list[slice]:
-    """Cut rows into blocks that stay in the cache, but are tall enough for a fast matrix product."""
-    return blocks(len(rows), max(2**16 // rows.shape[1], 1024))
+    return blocks(len(rows), max(_BLOCK_NUMBERS // rows.shape[1], _FEWEST_BLOCK_ROWS))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,11 @@ def stretching(transport, form=np.asarray, **case):
 
 
 gaussian = stretching(sm.GaussianTransport(None), close={"transport._gaussian._SUBSAMPLE": 100})
+gaussian_blocks = stretching(
+    sm.GaussianTransport(None),
+    given={"transport._gaussian._BLOCK_NUMBERS": 100, "transport._gaussian._SUBSAMPLE": 100},
+    same={"transport._gaussian._FEWEST_BLOCK_ROWS": 70},
+)
 lazy_quantiles = stretching(
     sm.CumulativeTransport1D(),
     lazy,
@@ -101,6 +106,7 @@ scorer = Case(
 )
 
 NOT_MOVED = {
+    "transport._gaussian._BLOCK_NUMBERS": "sets the same block as _FEWEST_BLOCK_ROWS",
     "_memory._NEGLIGIBLE_BYTES": "only refuses",
     "metrics.FEWEST_TESTED_ROWS": "only warns",
     "plotting._translation.MAX_WINDOWS": "thins the points of a plot",
