@@ -31,6 +31,12 @@ def ours(observed, past, period):
     return GroupTransport(transport, "month").fit_transform(period)
 
 
+def by_window(*frames):
+    observed, past, period = (frame[COLUMNS].assign(day=np.arange(len(frame)) % 365) for frame in frames)
+    transport = CumulativeTransport1D(observed, source=past, preserve=["difference", "ratio"])
+    return GroupTransport(transport, "day", window=31, period=365).fit_transform(period)
+
+
 def peer(observed, past, period):
     import xarray as xr
     from xsdba import QuantileDeltaMapping
@@ -64,6 +70,7 @@ def climate(path):
     for name, correct in (
         ("The model", lambda observed, past, period: period[COLUMNS].to_numpy()),
         ("`GroupTransport`", ours),
+        ("With `window=31`", by_window),
         ("xsdba", peer),
     ):
         seconds, days = best_time(partial(correct, observed, past, later))

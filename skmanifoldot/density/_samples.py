@@ -19,7 +19,7 @@ from skmanifoldot._typing import Floats, Integers, Mask
 _SORTED_AT_ONCE = 2**17
 # Segments whose sizes are within this factor are padded to one width, and sorted as the rows of a matrix.
 _PADDING = 1.1
-# The columns that are copied together, so that each cache line of the input is read about once.
+# The fewest columns that are copied together, so that each cache line of the input is read about once.
 _COLUMNS_AT_ONCE = 32
 # Binary searches that advance together. Their cache misses overlap, and no branch is mispredicted.
 _LANES = 32
@@ -69,7 +69,7 @@ class Samples:
             weights = _UNWEIGHTED
         parts = np.zeros(len(rows), np.intp) if parts is None else parts
         sizes = np.zeros((rows.shape[1], n_parts), np.intp)
-        strips = blocks(rows.shape[1], _COLUMNS_AT_ONCE)
+        strips = blocks(rows.shape[1], max(_COLUMNS_AT_ONCE, _SORTED_AT_ONCE // max(len(rows), 1)))
         thread_map(lambda strip: _count(rows, weights, parts, strip.start, sizes[strip]), strips, n_threads)
 
         def fill(starts: Integers, values: Floats, masses: Floats) -> None:
@@ -257,15 +257,28 @@ def _copy(arrays: Arrays, places: Integers, values: Floats, masses: Floats) -> N
 @compiled()
 def _search(table: Floats, starts: Integers, stops: Integers, values: Floats, segments: Integers) -> Integers:
     """Return the last row of its segment that is not above each value, or else the first."""
-    rows = np.empty(len(values), np.intp)
+    rows, n_ascending = np.empty(len(values), np.intp), 1
+    while (
+        n_ascending < len(values)
+        and segments[n_ascending] == segments[0]
+        and values[n_ascending] >= values[n_ascending - 1]
+    ):
+        n_ascending += 1
     # Unsigned, since numba checks a signed index for a wrap-around.
     lows, sizes, one = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint64), np.uint64(1)
     for first in range(0, len(values), _LANES):
         wanted, longest = values[first : first + _LANES], 0
-        for lane in range(len(wanted)):
-            segment = segments[first + lane]
-            lows[lane], sizes[lane] = starts[segment], stops[segment] - starts[segment]
-            longest = max(longest, stops[segment] - starts[segment])
+        if first + _LANES <= n_ascending:
+            # The rows lie between the last one found and a bound that doubles its distance.
+            low, stop, longest = rows[first - 1] if first else starts[segments[0]], stops[segments[0]], _LANES
+            while low + longest < stop and table[low + longest] <= wanted[-1]:
+                longest *= 2
+            lows[:], sizes[:] = low, min(longest, stop - low)
+        else:
+            for lane in range(len(wanted)):
+                segment = segments[first + lane]
+                lows[lane], sizes[lane] = starts[segment], stops[segment] - starts[segment]
+                longest = max(longest, stops[segment] - starts[segment])
         while longest > 1:
             for lane in range(len(wanted)):
                 half = sizes[lane] >> one

@@ -157,8 +157,8 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
 
     def mapped_columns(self) -> Integers:
         """Return the columns that have a map in the first group."""
-        return np.setdiff1d(
-            range(len(self)), [c for empty in self._empty.values() for c in empty[:, 0].nonzero()[0]]
+        return np.flatnonzero(
+            sum((is_empty[:, 0] for is_empty in self._empty.values()), np.zeros(len(self))) == 0
         )
 
     @cached_property
@@ -190,10 +190,12 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         X = X.clip(*self.bounds.T) if backward and self.bounds is not None else X
         draws = None if backward or self.seed is None else _draws(X, self.seed)
         jobs, moved = list(self._blocks(parts.sizes)), np.empty(X.shape[::-1])
+        is_small = len(jobs) == len(self._kinds) and self.increasing.shape[1] == 1
 
         def move_block(job: tuple[Integers, slice]) -> None:
             columns, span = job
-            maps, sizes = self._select(columns, groups[span]), np.tile(parts.sizes[span], len(columns))
+            maps = self._whole_kinds[columns[0]] if is_small else self._select(columns, groups[span])
+            sizes = np.tile(parts.sizes[span], len(columns))
             segments = np.repeat(np.arange(len(sizes)), sizes)
             cells: Any = columns
             if parts.count > 1:
@@ -206,14 +208,9 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         thread_map(move_block, jobs, n_threads, progress)
         return moved.T if backward or self.bounds is None else moved.T.clip(*self.bounds.T)
 
-    def _forward(
-        self, maps: MonotoneMap | DeltaMap, values: Floats, segments: Integers, *draws: Floats
-    ) -> Floats:
-        if (
-            self.is_fitted_on_source
-            and isinstance(maps, DeltaMap)
-            and not maps.period.holds(values, segments).all()
-        ):
+    def _forward(self, maps: Any, values: Floats, segments: Integers, *draws: Floats) -> Floats:
+        needs_known_rows = self.is_fitted_on_source and isinstance(maps, DeltaMap)
+        if needs_known_rows and not maps.period.holds(values, segments).all():
             raise ValueError(
                 "With preserve, fit takes the period to correct. It got the source itself, so other rows "
                 "would lose their trend. Call fit_transform on them, or drop preserve for a fixed map."
@@ -243,17 +240,19 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
             kinds.setdefault(kind, []).append(column)
         return list(map(np.array, kinds.values()))
 
+    @cached_property
+    def _whole_kinds(self) -> dict[int, MonotoneMap | DeltaMap]:
+        """The maps of each kind, by its first column. Small batches then reuse what these have worked out."""
+        return {columns[0]: self._select(columns, np.zeros(1, np.intp)) for columns in self._kinds}
+
     @property
     def _samples(self) -> dict[str, SampleTable]:
         return {name: table for name, table in self.tables.items() if isinstance(table, SampleTable)}
 
     def _select(self, columns: Integers, groups: Integers) -> MonotoneMap | DeltaMap:
         """Return the maps of these groups in these columns, which are of one kind."""
-        preserve, splits_ties, cells = (
-            self.preserve[columns[0]],
-            self.seed is not None,
-            (columns[:, None], groups),
-        )
+        preserve, splits_ties = self.preserve[columns[0]], self.seed is not None
+        cells, options = (columns[:, None], groups), (self.out_of_bounds, splits_ties)
 
         def law(name: str, keeps_atoms: bool = True) -> Any:
             table = self.tables[name]
@@ -264,13 +263,9 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
 
         if preserve is None:
             source: Law = law("source" if "source" in self.tables else "X", splits_ties)
-            return MonotoneMap(
-                source, law("target"), self.increasing[cells].ravel(), self.out_of_bounds, splits_ties
-            )
+            return MonotoneMap(source, law("target"), self.increasing[cells].ravel(), *options)
         factors = self.factors[cells].ravel() if self.factors is not None and preserve == "ratio" else None
-        return DeltaMap(
-            law("source"), law("target"), law("X", splits_ties), factors, self.out_of_bounds, splits_ties
-        )
+        return DeltaMap(law("source"), law("target"), law("X", splits_ties), factors, *options)
 
     @cached_property
     def _empty(self) -> dict[str, Mask]:

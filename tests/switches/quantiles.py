@@ -20,8 +20,10 @@ columns = Case(
     same={
         "transport._quantile_maps.BLOCK_VALUES": 100,
         "density._samples._SORTED_AT_ONCE": 100,
-        "density._samples._COLUMNS_AT_ONCE": 1,
     },
+)
+strips = replace(
+    columns, given={"density._samples._SORTED_AT_ONCE": 100}, same={"density._samples._COLUMNS_AT_ONCE": 1}
 )
 folded = Case(
     sm.FoldedTransport1D(fold(Y[:, :1])),

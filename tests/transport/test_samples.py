@@ -33,7 +33,8 @@ def test_pooled_segments_are_broken_lines_through_their_repeated_rows(decimals, 
             np.linspace(0, 1, 99),
             np.full(99, segment),
         )
-        assert_allclose(samples.levels(new, segments)[0], np.interp(new, *line))
+        for wanted in (new, np.sort(new)):
+            assert_allclose(samples.levels(wanted, segments)[0], np.interp(wanted, *line))
         assert_allclose(samples.quantiles(levels, None, segments), np.interp(levels, *line[::-1]), atol=1e-12)
         assert_allclose(samples.levels(distinct, np.full(len(distinct), segment))[0], middles)
         assert_array_equal(samples.quantiles(line[1], None, np.full(len(line[1]), segment)), line[0])
