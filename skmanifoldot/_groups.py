@@ -142,15 +142,11 @@ class Groups:
         elif period is not None:
             # The parts near the start of the circle come again after its end, and the reverse.
             early, late = parts[ours.imag <= reach], parts[ours.imag >= period - reach]
-            parts, ours = (
-                np.r_[parts, early, late],
-                np.r_[ours, ours[early] + 1j * period, ours[late] - 1j * period],
-            )
+            parts = np.r_[parts, early, late]
+            ours = np.r_[ours, ours[early] + 1j * period, ours[late] - 1j * period]
         order = np.argsort(ours, kind="stable")
-        starts, stops = (
-            ours[order].searchsorted(theirs - 1j * reach),
-            ours[order].searchsorted(theirs + 1j * reach, "right"),
-        )
+        starts = ours[order].searchsorted(theirs - 1j * reach)
+        stops = ours[order].searchsorted(theirs + 1j * reach, "right")
         return Split(self.parts, Windows(parts[order], starts, stops, is_moving=True))
 
     def _positions(self, period: float | None) -> np.ndarray:

@@ -27,7 +27,8 @@ _SLOWEST = np.log1p(np.log1p(1e100))
 # Where the model's past is nearly dry, the ratio divides by nearly 0. So a result is at most the larger of
 # these multiples of the target's quantile, and of the value itself in the target's unit.
 _MOST_CHANGE, _MOST_BIAS = 2.0, 5.0
-# Rounding noise is at least this fraction of the largest amount, and at most that of single precision.
+# Rounding noise lies between these fractions of the largest amount. The first is also a floor in any unit,
+# for a sample that has nothing but noise.
 LEAST_NOISE, _MOST_NOISE = 1e-12, 1e-6
 
 
@@ -44,6 +45,7 @@ class MonotoneMap:
     out_of_bounds: str
     splits_ties: bool
     keeps_sign: bool = True
+    """Whether a sample of one sign holds the results on its side of 0."""
 
     def forward(
         self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
@@ -107,9 +109,8 @@ class MonotoneMap:
             rows = np.flatnonzero((values - starts[:, end][segments]) * outward[segments] > 0)
             if len(rows) and self.out_of_bounds == "auto":
                 own = segments[rows]
-                rows = rows[
-                    ~self._each(self.target.closed)[own, np.where(self.increasing[own], side, 1 - side)]
-                ]
+                their_sides = np.where(self.increasing[own], side, 1 - side)
+                rows = rows[~self._each(self.target.closed)[own, their_sides]]
             if len(rows):
                 points = segments[rows], np.array([[end], [inner]])
                 yield side, rows, starts[points], images[points]
@@ -170,7 +171,12 @@ def _keep_shared_atoms(
     values: Floats, moved: Floats, segments: Integers, source: Law, target: Law, increasing: Mask
 ) -> None:
     """Leave a value in its place if the source ends there and the target has an atom there."""
-    shared = (source.ends == target.ends) & increasing[:, None]
+    ends = source.ends
+    if isinstance(source, Samples):
+        # Rounding can leave a few of its rows just beyond the atom.
+        slack = _MOST_NOISE * (ends[:, 1:] - ends[:, :1]) * [1, -1]
+        ends = target.ends.clip(np.minimum(ends, ends + slack), np.maximum(ends, ends + slack))
+    shared = (ends == target.ends) & increasing[:, None]
     if shared.any():
         ends = np.where(shared & target.atoms, target.ends, np.nan)
         low, high = ends[:, 0][segments], ends[:, 1][segments]

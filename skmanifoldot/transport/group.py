@@ -388,7 +388,8 @@ class _QuantileTransports(Mapping[Hashable, CumulativeTransport1D]):
     def __getitem__(self, label: Hashable) -> CumulativeTransport1D:
         maps, model = self.maps.of_group(self._numbers[label]), copy(self.template)
         for name, table in maps.tables.items():
-            if name != "X" and isinstance(table, SampleTable):
+            # The template lacks the samples that are split. The group's part of those is in its maps.
+            if isinstance(table, SampleTable) and name != "X" and getattr(model, name) is None:
                 setattr(model, name, table.rows())
         model.maps_, model.increasing_, model.n_features_in_ = maps, maps.increasing[:, 0], len(maps)
         return model

@@ -186,7 +186,7 @@ def test_fresh_draws_of_the_target_return_to_moderate_rows(target):
 
 def test_a_shared_atom_stays_both_ways():
     for X, target in ((rain(0, 0.1), rain(1, 0.7)), (rain(0, 0.7), rain(1, 0.1))):
-        model = CumulativeTransport1D(target).fit(X)
+        model = CumulativeTransport1D(target).fit(np.r_[X, [[-1e-12]]])
         assert (model.transform([[0], [-1]]) == 0).all()
         assert model.inverse_transform([[0]]) == 0
 
