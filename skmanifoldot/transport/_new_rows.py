@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from skmanifoldot._geometry.distinct import distinct_rows
 from skmanifoldot._geometry.interpolator import Interpolator
 from skmanifoldot._geometry.moments import deviation, group_means
@@ -42,14 +40,21 @@ class InterpolatedMap:
     plan: SparseCoupling | tuple[Floats, Floats]
 
     def __call__(self, rows: Floats, n_threads: int) -> Floats:
-        interpolate, low, high = self._fitted
-        return interpolate(rows, n_threads).clip(low, high)
+        (nodes, images, _), place = self._barycentres, self.source.place
+        # The interpolator would find each training row among its nodes, but is slow to set up.
+        is_training = (
+            len(nodes) == len(self.source) and len(rows) == len(place) and (rows == nodes[place]).all()
+        )
+        return (images[place] if is_training else self._interpolator(rows, n_threads)).clip(*self._box)
 
     @cached_property
-    def _fitted(self) -> tuple[Interpolator, Floats, Floats]:
-        nodes, images, sent = self._barycentres()
-        ground, Y = self.ground, self.target.points
-        interpolate = Interpolator(
+    def _box(self) -> tuple[Floats, Floats]:
+        return self.target.points.min(axis=0), self.target.points.max(axis=0)
+
+    @cached_property
+    def _interpolator(self) -> Interpolator:
+        (nodes, images, sent), ground = self._barycentres, self.ground
+        return Interpolator(
             nodes,
             images,
             _MANIFOLD_NEIGHBOURS if ground.metric == "geodesic" else _NEIGHBOURS,
@@ -59,16 +64,12 @@ class InterpolatedMap:
             spread=_KEPT_SPREAD * self._contraction(images, sent),
             mass=sent,
         )
-        return interpolate, Y.min(axis=0), Y.max(axis=0)
 
+    @cached_property
     def _barycentres(self) -> tuple[Floats, Floats, Floats]:
-        """Return distinct points of the source, their images, and the mass that they send."""
-        if isinstance(plan := self.plan, SparseCoupling):
-            sent = np.bincount(plan.rows, plan.flows, len(self.source)).astype(float)
-            images = plan._replace(flows=plan.flows / sent[plan.rows]).matrix() @ self.target.points
-        else:
-            images, sent = plan
-        nodes = self.source.points
+        """Distinct points of the source, their images, and the mass that they send."""
+        plan, nodes = self.plan, self.source.points
+        images, sent = plan.barycentres(self.target.points) if isinstance(plan, SparseCoupling) else plan
         if not sent.all():
             # A mass below the rounding of the others is lost from the plan.
             nodes, images, sent = nodes[sent > 0], images[sent > 0], sent[sent > 0]
@@ -87,7 +88,7 @@ class InterpolatedMap:
         return max(whole / kept, 1.0) if kept else 1.0
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_fitted"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
 def _linear_part(

@@ -13,6 +13,8 @@ from skmanifoldot._typing import Floats, Integers
 GAP_TOLERANCE = 1e-9
 # Entries of the largest coupling that is written out on request: about a gigabyte.
 _LARGEST_COUPLING = 10**8
+# Up to this many columns, a sum for each is quicker than building a sparse array.
+_FEW_COLUMNS = 24
 
 
 class CouplingTooLargeError(ValueError, AttributeError):
@@ -69,6 +71,16 @@ class SparseCoupling(NamedTuple):
 
     def transposed(self) -> "SparseCoupling":
         return SparseCoupling(self.columns, self.rows, self.flows, (self.shape[1], self.shape[0]))
+
+    def barycentres(self, targets: Floats) -> tuple[Floats, Floats]:
+        """Return the mean of the targets that each source sends to, and the mass that it sends."""
+        sent = np.bincount(self.rows, self.flows, self.shape[0]).astype(float)
+        weights, images = self.flows / sent[self.rows], np.empty((len(sent), targets.shape[1]))
+        if targets.shape[1] > _FEW_COLUMNS:
+            return self._replace(flows=weights).matrix() @ targets, sent
+        for axis, values in enumerate(targets.T):
+            images[:, axis] = np.bincount(self.rows, weights * values[self.columns], len(sent))
+        return images, sent
 
     def matrix(self) -> csr_array:
         """Return the sparse array. It is built on request, as that takes as long as a small solve."""

@@ -25,6 +25,7 @@ few_rows = stretched(
         "transport._exact.multiscale.PAIRS_IN_FEW_COLUMNS": 1000,
         "transport._exact.multiscale.PAIRS_IN_MANY_COLUMNS": 1000,
         "transport._exact.simplex.POT_POINTS": 50,
+        "transport._plan._FEW_COLUMNS": 1,
         "transport.wasserstein._FEW_ROWS": 10,
     },
     close={

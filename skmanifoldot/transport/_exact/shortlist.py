@@ -12,6 +12,7 @@ from skmanifoldot.transport._exact.simplex import (
     Simplex,
     WarmStart,
     assemble,
+    centred,
     solve_with_pot,
     suits_pot,
 )
@@ -78,6 +79,4 @@ def improve(
             if n_improving <= slack * n or not simplex.optimise(
                 Rows.marking(listed), listed_costs[listed >= 0]
             ):
-                # Centred on their median, most potentials keep their precision beside an outlier's.
-                shift = np.partition(u, n // 2)[n // 2]
-                return simplex.arcs(), u - shift, v + shift
+                return simplex.arcs(), *centred(u, v)

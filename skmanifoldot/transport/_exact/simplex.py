@@ -75,9 +75,17 @@ def solve_with_pot(costs: Floats, a: Floats, b: Floats) -> tuple[Arcs, Floats, F
 
     # POT's rounding is in proportion to the largest cost plus one. A power of two scales them exactly.
     unit = 2.0 ** math.frexp(costs.max())[1]
-    plan, dual = ot.emd(a, b, costs / unit, numItermax=10**9, log=True, check_marginals=False)
+    plan, dual = ot.emd(
+        a, b, costs / unit, numItermax=10**9, log=True, center_dual=False, check_marginals=False
+    )
     rows, columns = np.divmod((plan.ravel() != 0).nonzero()[0], len(b))
-    return (rows, columns, plan[rows, columns]), dual["u"] * unit, dual["v"] * unit
+    return (rows, columns, plan[rows, columns]), *centred(dual["u"] * unit, dual["v"] * unit)
+
+
+def centred(u: Floats, v: Floats) -> tuple[Floats, Floats]:
+    """Shift `u` to a median of 0, so that most potentials keep their precision beside an outlier's."""
+    shift = np.sort(u)[len(u) // 2]
+    return u - shift, v + shift
 
 
 class Rows(NamedTuple):
