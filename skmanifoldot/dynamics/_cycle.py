@@ -40,7 +40,7 @@ TIE_BREAK = 1e-7 * np.cos(2 * np.pi * SHIFTS)
 SLOPE_RIDGE = 0.03
 # The windows that give the period and the mean waveform, and the fewer on which each remedy is tried.
 MAX_WINDOWS, N_TRIAL_WINDOWS = 8192, 1024
-# The rounds in which shifts and waveform are learned in turns.
+# Rounds of the iterations for the waveform and for the period. More change little.
 N_ROUNDS = 3
 # A window this many times weaker or stronger than most holds a stuck sensor or a jump, and is left out.
 ODD_AMPLITUDE = 4
@@ -221,12 +221,12 @@ def fit_cycle(scaled: Recording, period: float, rng: np.random.Generator) -> tup
         smoothed, is_default = plain.smooth(scaled), (plain is filtered) == (period >= SHORTEST_FILTERED)
         for degree in range(3):
             window = replace(plain, drift_degree=degree)
-            usual = _usual(window, smoothed, thin(ends, N_TRIAL_WINDOWS))
-            cycle = _align(window, smoothed.windows(usual, window.lags))
+            usual = usual_ends(window, smoothed, thin(ends, N_TRIAL_WINDOWS))
+            cycle = align(window, smoothed.windows(usual, window.lags))
             unsteadiness = _follow(cycle, smoothed, usual)[1] + STEADY_ENOUGH
             trials.append((unsteadiness * PENALTY ** (degree + (not is_default)), cycle, smoothed))
     _, cycle, smoothed = min(trials, key=lambda trial: trial[0])
-    ends = _usual(cycle.window, smoothed, ends)
+    ends = usual_ends(cycle.window, smoothed, ends)
     return cycle, ends, _follow(cycle, smoothed, ends)[0]
 
 
@@ -247,24 +247,29 @@ def mean_waveform(cycle: Cycle, scaled: Recording, readings: Floats, ends: Integ
     return waveform(GRID, np.zeros(1))[:, 0] + pd.DataFrame(drift[rows]).median().to_numpy()
 
 
-def _usual(window: PeriodWindow, smoothed: Recording, ends: Integers) -> Integers:
+def usual_ends(window: PeriodWindow, smoothed: Recording, ends: Integers) -> Integers:
     """Keep the `ends` whose windows move about as much as most of those that move at all."""
     sizes = window.sizes(smoothed.windows(ends, window.lags))
     typical = np.quantile(sizes[sizes >= 1e-6 * np.quantile(sizes, 0.95)], 0.5, method="lower")
     return ends[(sizes >= typical / ODD_AMPLITUDE) & (sizes <= typical * ODD_AMPLITUDE)]
 
 
-def _align(window: PeriodWindow, windows: Floats) -> Cycle:
+def align(window: PeriodWindow, windows: Floats) -> Cycle:
     """Start from a single cycle, and learn the shifts of the `windows` and their waveform in turns."""
     turns, middle = window.lags / window.period, len(window.lags) // 2
+    n_harmonics = (len(turns) - 1) // 2
     # The two ends of a window are at about the same phase, so the line between them is drift.
     waves = windows - (windows[:, -1:] - windows[:, :1]) * (turns / turns[-1])[:, None]
     waves -= waves[:, 1:].mean(axis=1, keepdims=True)
+    # Each window has an equal vote, or a stretch of large artefacts would set the waveform.
+    waves /= window.sizes(windows)[:, None, None] + 1e-300
 
-    cycle = Cycle(window, Waveform.fit(-turns, waves[len(waves) // 2], middle))
+    cycle = Cycle(window, Waveform.fit(-turns, waves[len(waves) // 2], n_harmonics))
     # A shift is most exact at the middle of its window, where a change of pace has not yet moved it.
     for _ in range(N_ROUNDS):
-        cycle = Cycle(window, Waveform.fit(cycle.match(windows) - turns[middle], waves[:, middle], middle))
+        cycle = Cycle(
+            window, Waveform.fit(cycle.match(windows) - turns[middle], waves[:, middle], n_harmonics)
+        )
     return cycle
 
 
@@ -278,8 +283,12 @@ def _follow(cycle: Cycle, smoothed: Recording, ends: Integers) -> tuple[float, f
     if not len(ends):
         return cycle.window.period, 0.0
     now, half_ago, turn_ago = (np.exp(2j * np.pi * cycle.phases(smoothed, ends - n)) for n in (0, half, turn))
-    # Noise does not bias a circular mean.
-    period = turn / (1 + np.angle(np.sum(now / turn_ago)) / (2 * np.pi))
+    # The mode of the phase gained in a period, by mean shift with a kernel of 0.08 turns. A mean would be
+    # pulled toward any second rhythm.
+    gains, mode = np.angle(now / turn_ago), 0.0
+    for _ in range(N_ROUNDS):
+        mode = np.angle(np.sum(np.exp(4 * np.cos(gains - mode) + 1j * gains)))
+    period = turn / (1 + mode / (2 * np.pi))
     errors = now / half_ago / np.exp(2j * np.pi * half / period)
     return float(period), 1 - float(errors.real.mean())
 

@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,12 +17,14 @@ from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_coordinates, check_generator, check_number, warn_user
 from skmanifoldot.delay._base import SeriesTransformer
 from skmanifoldot.delay._channels import ChannelScaler
-from skmanifoldot.delay._smoothing import centred_mean, running_median
-from skmanifoldot.delay._time_scale import standardise, time_scale
-from skmanifoldot.dynamics._cycle import GRID, fit_cycle, glitch_width, mean_waveform
+from skmanifoldot.delay._recording import Recording
+from skmanifoldot.dynamics._cycle import GRID, fit_cycle, mean_waveform
+from skmanifoldot.dynamics._period import find_period
 from skmanifoldot.dynamics._signal import bridge_dropouts, find_sentinels, fit_scaler
 
 FEWEST_CYCLES = 3
+# A stated period may be off by this factor.
+PERIOD_TOLERANCE = 4 / 3
 # In periods: a dropout this short is interpolated in training.
 LONGEST_BRIDGE = 0.25
 # Readings are clipped this many amplitudes from their median. That leaves room for any trend, and keeps one
@@ -109,12 +112,14 @@ class Phase(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
         recording, rng = self._read(X, reset=True), check_generator(self.random_state)
         self._sentinels = find_sentinels(recording.values)
         readings, age = self._without_sentinels(recording.values), recording.age
-        period, is_measured = self._rough_period(bridge_dropouts(readings, age), age)
+        filled = pd.DataFrame(readings).interpolate(limit_direction="both").to_numpy()
+        searched = recording.with_values(fit_scaler(readings, "X")(filled))
+        period, recurs = self._rough_period(searched)
         readings = bridge_dropouts(readings, age, ceil(LONGEST_BRIDGE * period))
-        self._scaler = _fit_scaler(readings, age, period)
+        self._scaler = _fit_scaler(filled, age, period)
         scaled = recording.with_values(self._scaler(readings))
         cycle, ends, measured = fit_cycle(scaled, period, rng)
-        self.period_ = measured if is_measured else period
+        self.period_ = measured if self.period == "auto" else self._refined(measured, recurs, searched)
         waveform = mean_waveform(cycle, scaled, readings, ends)
         peak = waveform[:, self._scaler.varies.argmax()].argmax()
         self._cycle, self._waveform = replace(cycle, origin=GRID[peak]), np.roll(waveform, -peak, axis=0)
@@ -153,42 +158,41 @@ class Phase(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
             return readings
         return np.where(readings == self._sentinels, np.nan, readings)
 
-    def _rough_period(self, readings: Floats, age: Integers) -> tuple[float, bool]:
-        """Return the period, and whether the readings show it. If not, it is the stated one."""
-        stated = None if self.period == "auto" else float(self.period)
-        found = _find_period(readings, age, stated)
+    def _rough_period(self, recording: Recording) -> tuple[float, bool]:
+        """Return the period, and whether the readings recur at it. If not, it is the stated one."""
+        stated, longest_run = None if self.period == "auto" else float(self.period), recording.age.max() + 1
+        found = None if stated and longest_run < FEWEST_CYCLES * stated else find_period(recording, stated)
         if not (period := found or stated):
             raise ValueError(
-                f"X shows no cycle in its {len(readings)} samples: no stretch of it recurs more closely than "
-                "by chance. Record more cycles, or state a rough `period`."
+                f"X shows no cycle in its {len(recording.age)} samples: no period predicts it better than "
+                "chance. Record more cycles in a row, or state a rough `period`."
             )
-        if age.max() + 1 < FEWEST_CYCLES * min(period, stated or period):
+        if longest_run < FEWEST_CYCLES * (stated or round(period)):
             raise ValueError(
-                f"A cycle takes about {period:.0f} steps, and the longest run of X has {age.max() + 1} "
+                f"A cycle takes about {period:.0f} steps, and the longest run of X has {longest_run} "
                 f"samples. Record at least {FEWEST_CYCLES} cycles in a row."
             )
-        if not found and (other := _find_period(readings, age, None)):
+        return period, bool(found)
+
+    def _refined(self, measured: float, recurs: bool, recording: Recording) -> float:
+        """Return the `measured` period if it bears out the stated one, and otherwise the stated one."""
+        stated = float(self.period)
+        if recurs and stated / PERIOD_TOLERANCE < measured < stated * PERIOD_TOLERANCE:
+            return measured
+        if other := find_period(recording):
             warn_user(
                 f"X shows a cycle of {other:.1f} steps, and none of about {stated:g}, so the phase may mean "
                 "nothing. Check `period`, which counts rows."
             )
-        return period, bool(found)
-
-
-def _find_period(readings: Floats, age: Integers, near: float | None) -> float | None:
-    """Look in all channels together, and then in each, as the drift of one can hide the cycle of another."""
-    series = standardise(readings)
-    for channels in [series, *(series.T[:, :, None] if series.shape[1] > 1 else [])]:
-        if period := time_scale(channels, age, near).period:
-            return period
-    return None
+        return stated
 
 
 def _fit_scaler(readings: Floats, age: Integers, period: float) -> ChannelScaler:
-    """Scale each channel by the size of its cycle, not of its drift."""
-    filtered = running_median(readings, age, glitch_width(period))
-    # A channel that is mostly missing has no median.
-    drift = centred_mean(np.where(np.isnan(filtered), readings, filtered), age, period)
-    scaler, level = fit_scaler(readings - drift, "X"), np.nanmedian(readings, axis=0)
-    margin = FARTHEST * scaler.scale
+    """Scale each channel by how much it changes within a cycle, which drift and shifts hardly affect."""
+    # At the golden section of a period, no low harmonic repeats.
+    lag = ceil(0.382 * period)
+    scaler = ChannelScaler.fit((readings[lag:] - readings[:-lag])[age[lag:] >= lag], tail=0.05)
+    if not scaler.varies.any():
+        scaler = ChannelScaler.fit(readings)
+    level, margin = np.median(readings, axis=0), FARTHEST * scaler.scale
     return replace(scaler, mean=level, low=level - margin, high=level + margin)

@@ -38,6 +38,11 @@ def test_the_phase_is_uniform_and_zero_at_the_peak(waveform, period):
     assert model.period_ == pytest.approx(len(turns) / turns[-1], rel=0.01)
 
 
+@pytest.mark.parametrize("period", [2.9, 3.1, 3.6])
+def test_a_cycle_of_about_three_steps_is_not_taken_for_its_multiple(period):
+    assert Phase().fit(recording(np.arange(300) / period)).period_ == pytest.approx(period, rel=0.01)
+
+
 @pytest.mark.parametrize("period", [4, 7, 12, 24])
 def test_a_period_of_a_whole_number_of_steps_is_found(period):
     turns = np.arange(40 * period) / period
@@ -145,7 +150,7 @@ def test_long_dropouts_of_some_channels_are_filled_in_from_the_others():
 def test_a_channel_that_is_mostly_missing_is_named_as_the_cause():
     series = recording(np.arange(1200) / 12)
     with pytest.raises(ValueError, match="channels that are mostly missing"):
-        Phase().fit(np.c_[series, np.where(np.arange(1200) % 5, np.nan, series[:, 0])])
+        Phase().fit(np.c_[series, np.where(np.arange(1200) % 7, np.nan, series[:, 0])])
 
 
 def test_a_real_spike_of_one_reading_is_no_glitch():
@@ -167,3 +172,43 @@ def test_a_stated_period_is_refined_or_else_kept():
     assert Phase(40).fit(series).period_ == pytest.approx(48.3, rel=0.002)
     with pytest.warns(UserWarning, match="cycle of 48.3 steps"):
         assert Phase(30).fit(series).period_ == 30
+
+
+@pytest.mark.parametrize("waveform", ["sine", "two humps"])
+def test_a_change_of_pace_does_not_give_the_common_multiple(waveform):
+    turns = np.cumsum(np.where(np.arange(6000) < 3000, 1, 1.5)) / 60
+    model = Phase()
+    phase = model.fit_transform(recording(turns, waveform))[:, 0]
+    assert 39 < model.period_ < 61
+    assert abs(np.exp(2j * np.pi * (phase - turns)).mean()) > 0.8
+
+
+def test_a_weak_cycle_is_found_on_a_random_walk():
+    walk = np.random.default_rng(0).normal(0, 0.4, (6000, 1)).cumsum(axis=0)
+    assert Phase().fit(recording(np.arange(6000) / 24) + walk).period_ == pytest.approx(24, rel=0.02)
+
+
+def test_a_day_outweighs_a_somewhat_stronger_year():
+    hours = np.arange(5 * 8766)
+    assert Phase().fit(recording(hours / 24) + 1.5 * recording(hours / 8766)).period_ == pytest.approx(
+        24, 0.01
+    )
+
+
+def test_a_stated_period_is_not_pulled_toward_a_stretch_of_artefacts():
+    steps = np.arange(9000)
+    artefacts = 3 * recording(steps / 80, "two humps") * (np.abs(steps - 4500) < 1700)[:, None]
+    assert Phase(58).fit(recording(steps / 60, "spike") + artefacts).period_ == pytest.approx(60, rel=0.02)
+
+
+def test_a_shift_in_one_channel_does_not_hand_the_phase_to_another():
+    turns, walk = wandering_turns(23.3), np.random.default_rng(0).normal(size=6000).cumsum()
+    series = np.c_[recording(turns) + 100 * (turns > 100)[:, None], walk]
+    assert error(Phase().fit_transform(series)[3000:], turns[3000:]) < 0.06
+
+
+def test_a_straight_line_has_no_cycle_and_keeps_a_stated_period():
+    line = np.arange(500.0)[:, None]
+    assert Phase(20).fit(line).period_ == 20
+    with pytest.raises(ValueError, match="no cycle"):
+        Phase().fit(line / 10)
