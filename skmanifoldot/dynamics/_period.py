@@ -11,7 +11,7 @@ from skmanifoldot.delay._smoothing import running_median
 from skmanifoldot.delay._time_scale import vertex
 from skmanifoldot.dynamics._cycle import MAX_WINDOWS, N_TRIAL_WINDOWS, PeriodWindow, align, usual_ends
 
-# Multiples of a period are proposed too, so one place is not enough. More than this seldom finds more.
+# The proposals that are scored. Multiples of the period are among them, and a fifth seldom wins.
 N_PROPOSALS = 4
 # The pace of one stretch of a recording, as a multiple of the proposed pace.
 PACES = np.geomspace(0.8, 1.25, 15)
@@ -24,9 +24,9 @@ BREVITY = 1 / 8
 @dataclass(frozen=True)
 class _Proposal:
     period: float
-    amplitude: float
-    """The size of the changes that recur after that period."""
     correlation: float
+    amplitude: float
+    """The correlation times the size of the changes."""
     means: Floats
     """The means of each `step` readings, which leaves up to 32 in a period."""
     step: int
@@ -43,15 +43,10 @@ def find_period(recording: Recording, stated: float | None = None) -> float | No
     ]
     proposals = sorted(octaves, key=lambda p: -p.amplitude)[:N_PROPOSALS]
     if stated:
-        proposals = [
-            replace(p, amplitude=1, correlation=1)
-            for p in proposals
-            if PACES[0] < p.period / stated < PACES[-1]
-        ]
-        proposals += [
-            replace(_propose(sums, int(stated / 1.5)), period=stated, amplitude=1, correlation=1)
-            for sums in totals
-        ]
+        proposals = [p for p in proposals if PACES[0] < p.period / stated < PACES[-1]]
+        proposals += [replace(_propose(sums, int(stated / 1.5)), period=stated) for sums in totals]
+        # A stronger rhythm may hide this one from the autocorrelation.
+        proposals = [replace(p, amplitude=1, correlation=1) for p in proposals]
     # What recurs by less than this is rounding.
     trials = [_score(recording, proposal) for proposal in proposals if proposal.amplitude > 1e-8]
     score, period = max(trials, default=(0, None))
@@ -79,11 +74,11 @@ def _propose(totals: Floats, shortest: int) -> _Proposal:
     # Less a standard error, or the few long swings of any drift would crowd out the other proposals.
     tops = (tops - np.sqrt(lags[1:-1] / len(changes)) / 2) * ((at > before) & (at >= after) & (periods > 2))
     means = np.diff(sums, axis=0) / (step * units / units.mean())
-    return _Proposal(float(step * periods[tops.argmax()]), tops.max() * units.mean(), tops.max(), means, step)
+    return _Proposal(float(step * periods[tops.argmax()]), tops.max(), tops.max() * units.mean(), means, step)
 
 
 def _score(recording: Recording, proposal: _Proposal) -> tuple[float, float]:
-    """Return the amplitude times a lower bound on the `_agreement`, and the period at the mean pace."""
+    """Return a lower bound on the `_agreement` times the size of what recurs, and the refined period."""
     period, step = proposal.period, proposal.step
     coarse = replace(recording, values=proposal.means, age=(recording.age[step - 1 :: step] + 1) // step - 1)
     window = PeriodWindow(period / step, median_width=1, drift_degree=1)

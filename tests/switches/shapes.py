@@ -29,7 +29,7 @@ phase = Case(
     close={
         "dynamics._cycle.MAX_HARMONICS": 5,
         "dynamics._cycle.MAX_WINDOWS": 500,
-        "dynamics._cycle.N_TRIAL_WINDOWS": 300,
+        "dynamics._cycle.N_TRIAL_WINDOWS": NEVER,
     },
 )
 
@@ -41,6 +41,7 @@ rotation = Case(
     new,
     {"transform": new @ turn},
     given={"transport._alignment.moments._NOISE_ROWS": 800},
+    same={"transport._alignment.moments._ROWS_PER_BLOCK": 400},
     close={
         "transport._alignment.moments._NOISE_ROWS": 12_000,
         "transport._alignment.moments._ROWS_PER_MOMENT": 60,
@@ -79,6 +80,7 @@ density = Case(
 )
 
 NOT_MOVED = {
+    "dynamics._period.MOST_CYCLES": "caps a number in a formula",
     "density.pushforward._MOST_NODES": "only refuses",
     "transport._alignment.rotation._RANDOM_STARTS": "a number of starts",
 }

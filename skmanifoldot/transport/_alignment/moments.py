@@ -22,7 +22,9 @@ _LOWEST_DEGREE, _HIGHEST_DEGREE = 3, 10
 _TENSOR_ENTRIES = 20_000
 # The covariance of the moments is read from this many rows at most, and wants a few for each moment.
 _NOISE_ROWS, _ROWS_PER_MOMENT = 8192, 4
-# Detail finer than this share of a sample's radius is treated as noise.
+# Bounds the memory of the monomials.
+_ROWS_PER_BLOCK = 4096
+# Detail finer than this fraction of a sample's radius is treated as noise.
 _JITTER = 0.02
 # The ridge on the moments' correlation matrix is this times the number of moments over the number of rows.
 _SHRINKAGE = 0.3
@@ -46,7 +48,7 @@ def moment_tensor(points: Floats, mass: Floats, degree: int) -> Floats:
     width, halves = points.shape[1] + 1, (degree // 2, degree - degree // 2)
     products = sum(
         (_monomials(points[rows], halves[0]) * mass[rows]) @ _monomials(points[rows], halves[1]).T
-        for rows in blocks(len(points), 4096)
+        for rows in blocks(len(points), _ROWS_PER_BLOCK)
     )
     places = np.ix_(*(_indices(width, half)[1].ravel() for half in halves))
     return np.asarray(products)[places].reshape((width,) * degree)
