@@ -71,8 +71,9 @@ def _propose(totals: Floats, shortest: int) -> _Proposal:
     before, at, after = correlations[:-2], correlations[1:-1], correlations[2:]
     offsets, tops = vertex(before, at, after)
     periods = lags[1:-1] + offsets
+    is_peak = (at > before) & (at >= after) & (periods > 2) & (3 * periods < len(sums))
     # Less a standard error, or the few long swings of any drift would crowd out the other proposals.
-    tops = (tops - np.sqrt(lags[1:-1] / len(changes)) / 2) * ((at > before) & (at >= after) & (periods > 2))
+    tops = (tops - np.sqrt(lags[1:-1] / len(changes)) / 2) * is_peak
     means = np.diff(sums, axis=0) / (step * units / units.mean())
     return _Proposal(float(step * periods[tops.argmax()]), tops.max(), tops.max() * units.mean(), means, step)
 
