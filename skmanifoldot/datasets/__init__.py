@@ -1,4 +1,4 @@
-"""The systems of Moosmüller, Dietrich and Kevrekidis (2019), and the Lorenz system.
+"""The systems of Moosmüller, Dietrich and Kevrekidis (2019), the Lorenz system and a heartbeat.
 
 Each `make_*` returns the readings and the hidden state behind each row. The maps are here as well.
 """
@@ -8,6 +8,7 @@ from skmanifoldot.datasets._generators import (
     make_cusp,
     make_cusp_bursts,
     make_fold,
+    make_heartbeats,
     make_lorenz,
     make_many_folds,
     make_mushroom,
@@ -24,6 +25,7 @@ __all__ = [
     "make_cusp",
     "make_cusp_bursts",
     "make_fold",
+    "make_heartbeats",
     "make_lorenz",
     "make_many_folds",
     "make_mushroom",

@@ -9,7 +9,15 @@ from numpy.random import Generator, RandomState
 
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import check_number, check_option
-from skmanifoldot.datasets._systems import closed_curve, cusp, fold, lorenz_orbit, many_folds, mushroom
+from skmanifoldot.datasets._systems import (
+    closed_curve,
+    cusp,
+    fold,
+    heartbeat,
+    lorenz_orbit,
+    many_folds,
+    mushroom,
+)
 
 Seed: TypeAlias = int | Generator | RandomState | None
 
@@ -425,6 +433,41 @@ def make_lorenz(
     state = lorenz_orbit(generator.normal(1, 0.1, 3), n_samples, step)
     readings = _add_noise(state, noise, generator)
     return pd.DataFrame(readings, columns=list("xyz")), pd.DataFrame(state, columns=list("xyz"))
+
+
+def make_heartbeats(
+    n_samples: int = 3000, *, noise: float = 0.03, random_state: Seed = None
+) -> tuple[pd.DataFrame, Floats]:
+    """Record a stylised ECG and blood pressure, at a wandering rate of about 40 steps a beat.
+
+    Parameters
+    ----------
+    n_samples : int, default=3000
+        The number of time steps.
+    noise : float, default=0.03
+        The standard deviation of Gaussian noise on each reading. Both signals peak at about 1.
+    random_state : int, Generator, RandomState or None, default=None
+        An integer makes the data repeatable.
+
+    Returns
+    -------
+    readings : DataFrame with the columns ecg and pressure
+        One row for each time step.
+    phase : ndarray of shape (n_samples,)
+        The time since the last R wave, as a fraction of the beat.
+
+    Examples
+    --------
+    >>> from skmanifoldot.datasets import make_heartbeats
+    >>> readings, phase = make_heartbeats(random_state=0)
+    >>> print(f"{phase[readings['pressure'] > 0.9].mean():.2f}")
+    0.25
+    """
+    check_number(n_samples, "n_samples", integer=True, at_least=1)
+    generator = _make_generator(random_state)
+    beats = generator.uniform(36, 44, n_samples // 36 + 2).cumsum()
+    phase = np.interp(beats[0] + np.arange(n_samples), beats, np.arange(len(beats))) % 1
+    return pd.DataFrame(_add_noise(heartbeat(phase), noise, generator), columns=["ecg", "pressure"]), phase
 
 
 def _make_generator(seed: Seed) -> Generator:

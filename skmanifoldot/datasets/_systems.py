@@ -15,6 +15,9 @@ from skmanifoldot._typing import Floats
 _LOOP_KNOTS = 4097
 # In units of time: the longest step of the integrator, and the transient that is discarded.
 _LONGEST_STEP, _TRANSIENT = 0.005, 30
+# Places and widths in beats, and heights: of the P, R and T waves, and of a pulse and its reflection.
+_ECG_WAVES = (-0.18, 0.0, 0.3), (0.04, 0.03, 0.07), (0.15, 1.0, 0.3)
+_PRESSURE_WAVES = (0.25, 0.55), (0.07, 0.13), (1.0, 0.5)
 
 
 def fold(x: ArrayLike) -> Floats:
@@ -176,6 +179,15 @@ def _coordinates(state: ArrayLike) -> Floats:
     if state.shape[-1:] != (2,):
         raise ValueError(f"state has shape {state.shape}. Put the two hidden coordinates on its last axis.")
     return np.moveaxis(state, -1, 0)
+
+
+def heartbeat(phase: Floats) -> Floats:
+    """Return a stylised ECG and arterial pressure, as two columns, at phases in beats."""
+    channels = []
+    for places, widths, heights in (_ECG_WAVES, _PRESSURE_WAVES):
+        offsets = (phase[:, None] - places + 0.5) % 1 - 0.5
+        channels.append(np.exp(-((offsets / widths) ** 2) / 2) @ heights)
+    return np.column_stack(channels)
 
 
 def lorenz_orbit(start: Floats, n_samples: int, step: float) -> Floats:

@@ -18,7 +18,7 @@ CURVES = [
 
 @pytest.mark.parametrize("make", GENERATORS)
 def test_a_seed_fixes_the_state_and_noise_changes_only_the_readings(make):
-    clean, state, *_ = make(1000, random_state=3)
+    clean, state, *_ = make(1000, noise=0, random_state=3)
     noisy, same_state, *_ = make(1000, noise=0.1, random_state=3)
     assert_array_equal(state, same_state)
     assert np.std(np.asarray(noisy - clean)) == pytest.approx(0.1, rel=0.06)
