@@ -1,6 +1,7 @@
 """Find the right map between two distributions.
 
-With no argument, translate one generated sensor into another, and recover a folded map from short histories.
+With no argument, run three jobs on generated data: search for a model that predicts from few labels,
+translate one sensor into another, and recover a folded map from short histories.
 With a CSV file and a column name, delay-embed that series and unfold it (needs the extra `examples`).
 """
 
@@ -12,6 +13,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.metrics import r2_score, root_mean_squared_error
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from skmanifoldot import (
@@ -19,12 +21,39 @@ from skmanifoldot import (
     DelayEmbedder,
     DelayTransport,
     DiffusionMap,
+    DiffusionRegressor,
     WassersteinTransport,
 )
-from skmanifoldot.datasets import fold, make_fold, make_lorenz
+from skmanifoldot.datasets import fold, make_fold, make_heartbeats, make_lorenz
 from skmanifoldot.plotting import TranslationDisplay
 
 DOTS = {"s": 3, "linewidths": 0}
+
+
+def search_pipeline():
+    """Search delays, bandwidth and dimension to predict a pressure from an ECG. Return the picture."""
+    today, tomorrow = (make_heartbeats(random_state=day)[0] for day in range(2))
+    y = today["pressure"].where(today.index % 100 == 50)
+    pipeline = make_pipeline(DelayEmbedder(), DiffusionRegressor(DiffusionMap()))
+    grid = {
+        "delayembedder__n_delays": [3, 39],
+        "diffusionregressor__embedding__epsilon_factor": [1, 2],
+        "diffusionregressor__embedding__n_components": [2, 10],
+    }
+    search = GridSearchCV(pipeline, grid, cv=3).fit(today[["ecg"]], y)
+
+    print("Chosen:", *(f"{name.split('__')[-1]}={value}" for name, value in search.best_params_.items()))
+    score = search.score(tomorrow[["ecg"]], tomorrow["pressure"])
+    print(f"R² of the pressure on another day, from {y.count()} labels: {score:.3f}")
+
+    mean, std = (each[:200] for each in search.best_estimator_.predict(tomorrow[["ecg"]], return_std=True))
+    figure, ax = plt.subplots(figsize=(12, 4), layout="constrained")
+    ax.fill_between(range(200), mean - 1.96 * std, mean + 1.96 * std, alpha=0.25, label="95% band")
+    ax.plot(mean, label="predicted from the ECG")
+    ax.plot(tomorrow["pressure"][:200], "k.", markersize=4, label="measured")
+    ax.set(title=f"Blood pressure from {y.count()} labels", xlabel="step", ylim=(-0.4, 1.5))
+    ax.legend(frameon=False, ncols=3)
+    return figure
 
 
 def translate_sensors():
@@ -159,7 +188,11 @@ def main(arguments=None):
         name = re.sub(r"\W+", "_", options.column)
         pictures = {f"unfolded_{name}.png": unfold_file(**vars(options))}
     else:
-        pictures = {"translated.png": translate_sensors(), "unfolded.png": unfold_histories()}
+        pictures = {
+            "predicted.png": search_pipeline(),
+            "translated.png": translate_sensors(),
+            "unfolded.png": unfold_histories(),
+        }
     for name, figure in pictures.items():
         figure.savefig(options.output / name, dpi=130)
         print(f"Saved {options.output / name}")

@@ -21,9 +21,13 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def test_without_arguments_it_translates_a_sensor_and_recovers_the_fold(capsys):
+def test_without_arguments_it_searches_translates_a_sensor_and_recovers_the_fold(capsys):
     SCRIPT["main"]([])
-    translated, monotone, unfolded, plain = map(float, re.findall(r"-?\d\.\d+", capsys.readouterr().out))
+    printed = capsys.readouterr().out
+    predicted, translated, monotone, unfolded, plain = map(float, re.findall(r"-?\d\.\d+", printed))
+    assert "n_delays=39" in printed
+    assert predicted > 0.9
+    assert plt.imread("predicted.png").std() > 0.05
     assert translated > 0.96
     assert monotone < 0
     assert plt.imread("translated.png").std() > 0.05
