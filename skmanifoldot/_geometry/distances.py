@@ -1,5 +1,7 @@
 """Tables of squared Euclidean distances, by matrix products."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
@@ -59,26 +61,65 @@ def rough_squared_distances(X: Floats, Y: Floats) -> Singles:
 
 
 class SparseDistances:
-    """Tables of distances to sparse nodes, which scikit-learn would transpose again for each block."""
+    """Tables of squared distances to sparse nodes, which scikit-learn would transpose again for each block."""
 
     def __init__(self, nodes: csr_array) -> None:
-        # Columns that are mostly filled are faster dense, and may then have any offset.
+        # Columns that are often filled are faster dense, and may then have any offset.
         self.is_dense = np.bincount(nodes.indices, minlength=nodes.shape[1]) > nodes.shape[0] / 4
         self.dense, self.sparse = nodes[:, self.is_dense].toarray(), nodes[:, ~self.is_dense]
         self.columns, self.norms = self.sparse.T.tocsr(), self.sparse.power(2).sum(axis=1)
 
-    def squared(self, rows: csr_array) -> Floats:
+    def __call__(self, rows: csr_array) -> Floats:
         dense, sparse = rows[:, self.is_dense].toarray(), rows[:, ~self.is_dense]
-        norms = sparse.power(2).sum(axis=1)[:, None] + self.norms
-        table = norms - 2 * (sparse @ self.columns).toarray()
-        # Pairs that have lost half their digits to cancellation are computed again from differences.
-        row, node = np.nonzero(table < 1e-8 * norms)
-        if len(row):
-            table[row, node] = (sparse[row] - self.sparse[node]).power(2).sum(axis=1)
-        return table + squared_distances(dense, self.dense) if dense.size else table
+        table = (
+            squared_distances(dense, self.dense) if dense.size else np.zeros((len(dense), len(self.dense)))
+        )
+        _add_sparse_squares(table, *map(_arrays, (sparse, self.sparse, self.columns)), self.norms)
+        return table
 
-    def cosine(self, rows: csr_array) -> Floats:
-        products = (rows[:, ~self.is_dense] @ self.columns).toarray()
-        products += rows[:, self.is_dense].toarray() @ self.dense.T
-        products /= np.sqrt(rows.power(2).sum(axis=1))[:, None]
-        return (1 - products / np.sqrt(self.norms + squared_norms(self.dense))).clip(0)
+
+def _arrays(matrix: csr_array) -> tuple[Any, Any, Floats]:
+    # Unsigned indices spare numba the test for negative ones.
+    return (
+        matrix.indptr.astype(np.int64),
+        matrix.indices.astype(np.int32, copy=False).view(np.uint32),
+        matrix.data,
+    )
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def _add_sparse_squares(table: Floats, rows: Any, nodes: Any, columns: Any, norms: Floats) -> None:
+    """Add the squared distances between sparse rows and nodes. `columns` is the transpose of `nodes`."""
+    (bounds, places, values), (column_bounds, holders, held) = rows, columns
+    products, step = np.zeros(len(norms)), np.zeros(len(column_bounds) - 1)
+    for row in range(len(table)):
+        norm, n_cancelled = 0.0, 0
+        for entry in range(bounds[row], bounds[row + 1]):
+            value, column = values[entry], places[entry]
+            norm += value * value
+            for other in range(np.uintp(column_bounds[column]), np.uintp(column_bounds[column + 1])):
+                products[holders[other]] += value * held[other]
+        for node in range(len(norms)):
+            products[node] = norm + norms[node] - 2 * products[node]
+            n_cancelled += products[node] < 1e-8 * norm
+        # Pairs that have lost half their digits to cancellation are computed again from differences.
+        for node in range(len(norms) if n_cancelled else 0):
+            if products[node] < 1e-8 * norm:
+                products[node] = _squared_difference(rows, row, nodes, node, step)
+        for node in range(len(norms)):
+            table[row, node] += products[node]
+            products[node] = 0
+
+
+@compiled()
+def _squared_difference(rows: Any, row: int, nodes: Any, node: int, step: Floats) -> float:
+    """`step` is a dense row of zeros to work in."""
+    total, sides = 0.0, ((rows, row, 1.0), (nodes, node, -1.0))
+    for (bounds, places, values), which, sign in sides:
+        for entry in range(bounds[which], bounds[which + 1]):
+            step[places[entry]] += sign * values[entry]
+    for (bounds, places, _), which, _ in sides:
+        for entry in range(bounds[which], bounds[which + 1]):
+            total += step[places[entry]] ** 2
+            step[places[entry]] = 0
+    return total

@@ -141,9 +141,11 @@ class Eigensolver:
         """Replace `previous` by ``scale * S @ current + shift * current - previous``."""
         S, size = self.S, 1 + _JOB_PRODUCTS * len(current) // (self.S.nnz * current.shape[1])
         scale, shift = entries.dtype.type(scale), entries.dtype.type(shift)
+        # Unsigned indices spare numba the test for negative ones.
+        bounds, columns = (part.view(f"u{part.itemsize}") for part in (S.indptr, S.indices))
 
         def multiply(rows: slice) -> None:
-            _recur(S.indptr, S.indices, entries, current, scale, shift, previous, rows.start, rows.stop)
+            _recur(bounds, columns, entries, current, scale, shift, previous, rows.start, rows.stop)
 
         thread_map(multiply, blocks(len(current), size), self.n_threads)
 
@@ -210,25 +212,23 @@ def _recur(
     start: int,
     stop: int,
 ) -> None:
-    for node in range(start, stop):
-        row, first, last = previous[node], bounds[node], bounds[node + 1]
-        for place in range(len(row)):
-            row[place] = shift * current[node, place] - row[place]
+    width = current.shape[1]
+    for node in range(np.uintp(start), np.uintp(stop)):
+        for place in range(width):
+            previous[node, place] = shift * current[node, place] - previous[node, place]
         # Four links at a time, or each sum would wait for the last one to be stored.
-        for link in range(first, last - 3, 4):
+        link, end = np.intp(bounds[node]), np.intp(bounds[node + np.uintp(1)])
+        while link + 4 <= end:
             i, j, k, m = columns[link], columns[link + 1], columns[link + 2], columns[link + 3]
             a, b, c, d = entries[link], entries[link + 1], entries[link + 2], entries[link + 3]
-            for place in range(len(row)):
-                row[place] += scale * (
-                    a * current[i, place]
-                    + b * current[j, place]
-                    + c * current[k, place]
-                    + d * current[m, place]
-                )
-        for link in range(last - (last - first) % 4, last):
-            other, entry = columns[link], scale * entries[link]
-            for place in range(len(row)):
-                row[place] += entry * current[other, place]
+            for place in range(width):
+                total = a * current[i, place] + b * current[j, place] + c * current[k, place]
+                previous[node, place] += scale * (total + d * current[m, place])
+            link += 4
+        for rest in range(link, end):
+            other, entry = columns[rest], scale * entries[rest]
+            for place in range(width):
+                previous[node, place] += entry * current[other, place]
 
 
 def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats]:

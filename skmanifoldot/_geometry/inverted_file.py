@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.cluster.hierarchy import leaves_list, ward
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.moments import group_means
@@ -17,9 +18,9 @@ from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers, Mask, Singles
 
 # Nodes in a cell, and cells that a point searches. In 50 noisy columns they hold 70% of its true neighbours.
-_CELL_NODES, _PROBES = 256, 8
+_CELL_NODES, _PROBES = 128, 8
 # k-means reads this many nodes for each cell, twice. More would hardly improve the cells.
-_SAMPLED = 24
+_SAMPLED = 16
 # The search goes on from a point's nearest this many nodes, to this many neighbours of each.
 _EXPANDED, _FOLLOWED = 6, 12
 # The nodes' own lists are as long as a neighbour graph needs. A longer query of the nodes searches again.
@@ -41,13 +42,15 @@ class Cells:
     @classmethod
     def of(cls, points: Floats, rows: Integers, n_threads: int) -> tuple["Cells", Integers, Floats]:
         """Return the cells of some `rows` of the points, the order that sorts those, and them as nodes."""
-        # Beyond half a million nodes the cells grow, or choosing some would cost more than searching them.
+        # Beyond 150,000 nodes the cells grow, or choosing some would cost more than searching them.
         n_cells = int(min(np.ceil(len(rows) / _CELL_NODES), 3 * np.sqrt(len(rows))))
         sample = points[rows[evenly_spaced(len(rows), _SAMPLED * n_cells)]]
         centres = sample[::_SAMPLED]
         for _ in range(2):
             labels = np.unique(Sieve(centres).query(sample, 1, n_threads)[1][:, 0], return_inverse=True)[1]
             centres = group_means(sample, labels, np.ones(len(sample)))
+        # With near cells side by side, the search and every pass over the graph stay in the cache.
+        centres = centres[leaves_list(ward(centres))] if len(centres) > 2 else centres
         probes = _nearest_cells(Sieve(centres), points, n_threads)[rows]
         order = np.argsort(probes[:, 0], kind="stable")
         nodes, probes = points.take(rows[order], axis=0), probes[order]

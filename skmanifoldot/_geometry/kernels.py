@@ -28,6 +28,10 @@ class TruncatedKernel:
     bandwidths: Floats
     cutoff: float
 
+    @property
+    def nodes(self) -> Any:
+        return self.index.nodes
+
     def restricted(self, kept: Mask) -> Self:
         index = self.index if kept.all() else self.index[kept]
         return replace(self, index=index, k=min(self.k, int(kept.sum())), bandwidths=self.bandwidths[kept])
@@ -45,7 +49,7 @@ class TruncatedKernel:
             means = from_lists(kernel, found, len(values)) @ values * (listed / total)[:, None]
             return means, np.where(listed, np.log(total) + log_peak, -np.inf), bandwidths
 
-        n_rows = _positions(rows).shape[0]
+        n_rows = positions_of(rows).shape[0]
         parts = thread_map(average_block, blocks(n_rows, 1 + _BLOCK_PAIRS // self.k), 1, progress)
         means, log_totals, bandwidths = map(np.concatenate, zip(*parts, strict=True))
         return means, log_totals, bandwidths
@@ -92,7 +96,7 @@ class KNNKernel(TruncatedKernel):
     def _lists(self, rows: Any, n_threads: int) -> tuple[Floats, Integers]:
         if self._keys is None:
             return super()._lists(rows, n_threads)
-        positions, nodes = _positions(rows), _positions(self.index.nodes)
+        positions, nodes = positions_of(rows), positions_of(self.nodes)
         keys, (known, order) = projection(positions), self._keys
         places = np.searchsorted(known, keys).clip(max=len(known) - 1)
         is_node, places = known[places] == keys, order[places]
@@ -107,7 +111,7 @@ class KNNKernel(TruncatedKernel):
     @cached_property
     def _keys(self) -> tuple[Floats, Integers] | None:
         """The sorted projections of the nodes, and their order. Given distances have no rows to project."""
-        nodes = _positions(self.index.nodes)
+        nodes = positions_of(self.nodes)
         return np.unique(projection(nodes), return_index=True) if nodes.ndim == 2 else None
 
     def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -140,7 +144,7 @@ class GivenKernel:
         return sums / np.where(totals > 0, totals, 1), log_totals[:, 0], np.full(len(totals), 1 / np.pi)
 
 
-def _positions(rows: Any) -> Any:
+def positions_of(rows: Any) -> Any:
     return getattr(rows, "positions", rows)
 
 

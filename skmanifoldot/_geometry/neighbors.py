@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.spatial import KDTree
 from sklearn.metrics import pairwise_distances
+from sklearn.preprocessing import normalize
 
 from skmanifoldot._geometry.distances import SparseDistances
 from skmanifoldot._geometry.inverted_file import Cells, InvertedFile
@@ -195,8 +196,18 @@ class MetricIndex(NeighborIndex):
             squared, found = self._euclidean_index.query(points, k, n_threads)
             return squared**2, found
 
+        if issparse(rows) and self.metric in ("euclidean", "cosine"):
+            table, points = self._sparse, self._unit(rows)
+            squared, found = _in_blocks(
+                lambda block: _smallest(table(points[block]), k),
+                rows.shape[0],
+                self.nodes.shape[0],
+                n_threads,
+            )
+            return squared**self.power, found
+
         def search(block: slice) -> tuple[Floats, Integers]:
-            distances = self._distances(rows[block])
+            distances = pairwise_distances(rows[block], self.nodes, metric=self.metric)
             if not np.isfinite(distances).all():
                 raise ValueError(
                     f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."
@@ -206,14 +217,13 @@ class MetricIndex(NeighborIndex):
 
         return _in_blocks(search, rows.shape[0], self.nodes.shape[0], n_threads)
 
-    def _distances(self, rows: Any) -> Floats:
-        if not issparse(rows) or self.metric not in ("euclidean", "cosine"):
-            return pairwise_distances(rows, self.nodes, metric=self.metric)
-        return self._sparse.cosine(rows) if self.metric == "cosine" else np.sqrt(self._sparse.squared(rows))
+    def _unit(self, rows: csr_array) -> csr_array:
+        """Return sparse rows whose squared distances are the metric, or its square if it is Euclidean."""
+        return normalize(rows) * np.sqrt(0.5) if self.metric == "cosine" else rows
 
     @cached_property
     def _sparse(self) -> SparseDistances:
-        return SparseDistances(self.nodes)
+        return SparseDistances(self._unit(self.nodes))
 
     @property
     def power(self) -> int:

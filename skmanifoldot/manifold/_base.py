@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._geometry.kernels import positions_of
 from skmanifoldot._geometry.moments import centroids
 from skmanifoldot._geometry.neighbors import NeighborIndex
 from skmanifoldot._geometry.smoothing import regress
@@ -17,8 +18,8 @@ from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import check_coordinates, check_number, check_option, check_rows, warn_user
 from skmanifoldot.manifold._diffusion.affinity import Affinity
 from skmanifoldot.manifold._diffusion.coordinates import Extension, Selection, is_loop, select_coordinates
-from skmanifoldot.manifold._diffusion.metrics import LARGEST, Metric
-from skmanifoldot.manifold._diffusion.route import MAX_NODES, Router
+from skmanifoldot.manifold._diffusion.metrics import LARGEST, MAX_NODES, Metric
+from skmanifoldot.manifold._diffusion.route import Router
 from skmanifoldot.manifold._diffusion.spectrum import check_components, leading_spectrum
 
 
@@ -119,8 +120,14 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.alpha_ = affinity.usual_alpha if isinstance(self.alpha, str) else float(self.alpha)
         spectrum = leading_spectrum(affinity, self.alpha_, wanted, seed, thread_count(self.n_jobs))
         selection = select_coordinates(spectrum, wanted, self.drop_harmonics)
-        self._node_rows = _node_rows(affinity, X, spectrum.operator.kept) if self._has_rows else None
-        self._extension = Extension.of(selection, self._node_rows, self.diffusion_time)
+        kept = spectrum.operator.kept
+        kernel = affinity.kernel.restricted(kept)
+        self._node_rows = None
+        if self._has_rows:
+            self._node_rows = (
+                positions_of(kernel.nodes) if metric.keeps_rows else _mean_rows(affinity, X)[kept]
+            )
+        self._extension = Extension.of(selection, kernel, self._node_rows, self.diffusion_time)
 
         self._metric, self._inverse = metric, None
         self._describe(selection, sources)
@@ -184,9 +191,5 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return None if isinstance(self.n_components, str) else int(self.n_components)
 
 
-def _node_rows(affinity: Affinity, X: Any, kept: Mask) -> Any:
-    """Return the mean of the rows in each kept node."""
-    distinct = affinity.distinct
-    if len(affinity.starts) == len(distinct):
-        return X[distinct.rows[kept]]
-    return centroids(X, distinct.capped_mass, affinity.starts, distinct.rows)[kept]
+def _mean_rows(affinity: Affinity, X: Floats) -> Floats:
+    return centroids(X, affinity.distinct.capped_mass, affinity.starts, affinity.distinct.rows)

@@ -92,7 +92,7 @@ wide = on_a_sheet(
     close={
         "_geometry.neighbors._NODES": 200,
         "_geometry.neighbors._PROBES": NEVER,
-        "manifold._diffusion.route.MAX_NODES": 250,
+        "manifold._diffusion.metrics.MAX_NODES": 250,
     },
 )
 neighbors = in_a_box(
@@ -100,12 +100,12 @@ neighbors = in_a_box(
     same={"_geometry.kernels._COMPARED": 50, "_geometry.eigensolver._JOB_PRODUCTS": 20_000},
     close={
         "_geometry.eigensolver._FILTERED": NEVER,
-        "manifold._diffusion.route.MAX_NODES": 400,
+        "manifold._diffusion.metrics.MAX_NODES": 400,
     },
 )
 approximate_neighbors = in_a_box(
     sm.DiffusionMap(1),
-    given={"manifold._diffusion.route.MAX_NODES": 400, "_geometry.inverted_file._CELL_NODES": 20},
+    given={"manifold._diffusion.metrics.MAX_NODES": 400, "_geometry.inverted_file._CELL_NODES": 20},
     same={"_geometry.inverted_file._POINTS_PER_JOB": 40},
     close={"_geometry.inverted_file._CELL_NODES": NEVER},
 )
@@ -117,7 +117,7 @@ cityblock = on_a_sheet(
         "_geometry.neighbors._BLOCK": 5000,
     },
     close={
-        "manifold._diffusion.route.MAX_NODES": 250,
+        "manifold._diffusion.metrics.MAX_NODES": 250,
         "manifold._diffusion.samples._LISTED_PAIRS": 1000,
     },
 )

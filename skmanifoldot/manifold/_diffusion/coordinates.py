@@ -261,7 +261,8 @@ class Extension:
     limits: tuple[Floats, Floats] | None
 
     @classmethod
-    def of(cls, selection: Selection, rows: Any, time: float | str) -> "Extension":
+    def of(cls, selection: Selection, kernel: Any, rows: Any, time: float | str) -> "Extension":
+        """`kernel` and `rows` are those of the nodes that are no outliers."""
         spectrum, columns, operator = selection.spectrum, selection.columns, selection.spectrum.operator
         # One step of the kernel multiplies an eigenvector by its eigenvalue, so the scales lack that factor.
         if isinstance(time, str):
@@ -274,7 +275,7 @@ class Extension:
         values = vectors * _orientation(centred / spreads, mass, rows) * scales / spreads
         affinity, kept = operator.affinity, operator.kept
         limits = affinity.limits(values, 1 - spectrum.rates[columns])
-        kernel, far_kernel = affinity.kernel.restricted(kept), affinity.far_kernel(kept)
+        far_kernel = affinity.far_kernel(kept)
         return cls(
             kernel, operator.weights, values, mass, max(1, round(affinity.dimension)), far_kernel, limits
         )

@@ -17,13 +17,15 @@ from skmanifoldot._typing import Floats
 LARGEST = 1e100
 # These are computed without making the rows dense.
 SPARSE_METRICS = ("euclidean", "cosine", "cityblock")
+# Exact lists of neighbours compare all pairs, which takes too long beyond this many nodes, or sparse ones.
+MAX_NODES, _SPARSE_NODES = 20_000, 100_000
 
 
 class Metric:
     """The Euclidean distance between dense rows, and the base of all other metrics."""
 
     has_cells = True  # Whether `locate` gives `Points`, which can be merged into cells.
-    has_chart = True  # Whether `all_nodes` serves.
+    keeps_rows = True  # Whether `positions` are the rows themselves.
     accept_sparse: str | bool = "csr"
 
     def check(self, X: Any) -> Any:
@@ -44,30 +46,25 @@ class Metric:
         """Return up to about `limit` distinct rows, their index, and the queries that stand for them."""
         distinct = DistinctRows.by_projection(positions, weights, limit)
         nodes = self.locate(positions[distinct.rows], n_threads)
-        return distinct, self._index(nodes, None), nodes
+        return distinct, self._index(nodes), nodes
 
-    def all_nodes(
+    def many_nodes(
         self, positions: Any, weights: Floats, n_threads: int
     ) -> tuple[DistinctRows, NeighborIndex, Any]:
-        """Return the same for all distinct rows, with an approximate index."""
-        distinct, points = DistinctRows.by_projection(positions, weights), self._chart(positions)
-        cells, order, rows = Cells.of(points, distinct.rows, n_threads)
-        distinct = distinct[order]
-        nodes = self.locate(rows if points is positions else positions[distinct.rows], n_threads)
-        return distinct, self._index(nodes, cells), nodes
+        """Return the same for as many rows as a neighbour graph can afford: all, by an approximate index."""
+        distinct = DistinctRows.by_projection(positions, weights)
+        cells, order, rows = Cells.of(positions, distinct.rows, n_threads)
+        nodes = self.locate(rows, n_threads)
+        return distinct[order], NeighborIndex(nodes, cells=cells), nodes
 
-    def _chart(self, positions: Any) -> Floats:
-        """Return points whose nearest Euclidean neighbours are about those under the metric."""
-        return positions
-
-    def _index(self, nodes: Any, cells: Cells | None) -> NeighborIndex:
-        return NeighborIndex(nodes, cells=cells)
+    def _index(self, nodes: Any) -> NeighborIndex:
+        return NeighborIndex(nodes)
 
 
 class OtherMetric(Metric):
     """A metric that gives only distances, so that its rows are compared as they are."""
 
-    has_cells = has_chart = False
+    has_cells = False
 
     def locate(self, positions: Any, n_threads: int) -> Any:
         return positions
@@ -90,14 +87,19 @@ class NamedMetric(OtherMetric):
         check_metric_defined(self.name, X)
         return X
 
-    def __post_init__(self) -> None:
-        self.has_chart = self.name in ("sqeuclidean", *ANGULAR) and not self.is_sparse
+    def many_nodes(
+        self, positions: Any, weights: Floats, n_threads: int
+    ) -> tuple[DistinctRows, NeighborIndex, Any]:
+        if self.is_sparse or self.name not in ("sqeuclidean", *ANGULAR):
+            is_quick = self.is_sparse and self.name != "cityblock"
+            return self.nodes(positions, weights, _SPARSE_NODES if is_quick else MAX_NODES, n_threads)
+        distinct = DistinctRows.by_projection(positions, weights)
+        cells, order, _ = Cells.of(polar(self.name, positions)[0], distinct.rows, n_threads)
+        nodes = positions[distinct.rows[order]]
+        return distinct[order], MetricIndex(nodes, self.name, cells=cells), nodes
 
-    def _chart(self, positions: Any) -> Floats:
-        return polar(self.name, positions)[0]
-
-    def _index(self, nodes: Any, cells: Cells | None) -> NeighborIndex:
-        return MetricIndex(nodes, self.name, cells=cells)
+    def _index(self, nodes: Any) -> NeighborIndex:
+        return MetricIndex(nodes, self.name)
 
 
 class GivenDistances(OtherMetric):

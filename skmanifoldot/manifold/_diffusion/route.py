@@ -10,14 +10,12 @@ from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._diffusion.affinity import Affinity, GaussianAffinity, given_affinity
 from skmanifoldot.manifold._diffusion.bandwidth import fixed_affinity, scanned_affinity
 from skmanifoldot.manifold._diffusion.diagnostics import HIGH_DIMENSION
-from skmanifoldot.manifold._diffusion.metrics import GivenAffinities, Metric
+from skmanifoldot.manifold._diffusion.metrics import MAX_NODES, GivenAffinities, Metric
 from skmanifoldot.manifold._diffusion.replicates import first_replicates
 from skmanifoldot.manifold._diffusion.samples import CellSample, KNNSample, Sample
 
 Kind = TypeVar("Kind", bound=Sample)
 
-# Exact lists of neighbours compare all pairs, which beyond this many nodes takes too long.
-MAX_NODES = 20_000
 # Up to this many distinct rows, every row is a node: under a given bandwidth, and under an automatic one.
 _EXACT_ROWS_FIXED, _EXACT_ROWS_AUTO = 1500, 500
 # Estimates of the dimension run low, so rows in this few columns get a Gaussian kernel whatever theirs is.
@@ -53,8 +51,8 @@ class Router:
         def exact_lists(weights: Floats) -> KNNSample:
             return KNNSample(*metric.nodes(positions, weights, limit, n_threads), n_threads)
 
-        def approximate_lists(weights: Floats) -> KNNSample:
-            return KNNSample(*metric.all_nodes(positions, weights, n_threads), n_threads)
+        def many_lists(weights: Floats) -> KNNSample:
+            return KNNSample(*metric.many_nodes(positions, weights, n_threads), n_threads)
 
         if not may_be_high:
             return self._gaussian(self._sample(cells if metric.has_cells else exact_lists, weights))
@@ -64,8 +62,8 @@ class Router:
             # In many columns, a few rows are all about equally far apart, whatever their dimension.
             if affinity.slowest_rate < _NOT_LOCAL:
                 return affinity, route
-        if lists.distinct.is_thinned and metric.has_chart:
-            lists = self._sample(approximate_lists, weights)
+        if lists.distinct.is_thinned:
+            lists = self._sample(many_lists, weights)
         return lists.neighbor_affinity(self.factor, dimension), "neighbors"
 
     def _sample(self, make: Callable[[Floats], Kind], weights: Floats) -> Kind:

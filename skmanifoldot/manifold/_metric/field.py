@@ -59,7 +59,7 @@ class LocalMetric(Metric):
     middle: Floats
     frame: Floats
     patches: Points
-    accept_sparse = False
+    accept_sparse = keeps_rows = False
 
     def positions(self, X: Floats) -> Floats:
         return (X - self.middle) @ self.frame
