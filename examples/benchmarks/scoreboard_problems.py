@@ -16,7 +16,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, load_wine, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import KFold, cross_val_score
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, kneighbors_graph
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, kneighbors_graph
 from sklearn.preprocessing import scale
 
 from skmanifoldot import datasets
@@ -101,10 +101,10 @@ def as_sparse(problem, constant, rng):
     return replace(case, X=X)
 
 
-def as_graph(problem, rng):
+def as_graph(problem, rng, **changes):
     case = problem(rng)
-    graph = kneighbors_graph(case.X, 12)
-    return replace(case, X=graph + graph.T, options={"metric": "affinity"})
+    links = kneighbors_graph(case.X, 12)
+    return replace(case, X=links + links.T, options={"metric": "affinity"}, **changes)
 
 
 # Sheets
@@ -193,6 +193,12 @@ def bent_bursts(n, rng, sweep=5.4):
     Z = rng.normal(rng.random((n, 2))[bursts], 0.01)
     X = (1 + Z[:, 1:]) * np.c_[np.cos(sweep * Z[:, 0]), np.sin(sweep * Z[:, 0])]
     return Case(X, spans(np.cos(np.pi * Z)), 0.9, metadata={"bursts": bursts})
+
+
+def flat_bursts(n, rng, **options):
+    """Isometric coordinates, in units of the bursts' spread."""
+    X, Z, bursts = datasets.make_mushroom_bursts(n, 40, spread=0.01, random_state=int(rng.integers(2**31)))
+    return Case(X, spans(Z), 0.95, 2, {"coordinates": "isometric", **options}, {"bursts": bursts})
 
 
 # Curves
@@ -327,6 +333,83 @@ def tree(n, n_columns, noise, rng):
     return Case(lifted(X, n_columns, noise, rng), predicts(time), 0.93)
 
 
+def cell_types(n, rng, n_columns=50, rare=(200, 40, 30)):
+    """Ten common types and some rare ones, each spread along six directions of its own, and the types."""
+    common = rng.choice(10, n - sum(rare), p=rng.dirichlet(np.full(10, 5)))
+    types = rng.permutation(np.r_[common, np.repeat(10 + np.arange(len(rare)), rare)])
+    X = rng.normal(0, 0.7, (n, n_columns))
+    for kind in np.unique(types):
+        axes, size = np.linalg.qr(rng.normal(size=(n_columns, 6)))[0], np.sum(types == kind)
+        X[types == kind] += rng.normal(0, 0.9, n_columns) + rng.normal(0, 1.3, (size, 6)) @ axes.T
+    return X.astype(np.float32), types
+
+
+def purity(types):
+    """The fraction of the ten nearest rows, in standardised coordinates, that share the two rarest types."""
+
+    def score(E):
+        E, rarest = scale(E), np.argsort(np.bincount(types))[:2]
+        search = NearestNeighbors(n_neighbors=11, algorithm="brute").fit(E)
+        return np.mean([np.mean(types[search.kneighbors(E[types == k])[1][:, 1:]] == k) for k in rarest])
+
+    return score
+
+
+def rare_types(n, rng, metric="euclidean", **options):
+    X, types = cell_types(n, rng, **options)
+    return Case(X, purity(types), 0.7, 20, {"metric": metric})
+
+
+def replicates(n, copies, jitter, rng, n_columns=2):
+    """Each point of a strip is read a random number of times."""
+    Z = np.repeat(rng.random((n, 2)), rng.integers(*copies, n, endpoint=True), axis=0)
+    return Case(lifted(Z * [3, 1], n_columns, jitter, rng), ranks(*Z.T), 0.9)
+
+
+# Users' own graphs
+
+
+def graph(starts, ends, score, mark, n_components=1):
+    links = csr_array((np.ones(len(starts)), (starts, ends)), (1 + max(starts.max(), ends.max()),) * 2)
+    return Case(links + links.T, score, mark, n_components, {"metric": "affinity"})
+
+
+def as_kernel(problem, epsilon, rng, n_strays=0):
+    """A Gaussian kernel, with some rows that are three to five of its widths away from any other."""
+    case = problem(rng)
+    lifts = np.r_[np.zeros(len(case.X)), np.sqrt(epsilon) * rng.uniform(3, 5, n_strays)]
+    X = np.c_[np.r_[case.X, case.X[:n_strays]], lifts]
+    kernel = np.exp(-cdist(X, X, "sqeuclidean") / epsilon)
+    return replace(case, X=csr_array(kernel * (kernel > 1e-12)), options={"metric": "affinity"})
+
+
+def communities(n, n_groups, tail, rng):
+    """Nodes whose numbers of links have a heavy tail, and which link ten times as often within their group."""
+    groups, pull = np.arange(n) % n_groups, 1 + rng.pareto(tail, n)
+    chances = np.where(groups[:, None] == groups, 3, 0.3) * n_groups / n * pull * pull[:, None]
+    return graph(*np.nonzero(np.triu(rng.random((n, n)) < chances, 1)), clusters(groups), 0.8, n_groups - 1)
+
+
+def chain(n, reach, rng):
+    """Shuffled nodes, each linked to the next few."""
+    place = rng.permutation(n)
+    nodes = np.argsort(place)
+    starts, ends = np.concatenate([[nodes[:-step], nodes[step:]] for step in range(1, reach + 1)], axis=1)
+    return graph(starts, ends, spans(np.cos(np.pi * place[:, None] / n)), 0.99)
+
+
+def cliques(n, size, rng):
+    """Separate groups, which the first coordinate must all tell apart."""
+    nodes = rng.permutation(n * size).reshape(n, size)
+    first, second = np.triu_indices(size, 1)
+
+    def score(E):
+        levels = E[nodes, 0]
+        return np.mean(np.diff(np.sort(levels[:, 0])) > 10 * np.ptp(levels, axis=1).max())
+
+    return graph(nodes[:, first].ravel(), nodes[:, second].ravel(), score, 1)
+
+
 # Measured data, of which each seed draws nine tenths.
 
 
@@ -409,6 +492,15 @@ TUNING = {
     "crowded loop 1000": partial(loop, 1000, crowded=0.9),
     "uneven line 90": partial(line, 90, 2),
     "roll, sparse with an offset": partial(as_sparse, partial(roll, 1500), 1.7e9),
+    "rare types among 60,000": partial(rare_types, 60_000),
+    "30 replicates": partial(replicates, 1000, (30, 30), 1e-3),
+    "isometric, with a useless epsilon": partial(flat_bursts, 600, epsilon=1e-3),
+    "roll as a graph": partial(as_graph, partial(roll, 3000), mark=0.7),
+    "roll as a kernel": partial(as_kernel, partial(roll, 2000), 3.5),
+    "kernel with strays": partial(as_kernel, partial(rectangle, 1500), 0.01, n_strays=3),
+    "two communities with hubs": partial(communities, 2000, 2, 2),
+    "chain of 3000": partial(chain, 3000, 1),
+    "2000 cliques": partial(cliques, 2000, 30),
     "digits, clusters": partial(bundled, load_digits, clusters, 0.75, 10),
     "digits, picture": partial(bundled, load_digits, predicts, 0.8, 2),
 }
@@ -453,6 +545,14 @@ HELD_OUT = {
     "uneven line 70": partial(line, 70, 1.5),
     "strip, sparse with an offset": partial(as_sparse, partial(strip, 800, 3), -4e11),
     "S-curve as a graph": partial(as_graph, partial(s_curve, 3000)),
+    "rare types among 40,000, cosine": partial(
+        rare_types, 40_000, metric="cosine", n_columns=80, rare=(35, 25)
+    ),
+    "2 to 40 replicates in 12 columns": partial(replicates, 600, (2, 40), 5e-4, n_columns=12),
+    "strip as a kernel with 40 strays": partial(as_kernel, partial(strip, 2000, 5), 0.03, n_strays=40),
+    "five communities with hubs": partial(communities, 3000, 5, 1.5),
+    "chain of 50,000": partial(chain, 50_000, 4),
+    "digits as a graph": partial(as_graph, partial(bundled, load_digits, clusters, 0.75, 10)),
     "iris": partial(bundled, load_iris, predicts, 0.88, 2),
     "wine": partial(bundled, load_wine, clusters, 0.8, 2, prepare=scale),
 }

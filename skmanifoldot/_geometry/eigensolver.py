@@ -70,7 +70,11 @@ class Eigensolver:
             return self._lobpcg(_with_guess(start, guess), k, tolerance)
         # The processor multiplies eight columns as fast as one.
         start = (
-            rng.random((n_nodes, width + -width % 8), np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
+            rng.random(
+                (n_nodes, max(k + 8 - k % 8, 8 * round(width / 8))),
+                np.float32 if S.nnz > _SINGLE_LINKS else float,
+            )
+            - 0.5
         )
         return self._filtered(_with_guess(start, guess), k, tolerance)
 
@@ -93,7 +97,10 @@ class Eigensolver:
             image = self._laplacian(vectors)
             values, ritz_vectors = np.linalg.eigh(vectors.T @ image)
             squares = np.einsum("ij,ij->j", ritz_vectors, image.T @ image @ ritz_vectors) - values**2
-            vectors, cutoff = vectors @ ritz_vectors, min(values[-1], 0.9 * self._largest)
+            vectors, cutoff = (
+                vectors @ ritz_vectors,
+                min(values[-1], 0.9 * self._largest),
+            )
             if cutoff < _FILTERED * self._largest / 2:
                 break
             excess = (squares / cutoff / _allowed(values.clip(_TINY_SINGLE), tolerance))[:k].max()

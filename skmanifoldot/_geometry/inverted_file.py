@@ -4,8 +4,8 @@ An inverted file (Jégou et al. 2011) compares a point with the nodes in its few
 group has no cell of its own and is scattered over many, so the search goes on through neighbours' neighbours.
 """
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list, ward
@@ -38,6 +38,7 @@ class Cells:
     centres: Floats
     probes: Indices  # Each node's nearest cells. The first is its own.
     lists: Indices  # Each node's nearest nodes in those cells, or -1.
+    sieves: dict[int, Sieve] = field(default_factory=dict)  # Those of the cells searched so far.
 
     @classmethod
     def of(cls, points: Floats, rows: Integers, n_threads: int) -> tuple["Cells", Integers, Floats]:
@@ -54,8 +55,12 @@ class Cells:
         probes = _nearest_cells(Sieve(centres), points, n_threads)[rows]
         order = np.argsort(probes[:, 0], kind="stable")
         nodes, probes = points.take(rows[order], axis=0), probes[order]
-        unlisted = InvertedFile(nodes, cls(centres, probes, probes[:, :0]))
-        return cls(centres, probes, unlisted.shortlists(nodes, probes, _LISTED, n_threads)), order, nodes
+        cells = cls(centres, probes, np.empty((len(nodes), _LISTED), np.int32))
+        cells.lists[:] = InvertedFile(nodes, cells).shortlists(nodes, probes, _LISTED, n_threads)
+        return cells, order, nodes
+
+    def __reduce__(self) -> Any:
+        return Cells, (self.centres, self.probes, self.lists)
 
     def __getitem__(self, kept: Mask) -> "Cells":
         places = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
@@ -68,8 +73,7 @@ class InvertedFile:
     def __init__(self, nodes: Floats, cells: Cells) -> None:
         self.nodes, self.cells, self.centres = nodes, cells, Sieve(cells.centres)
         self.labels = cells.probes[:, 0].copy()
-        self.starts = starts = np.searchsorted(self.labels, np.arange(len(cells.centres) + 1))
-        self._sieve = cache(lambda cell: Sieve(nodes[starts[cell] : starts[cell + 1]]))
+        self.starts = np.searchsorted(self.labels, np.arange(len(cells.centres) + 1))
 
     def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
         """Return exact squared distances to `k` near nodes, ascending, and those. Infinity marks none."""
@@ -105,6 +109,11 @@ class InvertedFile:
         with single_threaded_blas():
             thread_map(search, _jobs(probes, n_threads), n_threads)
         return np.where(np.isfinite(keys.view(float)), keys.astype(np.int32) & _NODE_BITS, -1)
+
+    def _sieve(self, cell: int) -> Sieve:
+        if cell not in self.cells.sieves:
+            self.cells.sieves[cell] = Sieve(self.nodes[self.starts[cell] : self.starts[cell + 1]])
+        return self.cells.sieves[cell]
 
 
 def _nearest_cells(centres: Sieve, points: Floats, n_threads: int) -> Indices:

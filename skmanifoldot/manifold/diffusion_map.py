@@ -8,7 +8,8 @@ from sklearn.utils import Tags
 
 from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._geometry.metrics import BATCH_DEPENDENT, SCIPY_METRICS, resolve_metric
-from skmanifoldot._validation import check_rows, check_weights
+from skmanifoldot._typing import Floats
+from skmanifoldot._validation import check_rows, check_weights, is_lazy
 from skmanifoldot.manifold._base import BaseDiffusionMap
 from skmanifoldot.manifold._diffusion.metrics import (
     SPARSE_METRICS,
@@ -171,7 +172,6 @@ class DiffusionMap(BaseDiffusionMap):
         self.random_state = random_state
         self.verbose = verbose
 
-    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the coordinates.
 
@@ -188,11 +188,22 @@ class DiffusionMap(BaseDiffusionMap):
         -------
         self
         """
-        self._check_parameters()
-        X = check_rows(self, X, reset=True, accept_sparse="csr")
-        metric = self._choose_metric(issparse(X))
-        self._fit_diffusion(metric, metric.check(X), check_weights(sample_weight, X.shape[0]))
+        self._fit(X, sample_weight)
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
+        """Return ``fit(X).transform(X)``, without converting `X` twice. The parameters are those of `fit`."""
+        rows = self._fit(X, sample_weight)
+        return self.transform(X) if is_lazy(X) else self._coordinates(rows)
+
+    @fitting
+    def _fit(self, X: Any, sample_weight: Any) -> Any:
+        """Learn the coordinates, and return the validated rows."""
+        self._check_parameters()
+        rows = check_rows(self, X, reset=True, accept_sparse="csr")
+        metric = self._choose_metric(issparse(rows))
+        self._fit_diffusion(metric, rows := metric.check(rows), check_weights(sample_weight, rows.shape[0]))
+        return rows
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
