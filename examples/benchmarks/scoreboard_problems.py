@@ -384,7 +384,7 @@ def as_kernel(problem, epsilon, rng, n_strays=0):
 
 
 def communities(n, n_groups, tail, rng):
-    """Nodes whose numbers of links have a heavy tail, and which link ten times as often within their group."""
+    """Nodes with a heavy tail of degrees, which link ten times as often within their own group."""
     groups, pull = np.arange(n) % n_groups, 1 + rng.pareto(tail, n)
     chances = np.where(groups[:, None] == groups, 3, 0.3) * n_groups / n * pull * pull[:, None]
     return graph(*np.nonzero(np.triu(rng.random((n, n)) < chances, 1)), clusters(groups), 0.8, n_groups - 1)

@@ -61,7 +61,7 @@ def rough_squared_distances(X: Floats, Y: Floats) -> Singles:
 
 
 class SparseDistances:
-    """Tables of squared distances to sparse nodes, which scikit-learn would transpose again for each block."""
+    """Tables of squared distances to sparse nodes, which scikit-learn would transpose for each block."""
 
     def __init__(self, nodes: csr_array) -> None:
         # Columns that are often filled are faster dense, and may then have any offset.

@@ -32,8 +32,9 @@ _FACTOR_COST = 1000
 _STRONG = 0.15
 # Ten to forty steps are usual.
 _MAX_STEPS = 2000
-# The filter is the faster method while the block's largest eigenvalue is above this.
-_FILTERED = 0.01
+# The filter is the faster method while the block's largest eigenvalue is above this, unless a node has
+# so many links that products cost more than all else.
+_FILTERED, _FILTERED_LINKS = 0.01, 150
 # One pass of it amplifies a vector at most this many times, which leaves the others three digits of seven.
 _GROWTH = 1e4
 # It gives way to LOBPCG after this many passes. Two to five are usual.
@@ -65,7 +66,8 @@ class Eigensolver:
             return eigh(np.eye(n_nodes) - S.toarray() + shift, subset_by_index=[0, k - 1])
         rng = np.random.default_rng(self.seed)
         # Weyl's law estimates the last eigenvalue. A kernel's links cover about nine times its volume.
-        if (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension) < _FILTERED:
+        last = (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension)
+        if last < _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
             start = self._precondition(self._deflated(rng.standard_normal((n_nodes, width))))
             return self._lobpcg(_with_guess(start, guess), k, tolerance)
         # The processor multiplies eight columns as fast as one.
@@ -140,6 +142,8 @@ class Eigensolver:
         return vectors
 
     def _laplacian(self, vectors: Floats) -> Floats:
+        if self._dense is not None:
+            return vectors - self._dense @ vectors
         image = np.zeros(vectors.shape)
         self._recur(self.S.data, np.ascontiguousarray(vectors), -1.0, 1.0, image)
         return image
@@ -155,6 +159,10 @@ class Eigensolver:
             _recur(bounds, columns, entries, current, scale, shift, previous, rows.start, rows.stop)
 
         thread_map(multiply, blocks(len(current), size), self.n_threads)
+
+    @cached_property
+    def _dense(self) -> Floats | None:
+        return self.S.toarray() if self.S.nnz > self.S.shape[0] ** 2 / 3 else None
 
     @cached_property
     def _largest(self) -> float:

@@ -1,16 +1,19 @@
 """A user's own affinities, and sparse input."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.datasets import make_swiss_roll
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsRegressor, kneighbors_graph
 from sklearn.pipeline import make_pipeline
 
 from skmanifoldot import DiffusionMap
-from tests.oracles import markov_eigenpairs, rectangle, unexplained
+from tests.oracles import markov_eigenpairs, rank_correlation, rectangle, unexplained
 
 
 def neighbor_graph(X):
@@ -82,3 +85,44 @@ def test_sparse_rows_keep_their_distances_beside_a_huge_column(share):
     rows = np.c_[X, 1.7e9 * (np.arange(600) < 600 * share)]
     model = DiffusionMap(3, epsilon=0.05)
     assert_allclose(model.fit(sparse.csr_array(rows)).spectrum_[:4], model.fit(rows).spectrum_[:4], rtol=1e-6)
+
+
+def test_the_graph_of_a_roll_gives_its_width():
+    X = make_swiss_roll(1500, random_state=0)[0]
+    E = DiffusionMap(metric="affinity").fit_transform(np.exp(-0.3 * cdist(X, X, "sqeuclidean")))
+    assert rank_correlation(E[:, 1], X[:, 1]) > 0.9
+
+
+def test_weakly_linked_rows_and_pairs_are_outliers_with_the_coordinates_of_near_rows():
+    X, waves = rectangle(600)
+    X = np.r_[X, [[0.5, 1.5], [1, -0.5], [1.01, -0.5]]]
+    model = DiffusionMap(metric="affinity")
+    E = model.fit_transform(np.exp(-cdist(X, X, "sqeuclidean") / 0.02))
+    assert model.outlier_mask_.nonzero()[0].tolist() == [600, 601, 602]
+    assert unexplained(E[:600], waves) < 0.15
+    assert np.abs(E[600:]).max() <= np.abs(E[:600]).max() + 1e-3
+    assert E[600, 1] * E[601, 1] < -1
+
+
+@pytest.mark.parametrize("diagonal", [0, 1])
+def test_the_degrees_of_a_network_are_no_density(diagonal):
+    rng, groups = np.random.default_rng(0), np.arange(1000) % 2
+    pull = 1 + rng.pareto(2, 1000)
+    links = np.triu(
+        rng.random((1000, 1000)) < np.where(groups[:, None] == groups, 6e-3, 6e-4) * pull * pull[:, None], 1
+    )
+    model = DiffusionMap(1, metric="affinity")
+    E = model.fit_transform(links + links.T + diagonal * np.eye(1000))
+    assert model.alpha_ == 0
+    assert abs(np.corrcoef(E[:, 0], groups)[0, 1]) > 0.9
+
+
+def test_thousands_of_components_take_memory_in_proportion_to_the_links():
+    graph = sparse.kron(sparse.eye_array(3000), np.ones((10, 10)), "csr")
+    DiffusionMap(metric="affinity").fit(graph[:3000, :3000])
+    tracemalloc.start()
+    E = DiffusionMap(metric="affinity").fit_transform(graph)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300 * graph.nnz
+    assert len(np.unique(E[:, 0].round(9))) == 3000

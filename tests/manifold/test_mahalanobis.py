@@ -387,3 +387,12 @@ def test_rounding_does_not_change_the_coordinates_of_many_hidden_dimensions():
     X = np.column_stack([lfilter([1], [1, -memory], rng.normal(size=1500)) for memory in memories])
     first, second = (MahalanobisDiffusionMap().fit_transform(X * (1 + error)) for error in (0, 1e-14))
     assert_allclose(first, second, atol=1e-4)
+
+
+def test_isometric_coordinates_ignore_the_parameters_of_the_kernel():
+    rows, labels = in_bursts(mushroom, square(300), 20)
+    plain, other = (isometric(**options).fit(rows, bursts=labels) for options in ({}, {"epsilon": 1e-9}))
+    hidden = plain.transform(rows[::100])
+    assert_allclose(other.transform(rows[::100]), hidden)
+    assert_allclose(other.inverse_transform(hidden), plain.inverse_transform(hidden))
+    assert_allclose(other.score_samples(rows[::100]), plain.score_samples(rows[::100]))

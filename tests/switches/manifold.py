@@ -99,7 +99,7 @@ neighbors = in_a_box(
     sm.DiffusionMap(1),
     same={"_geometry.kernels._COMPARED": 50, "_geometry.eigensolver._JOB_PRODUCTS": 20_000},
     close={
-        "_geometry.eigensolver._FILTERED": NEVER,
+        "_geometry.eigensolver._FILTERED_LINKS": 1,
         "manifold._diffusion.metrics.MAX_NODES": 400,
     },
 )

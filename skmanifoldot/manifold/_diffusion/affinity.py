@@ -300,10 +300,9 @@ def given_affinity(X: Any, weights: Floats) -> Affinity:
     if abs(X - turned).max() > 1e-5 * largest:
         raise ValueError("metric='affinity' needs a symmetric matrix. Pass (X + X.T) / 2.")
     rows, links = np.flatnonzero(weights), submatrix(csr_array(X + turned), weights > 0)
-    # Links stay below 1, which would mark equal rows. Dividing by the weakest would overflow.
+    # Links stay below 1, which would mark equal rows.
     links.data /= 4 * largest
-    links.data[links.data < 1e-100] = 0
-    links.eliminate_zeros()
+    links = _without_negligible(links)
     own, degrees = links.diagonal(), links.sum(axis=1)
     leaving = 1 - own / degrees.clip(1e-300)
     affinity = GivenAffinity(
@@ -318,6 +317,16 @@ def given_affinity(X: Any, weights: Floats) -> Affinity:
     if affinity.share_of(~affinity.inliers) > _FRAGMENTED_SHARE:
         raise ValueError("The affinities leave the graph in fragments. Link each row to more neighbours.")
     return affinity
+
+
+def _without_negligible(links: csr_array) -> csr_array:
+    """Drop the links that are lost in rounding both their rows' sums, as most of a narrow kernel are."""
+    # Dividing by a sum of weaker links would overflow.
+    least = np.maximum(1e-15 * links.sum(axis=1), 1e-100)
+    if links.data.min(initial=1) < least.max():
+        links.data[links.data < np.minimum(np.repeat(least, np.diff(links.indptr)), least[links.indices])] = 0
+        links.eliminate_zeros()
+    return links
 
 
 def refuse_too_many_pairs(n_pairs: float, epsilon: float) -> None:
