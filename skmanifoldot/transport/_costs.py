@@ -16,9 +16,9 @@ from skmanifoldot._typing import Floats, Integers
 _BLOCK_PAIRS = 2**17
 # Fewer rows than this would read the whole target from memory for too little work.
 _FEWEST_BLOCK_ROWS = 8
-# A spread below this share of the costs is their rounding.
+# A spread below this fraction of the costs is their rounding.
 _ROUNDING = 1e-14
-# A class that sends a target this share of an even split, or less, counts as absent from it.
+# A class that sends a target this fraction of an even split, or less, counts as absent from it.
 _ABSENT = 0.01
 
 
@@ -113,12 +113,12 @@ def class_penalty(arrivals: Floats) -> Floats:
     """Return a penalty, of spread 1, on each pair of a class and a target point.
 
     `arrivals` is the mass that a plan without labels moves between them. The penalty is the negative
-    log share of that class at that point: one step of majorisation for the entropy of the point's classes.
+    log fraction of that class at that point: one step of majorisation for the entropy of the point's classes.
     Further steps fix early mistakes in place, and lower the accuracy of domain adaptation.
     """
     class_mass, target_mass = arrivals.sum(axis=1), arrivals.sum(axis=0)
-    shares = np.divide(arrivals, target_mass, out=np.zeros_like(arrivals), where=target_mass > 0)
-    penalty = -np.log(shares + _ABSENT / np.count_nonzero(class_mass))
+    fractions = np.divide(arrivals, target_mass, out=np.zeros_like(arrivals), where=target_mass > 0)
+    penalty = -np.log(fractions + _ABSENT / np.count_nonzero(class_mass))
     centred = penalty - class_mass @ penalty
     centred -= (centred @ target_mass)[:, None]
     spread = np.sqrt(class_mass @ centred**2 @ target_mass)

@@ -22,7 +22,7 @@ from skmanifoldot.transport._costs import CostMatrix
 from skmanifoldot.transport._plan import Plan
 from skmanifoldot.transport._softmax import GibbsCoupling, Softmax, sample_rows
 
-# The share of the mass that may end in the wrong place.
+# The fraction of the mass that may end in the wrong place.
 _TOLERANCE = 1e-7
 # ε-scaling starts where the costs span `_FIRST_STAGE` times the regularisation, and each stage divides the
 # regularisation by `_STAGE_RATIO`.
@@ -43,7 +43,7 @@ _SMALL_STEP = 0.2
 _RESOLVED_GAIN = 1e-11
 # Ten times what the hardest problem tried has needed on one stage.
 _MAX_STEPS = 1000
-# The least mass that an unbalanced plan gives a point, so that its products with shares stay normal numbers.
+# The least mass that an unbalanced plan gives a point, so that its products with weights stay normal numbers.
 _LEAST_LOG_MASS = -200.0
 _JITTER = np.random.default_rng(0).random(2**14)
 
@@ -96,12 +96,12 @@ class _Iterate:
         u_mean = -_soft_mean(marginals.a, -u, 1 / (kl_weight + reg))
         v_mean = -_soft_mean(marginals.b, -v, 1 / kl_weight)
         # Moved from one potential to the other, this makes both totals equal.
-        share = kl_weight / (kl_weight + reg)
-        shift = (share * u_mean - v_mean) / (1 + share)
+        fraction = kl_weight / (kl_weight + reg)
+        shift = (fraction * u_mean - v_mean) / (1 + fraction)
         mass = float(np.exp(-(v_mean + shift) / kl_weight))
         excess = self.arrived / self.wanted - 1
         divergence = max(float(self.arrived @ np.log(self.arrived / self.wanted) - self.wanted @ excess), 0.0)
-        return share * (u - shift), v + shift, mass, kl_weight * mass * divergence
+        return fraction * (u - shift), v + shift, mass, kl_weight * mass * divergence
 
 
 def solve_entropic(
@@ -119,7 +119,7 @@ def solve_entropic(
             stage_reg = reg * _STAGE_RATIO ** (n_stages - 1 - stage)
             # The potential is nearly linear in the regularisation, so two stages predict the next.
             guess = Softmax(costs, stage_reg, potential + drift / _STAGE_RATIO, np.log(marginals.b))
-            # A KL weight that falls with it lets the masses change as gradually as the shares.
+            # A KL weight that falls with it lets the masses change as gradually as the weights.
             stage_marginals = replace(marginals, kl_weight=marginals.kl_weight * (stage_reg / reg))
             plan = _newton(guess, stage_marginals, stage == n_stages - 1, n_threads, bar)
             found = guess.potential + stage_reg * (plan.softmax.logits - guess.logits)
@@ -132,8 +132,8 @@ def _finished(plan: _Iterate, marginals: Marginals, n_threads: int) -> Plan:
     """Add the cost, the potentials and the way back to the last iterate."""
     softmax, costs = plan.softmax, plan.softmax.costs
 
-    def moving_cost(rows: slice, shares: Floats) -> float:
-        return plan.sent[rows] @ np.einsum("ij,ij->i", shares, costs.plain(rows))
+    def moving_cost(rows: slice, weights: Floats) -> float:
+        return plan.sent[rows] @ np.einsum("ij,ij->i", weights, costs.plain(rows))
 
     cost = float(softmax.sweep(moving_cost, n_threads)[0]) + costs.offset(plan.sent, plan.arrived)
     u, v, mass, gap = plan.dual(marginals)
@@ -233,19 +233,19 @@ def _evaluate(softmax: Softmax, marginals: Marginals, sample: csr_array | None, 
     sent, wanted = marginals.a, marginals.b
     if not marginals.are_fixed:
         # What a source sends depends on the normalisers of all sources, which takes a pass of its own.
-        normalisers = softmax.sweep(lambda rows, shares: 0, n_threads)[1:]
+        normalisers = softmax.sweep(lambda rows, weights: 0, n_threads)[1:]
         sent = _normalised(marginals.log_sent(softmax, *normalisers))
         wanted = _normalised(marginals.log_wanted(softmax))
     quota = np.minimum(_SAMPLES * np.maximum(sent * max(n, m), 1), 2 * m).astype(np.intp)
     counts, drawn = np.empty(n, np.intp), {}
 
-    def arrivals(rows: slice, shares: Floats) -> Floats:
+    def arrivals(rows: slice, weights: Floats) -> Floats:
         if sample is None:
             drawn[rows.start] = sample_rows(
-                shares, sent[rows], quota[rows], _JITTER, 37 * rows.start, counts[rows]
+                weights, sent[rows], quota[rows], _JITTER, 37 * rows.start, counts[rows]
             )
         # BLAS would start threads of its own inside ours.
-        return np.einsum("i,ij->j", sent[rows], shares)
+        return np.einsum("i,ij->j", sent[rows], weights)
 
     arrived, least, log_sums = softmax.sweep(arrivals, n_threads)
     if sample is None:

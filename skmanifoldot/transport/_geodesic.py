@@ -21,17 +21,19 @@ _TANGENT_NEIGHBOURS = 6
 # A random sample of a curve has gaps of about log2(n) spacings, which the graph must cross.
 _NEIGHBOURS_PER_DOUBLING = 1.5
 # A tangent direction of a surface holds about half the spread of the nearest points, and a normal none.
-_TANGENT_SHARE = 0.2
-# With more than this share of the spread along one direction, the neighbourhood is a piece of curve.
-_CURVE_SHARE = 0.9
+_TANGENT_FRACTION = 0.2
+# With more than this fraction of the spread along one direction, the neighbourhood is a piece of curve.
+_CURVE_FRACTION = 0.9
 # More connected components than this come from how the sample was taken, and not from the manifold.
 _FEW_COMPONENTS = 3
 # A link may be a shortcut if it is this many times the longest edge of the minimum spanning tree, ...
 _LONG_LINK = 1.2
-# ... and less than this share of the spread of the `_CLOSEST` nearest points lies along it.
-_OBLIQUE_SHARE, _CLOSEST = 0.5, 2
+# ... and less than this fraction of the spread of the `_CLOSEST` nearest points lies along it.
+_OBLIQUE_FRACTION, _CLOSEST = 0.5, 2
 # It is a shortcut across a fold if the way round by the other links is this many times as long.
 _DETOUR = 3.0
+# Links, and points with their neighbours or paths, that are worked on at once. This bounds the memory.
+_BLOCK_LINKS, _BLOCK_POINTS = 4096, 256
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def _lengths(links: csr_array, points: Floats) -> csr_array:
     lengths = np.concatenate(
         [
             np.linalg.norm(points[starts[run]] - points[ends[run]], axis=1)
-            for run in blocks(len(starts) + 1, 4096)
+            for run in blocks(len(starts) + 1, _BLOCK_LINKS)
         ]
     )
     # Older versions of SciPy's Dijkstra take only 32-bit indices.
@@ -91,28 +93,28 @@ def _tangent_links(points: Floats, n_threads: int) -> csr_array:
         return csr_array((1, 1), dtype=bool)
     squared, neighbours = nearest(points, points, k + 1, n_threads)
     squared, neighbours = squared[:, 1:], neighbours[:, 1:]
-    share, closest_share = (
-        _tangent_shares(points, neighbours, count) for count in (_TANGENT_NEIGHBOURS, _CLOSEST)
+    fraction, closest_fraction = (
+        _tangent_fractions(points, neighbours, count) for count in (_TANGENT_NEIGHBOURS, _CLOSEST)
     )
-    starts, ranks = np.nonzero((share > _TANGENT_SHARE) | (np.arange(k) < _TANGENT_NEIGHBOURS))
+    starts, ranks = np.nonzero((fraction > _TANGENT_FRACTION) | (np.arange(k) < _TANGENT_NEIGHBOURS))
     ends, lengths = neighbours[starts, ranks], np.sqrt(squared[starts, ranks])
-    kept = ~_shortcuts(points, starts, ends, lengths, closest_share[starts, ranks] < _OBLIQUE_SHARE)
+    kept = ~_shortcuts(points, starts, ends, lengths, closest_fraction[starts, ranks] < _OBLIQUE_FRACTION)
     links = undirected_links(starts[kept], ends[kept], n)
     # A path of short links zigzags. Links that skip a point straighten it, and open no new way across a
     # gap. A curve has no zigzag, and there they would only cut corners.
-    off_curve = share.max(axis=1) <= _CURVE_SHARE
+    off_curve = fraction.max(axis=1) <= _CURVE_FRACTION
     return links + (links @ links).multiply(off_curve[:, None]).multiply(off_curve)
 
 
-def _tangent_shares(points: Floats, neighbours: Integers, count: int) -> Floats:
-    """Return the share of the spread of each point's `count` nearest that lies toward each neighbour."""
-    share = np.empty(neighbours.shape)
-    for rows in blocks(len(points), 256):
+def _tangent_fractions(points: Floats, neighbours: Integers, count: int) -> Floats:
+    """Return the fraction of the spread of each point's `count` nearest that lies toward each neighbour."""
+    fraction = np.empty(neighbours.shape)
+    for rows in blocks(len(points), _BLOCK_POINTS):
         offsets = points[neighbours[rows]] - points[rows, None]
         squared = (offsets**2).sum(axis=2)
         along = ((offsets @ offsets[:, :count].transpose(0, 2, 1)) ** 2).sum(axis=2) / squared
-        share[rows] = along / squared[:, :count].sum(axis=1, keepdims=True)
-    return share
+        fraction[rows] = along / squared[:, :count].sum(axis=1, keepdims=True)
+    return fraction
 
 
 def _shortcuts(points: Floats, starts: Integers, ends: Integers, lengths: Floats, is_oblique: Mask) -> Mask:
@@ -121,7 +123,7 @@ def _shortcuts(points: Floats, starts: Integers, ends: Integers, lengths: Floats
     shortcuts = is_oblique & (lengths > _LONG_LINK * widest)
     others = _lengths(undirected_links(starts[~shortcuts], ends[~shortcuts], len(points)), points)
     candidates = np.flatnonzero(shortcuts)
-    for run in blocks(len(candidates), 256):
+    for run in blocks(len(candidates), _BLOCK_POINTS):
         links = candidates[run]
         limits = _DETOUR * lengths[links]
         origins, origin = np.unique(starts[links], return_inverse=True)

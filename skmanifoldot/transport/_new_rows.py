@@ -118,4 +118,4 @@ class EntropicMap:
         # Taken relative to one of the values, the mean loses no digits to a large offset.
         offsets = self.values - self.values[0]
         softmax = replace(self.softmax, costs=costs)
-        return self.values[0] + softmax.collect(lambda shares: shares @ offsets, rows.shape[1], n_threads)
+        return self.values[0] + softmax.collect(lambda weights: weights @ offsets, rows.shape[1], n_threads)

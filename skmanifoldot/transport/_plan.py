@@ -49,12 +49,12 @@ class Measure:
     def __len__(self) -> int:
         return len(self.mass)
 
-    def shares(self) -> csr_array:
-        """Return the matrix of rows by points that shares each point's mass among its rows."""
+    def spreading(self) -> csr_array:
+        """Return the matrix of rows by points that spreads each point's mass over its rows."""
         rows = np.flatnonzero(self.place >= 0)
         points = self.place[rows]
-        share = np.ones(len(rows)) if self.row_mass is None else self.row_mass[rows] / self.mass[points]
-        return csr_array((share, (rows, points)), shape=(len(self.place), len(self)))
+        fractions = np.ones(len(rows)) if self.row_mass is None else self.row_mass[rows] / self.mass[points]
+        return csr_array((fractions, (rows, points)), shape=(len(self.place), len(self)))
 
     def at_rows(self, values: Floats, default: float) -> Floats:
         """Return each row's entry of the points' `values`, and `default` for a row of weight 0."""
@@ -108,7 +108,7 @@ class Plan:
 
     def between_rows(self, source: Measure, target: Measure) -> csr_array | Floats:
         """Return the coupling of the caller's rows. Equal rows share their point's mass by weight."""
-        left, right = source.shares(), target.shares()
+        left, right = source.spreading(), target.spreading()
         coupling, n_entries = self.coupling, left.shape[0] * right.shape[0]
         if isinstance(coupling, SparseCoupling):
             n_entries = (

@@ -13,7 +13,7 @@ from skmanifoldot._typing import Floats
 from skmanifoldot.transport._costs import CostMatrix, class_penalty, inner_products
 from skmanifoldot.transport._entropic import Marginals, solve_entropic
 from skmanifoldot.transport._exact.any_cost import UnprovenError, certify, solve_table
-from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._exact.multiscale import WIDE, multiscale_wins, solve_multiscale
 from skmanifoldot.transport._exact.overlay import are_mismatched, overlay
 from skmanifoldot.transport._exact.sorting import solve_by_sorting
 from skmanifoldot.transport._exact.tables import ALL, ComputedTable, StoredTable, Table
@@ -136,17 +136,16 @@ class Problem:
 
     def _exact_plan(self, penalty: Floats | None) -> Plan:
         a, b, (X, Y) = self.source.mass, self.target.mass, self.coordinates
-        costs = self.costs
-        if self.ground.is_quadratic and self.route == "multiscale" and penalty is None:
+        if self.ground.is_quadratic and self.route == "multiscale" and penalty is None and X.shape[1] < WIDE:
             return solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
         if self.ground.is_quadratic and are_mismatched(X, Y):
             copy = overlay(X, a, Y, b)
             copied = CostMatrix(self.ground.costs, copy.source, copy.target)
             guess = self._solve_table(copied, None if penalty is None else penalty / copy.unit)
             v = guess.target_potential * copy.unit + copy.target_offset
-            if plan := certify(guess.coupling, v, self._table(costs, penalty)):
+            if plan := certify(guess.coupling, v, self._table(self.costs, penalty)):
                 return plan
-        return self._solve_table(costs, penalty)
+        return self._solve_table(self.costs, penalty)
 
     def _solve_table(self, costs: CostMatrix, penalty: Floats | None) -> Plan:
         a, b = self.source.mass, self.target.mass
@@ -197,7 +196,7 @@ class Problem:
         if self.class_reg or ground.metric == "geodesic":
             # A new row has no label and no place in the graph, so it has no costs: it follows its neighbours.
             X, Y = source.points, target.points
-            images = coupling.forward.collect(lambda shares: shares @ Y, Y.shape[1], self.n_threads)
+            images = coupling.forward.collect(lambda weights: weights @ Y, Y.shape[1], self.n_threads)
             origins = (coupling.arrivals(X, self.n_threads) / coupling.arrived).T
             return (
                 InterpolatedMap(source, target, ground, (images, coupling.sent)),

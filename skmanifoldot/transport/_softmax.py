@@ -13,11 +13,11 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.transport._costs import CostMatrix
 
-# Logits are clipped here, which keeps the products of shares and masses clear of slow subnormal numbers.
+# Logits are clipped here, which keeps the products of weights and masses clear of slow subnormal numbers.
 _LEAST_LOGIT = -200.0
-# The lowest sampling threshold, as a share of a row's mass. Smaller entries do not matter to the tolerance.
+# The lowest sampling threshold, as a fraction of a row's mass. Smaller entries are within the tolerance.
 _WEAKEST_LINK = 1e-10
-# Sampling passes over this many shares at once where no draw falls among them.
+# Sampling passes over this many weights at once where no draw falls among them.
 _STRIDE = 32
 _MAGNITUDE_BITS = 2**63 - 1
 # Runs of blocks that threads share out. Each holds one vector as long as the target.
@@ -34,7 +34,7 @@ class Softmax:
     logits: Floats
 
     def sweep(self, term: Callable[[slice, Floats], Any], n_threads: int) -> tuple[Any, Floats, Floats]:
-        """Return the sum of `term(rows, shares)` over blocks of rows, and the rows' normalisers."""
+        """Return the sum of `term(rows, weights)` over blocks of rows, and the rows' normalisers."""
         row_blocks = self.costs.blocks()
         least, log_sums = np.empty((2, self.costs.shape[0]))
 
@@ -48,11 +48,11 @@ class Softmax:
         return sum(sums), least, log_sums
 
     def collect(self, job: Callable[[Floats], Floats], width: int, n_threads: int) -> Floats:
-        """Return `job(shares)`, which has `width` columns, for all rows."""
+        """Return `job(weights)`, which has `width` columns, for all rows."""
         result = np.empty((self.costs.shape[0], width))
 
-        def fill(rows: slice, shares: Floats) -> int:
-            result[rows] = job(shares)
+        def fill(rows: slice, weights: Floats) -> int:
+            result[rows] = job(weights)
             return 0
 
         self.sweep(fill, n_threads)
@@ -66,18 +66,18 @@ class GibbsCoupling:
     forward: Softmax
     backward: Softmax  # How each target shares its mass among the sources, without any class penalty.
     mass: float  # The total, which is 1 unless the plan is unbalanced.
-    sent: Floats  # The share of that total that each source sends.
+    sent: Floats  # The fraction of that total that each source sends.
     arrived: Floats
 
     def __matmul__(self, values: Any) -> Floats:
-        means = self.forward.collect(lambda shares: shares @ values, values.shape[1], n_threads=1)
+        means = self.forward.collect(lambda weights: weights @ values, values.shape[1], n_threads=1)
         means *= self.mass * self.sent[:, None]
         return means
 
     def arrivals(self, values: Any, n_threads: int) -> Floats:
         """Return `values.T @ coupling / mass`, for `values` with one row for each source."""
         weighted = diags_array(self.sent) @ values
-        return self.forward.sweep(lambda rows, shares: weighted[rows].T @ shares, n_threads)[0]
+        return self.forward.sweep(lambda rows, weights: weighted[rows].T @ weights, n_threads)[0]
 
     def without_table(self) -> "GibbsCoupling":
         """Return the same coupling, but keep no table of the costs of all pairs."""
@@ -130,7 +130,7 @@ def _normalise(values: Floats, top: float) -> float:
 
 @compiled(fastmath={"nnan", "nsz", "reassoc"})
 def sample_rows(
-    shares: Floats, mass: Floats, quota: Integers, jitter: Floats, draw: int, counts: Integers
+    weights: Floats, mass: Floats, quota: Integers, jitter: Floats, draw: int, counts: Integers
 ) -> tuple[Integers, Floats]:
     """Return the columns and masses of about `quota` entries of each row, and fill their `counts`.
 
@@ -139,12 +139,12 @@ def sample_rows(
     uniform random numbers, which are used from `draw` on.
     """
     room = 0
-    for row in range(len(shares)):
+    for row in range(len(weights)):
         room += quota[row] + 2
     columns, entries = np.empty(room, np.intp), np.empty(room)
     count = 0
-    for row in range(len(shares)):
-        share, start = shares[row], count
+    for row in range(len(weights)):
+        share, start = weights[row], count
         threshold, lower = np.inf, 1 / quota[row]
         while lower < 0.7 * threshold:
             threshold, capped = lower, 0.0

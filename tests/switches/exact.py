@@ -14,6 +14,11 @@ def stretched(model, n, m, width=2, **case):
     return Case(model.set_params(target=gains * Y + 1), X, new, {"transform": gains * new + 1}, 0.15, **case)
 
 
+def arc(n, start):
+    angles = start + np.linspace(0, 3, n)
+    return np.c_[np.cos(angles), np.sin(angles)]
+
+
 few_rows = stretched(
     sm.WassersteinTransport(),
     250,
@@ -77,20 +82,26 @@ multiscale = stretched(
         "transport._exact.pricing.MANY_FEATURES": 2,
         "transport._exact.pricing.TASK_SIZE": 33,
         "transport._exact.tier.SMALLEST_SUBDOMAIN": 64,
-        "transport._exact.tier.WIDE": 2,
+        "transport._exact.multiscale.WIDE": 2,
     },
 )
 subdomains = stretched(
     sm.WassersteinTransport(solver="multiscale"),
     450,
     500,
-    given={"transport._exact.tier.SMALLEST_SUBDOMAIN": 16, "transport._exact.tier.WIDE": 2},
+    given={"transport._exact.tier.SMALLEST_SUBDOMAIN": 16},
     same={
-        "transport._exact.pricing.PRODUCT_PAIRS": 5000,
         "transport._exact.tier.LARGEST_SUBDOMAIN": 64,
         "transport._exact.tier.N_ROTATED_AXES": 1,
         "transport._exact.tier.N_TASKS": NEVER,
     },
+)
+geodesic = Case(
+    sm.WassersteinTransport(arc(270, 2), metric="geodesic"),
+    arc(280, 0),
+    arc(100, 0),
+    {"transform": arc(100, 2)},
+    same={"transport._geodesic._BLOCK_LINKS": 500, "transport._geodesic._BLOCK_POINTS": NEVER},
 )
 entropic = stretched(
     sm.WassersteinTransport(reg=0.02),

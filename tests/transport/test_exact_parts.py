@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from skmanifoldot._geometry.partition import balanced_order
 from skmanifoldot.transport._exact.pricing import BoxTree
+from skmanifoldot.transport._exact.shortlist import _greedy_plan
 from skmanifoldot.transport._exact.simplex import Simplex, WarmStart
 from skmanifoldot.transport._exact.tier import BRANCHING, Cloud, split_rows
 
@@ -22,6 +23,14 @@ def test_splitting_rows_keeps_every_mass_however_light():
     assert_allclose(split.sum(axis=1), fine.mass, rtol=1e-12)
     assert_allclose(np.add.reduceat(split, np.arange(0, 101, BRANCHING)), plan, rtol=1e-12)
     assert_allclose(coarse.mass @ coarse.points, fine.mass @ fine.points)
+
+
+def test_a_greedy_plan_keeps_every_mass_however_light_and_short_the_lists():
+    random = np.random.default_rng(0)
+    a, b = (mass / mass.sum() for mass in np.split(10 ** random.uniform(-30, 0, 170), [100]))
+    listed = random.integers(-1, 70, (100, 3), dtype=np.int32)
+    rows, columns, flows = _greedy_plan(listed, random.random((100, 3)), random.random(70), a, b)
+    assert_allclose(np.r_[np.bincount(rows, flows), np.bincount(columns, flows)], np.r_[a, b], rtol=1e-12)
 
 
 @pytest.mark.parametrize("n_features", [1, 2, 9])

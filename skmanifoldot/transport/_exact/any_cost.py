@@ -53,7 +53,7 @@ def solve_table(
         rows, columns, flows = arcs = drop_tiny_flows(arcs, a, b)
         moves, reduced_moves = costs.at(rows, columns), reduced.at(rows, columns)
         if not np.count_nonzero(reduced_moves):
-            # Potentials of 0 prove a free plan optimal, without any rounding.
+            # Potentials of 0 prove that a plan of cost 0 is optimal, without any rounding.
             du, dv = np.zeros(n), np.zeros(m)
         sample = reduced.block(few, ALL) - (du[few, None] + dv)
         scale = _scale(moves, flows @ moves / mass, costs.block(few, ALL), sample)

@@ -36,7 +36,7 @@ NODE = np.dtype(
 # `clock` rises with each pivot, and marks in `seen` the nodes visited on the way up the tree.
 STATE = np.dtype([(name, "i8") for name in ("n_sources", "run_length", "n_runs", "clock")])
 
-# A pivot must save this share of the costs on its cycle: two units of rounding, below which it may save
+# A pivot must save this fraction of the costs on its cycle: two units of rounding, below which it may save
 # nothing.
 LEAST_GAIN = 2.0**-51
 # Some arcs of one source, from `start` to the next group's. A last group only marks the end.
@@ -44,9 +44,9 @@ GROUP = np.dtype([("source", "u4"), ("start", "u4"), ("queued", "u4")])
 # A pass queues every group, and `settled` is 1 until it meets a pivot. The queue is a ring.
 PROGRESS = np.dtype([(name, "i8") for name in ("pivots", "front", "waiting", "left_in_pass", "settled")])
 
-# An arc is tried when its reduced cost is negative by this share of the potentials: 16 units of rounding.
+# An arc is tried when its reduced cost is negative by this fraction of the potentials: 16 units of rounding.
 TOLERANCE = 2.0**-48
-# Past this share the gain is no artefact of rounding, and needs no check round the cycle.
+# Past this fraction the gain is no artefact of rounding, and needs no check round the cycle.
 CLEAR_GAIN = 2.0**-40
 # Visits in a pass, for each group.
 # Longer passes optimise one region before its neighbours have settled.

@@ -19,6 +19,8 @@ from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 
 # A coarse tier only guides the next, and may stop short by this many arcs for each source.
 COARSE_SLACK = 0.02
+# From this many columns on, a tree of boxes prunes so little that the solver for any cost is faster.
+WIDE = 24
 # In few columns, the dense solver is faster up to this many pairs times the number of columns squared.
 PAIRS_IN_FEW_COLUMNS = 100_000
 # In many, it is faster up to this many pairs, and as many again for each `COSTLY_COLUMNS` columns, since it
@@ -34,11 +36,9 @@ def multiscale_wins(n: int, m: int, n_features: int, is_quadratic: bool = True) 
     """Tell whether it is better not to store the costs of `n` by `m` points."""
     if not is_quadratic:
         return n * m >= min(PAIRS_FOR_OTHER_COSTS * n_features, MOST_DENSE_PAIRS)
-    # However small one sample is, the dense solver is still quadratic in the other.
-    pairs = n * m + max(n, m) ** 2 / 20
     few = PAIRS_IN_FEW_COLUMNS * n_features**2
     many = PAIRS_IN_MANY_COLUMNS * (1 + n_features / COSTLY_COLUMNS)
-    return pairs >= min(few, many, MOST_DENSE_PAIRS)
+    return n * m >= min(few, many, MOST_DENSE_PAIRS)
 
 
 def solve_multiscale(

@@ -14,9 +14,9 @@ from skmanifoldot._geometry.moments import squared_norms
 from skmanifoldot._geometry.robust import evenly_spaced
 from skmanifoldot._typing import Floats
 
-# The centre is this quantile. The median or another round share could fall in the gap between two clusters.
+# The centre is this quantile. The median or another round level could fall in the gap between two clusters.
 CENTRE_QUANTILE = 0.4142
-# The spread is this quantile of the distances from the centre, which is not a round share either.
+# The spread is this quantile of the distances from the centre, which is not a round level either.
 SPREAD_QUANTILE = 0.866
 # Stretching may magnify outliers by this power of two, and so the rounding of the cost 1024 times.
 OUTLIER_DOUBLINGS = 5

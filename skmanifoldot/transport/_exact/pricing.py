@@ -16,9 +16,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.distances import complete_squares
-from skmanifoldot._geometry.moments import squared_norms
-from skmanifoldot._geometry.robust import rough_extent
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers
 from skmanifoldot.transport._exact.simplex import Rows
@@ -27,14 +24,12 @@ from skmanifoldot.transport._exact.simplex import Rows
 LEAF_SIZE, FAN_OUT = 32, 8
 # From here on boxes prune little, and wider leaves are faster.
 MANY_FEATURES = 8
-# Bounds are lowered by this share of their terms, so that rounding cannot hide a pair.
+# Bounds are lowered by this fraction of their terms, so that rounding cannot hide a pair.
 SAFETY = 2.0**-50
 # Queries in one thread's task. Where nothing can be pruned that is still only seconds at a million points.
 TASK_SIZE = 512
 # Boxes waiting in a search: `FAN_OUT` for each level of the deepest tree that 32-bit indices allow.
 STACK_SIZE = 128
-# Pairs in one matrix product: 16 MB, which is enough rows for its full speed and stays in the last cache.
-PRODUCT_PAIRS = 2**21
 
 
 class BoxTree:
@@ -75,50 +70,24 @@ class BoxTree:
             blocks(len(queries), TASK_SIZE),
             n_threads,
         )
-        return _marks(found, len(potential)), minima
-
-
-class ProductSearch:
-    """The search of a `BoxTree` by matrix products over all pairs, for points in many columns."""
-
-    def __init__(self, points: Floats) -> None:
-        self.points, self.centre = points, rough_extent(points)[0]
-        self.steps = points - self.centre
-        self.norms = squared_norms(self.steps)
-
-    def cheapest(
-        self, potential: Floats, partners: Floats, queries: Floats, ceilings: Floats, k: int, n_threads: int
-    ) -> tuple[csr_array, Floats]:
-        """Do as `BoxTree.cheapest`. The products run on the threads of the BLAS library."""
-        results = []
-        for task in blocks(len(queries), max(PRODUCT_PAIRS // len(potential), self.points.shape[1] // 2)):
-            steps = queries[task] - self.centre
-            table = steps @ self.steps.T
-            complete_squares(table, queries[task], self.points, squared_norms(steps), self.norms)
-            results.append(cheapest_in_table(table, np.zeros(len(table)), potential, ceilings[task], k))
-        found, _, minima = map(np.concatenate, zip(*results, strict=True))
-        return _marks(found, len(potential)), minima
-
-
-def _marks(found: Indices, n_points: int) -> csr_array:
-    starts, columns, _ = Rows.marking(found)
-    return csr_array((np.ones(len(columns), bool), columns, starts), shape=(len(found), n_points))
+        starts, columns, _ = Rows.marking(found)
+        return csr_array((np.ones(len(columns), bool), columns, starts), (len(found), len(potential))), minima
 
 
 @compiled()
 def cheapest_in_table(
-    costs: Floats, u: Floats, v: Floats, ceilings: Floats, k: int
+    costs: Floats, u: Floats, v: Floats, limit: float, k: int
 ) -> tuple[Indices, Floats, Floats]:
-    """Return each row's `k` columns of least `costs - (u + v)` under its ceiling, padded with -1.
+    """Return each row's `k` columns of least `costs - (u + v)` under the `limit`, padded with -1.
 
-    Also return their costs, and the least such value, or the ceiling if there is none.
+    Also return their costs, and the least such value, or the limit if there is none.
     """
     found, minima = np.full((len(costs), k), -1, np.int32), np.empty(len(costs))
     found_costs = np.zeros(found.shape)
     values, columns = np.empty(2 * k + LEAF_SIZE), np.empty(2 * k + LEAF_SIZE, np.intp)
     n_runs = (len(v) + LEAF_SIZE - 1) // LEAF_SIZE
     for row in range(len(costs)):
-        ceiling, count = ceilings[row], 0
+        ceiling, count = limit, 0
         for visit in range(n_runs):
             # In spatial order each run of columns could improve on the last, so a prime stride mixes them.
             first = np.uintp(visit * 1_000_003 % n_runs * LEAF_SIZE)

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from skmanifoldot._compiled import compiled
 from skmanifoldot._parallel import ProgressBar
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Indices
 from skmanifoldot.transport._exact.basis import TOLERANCE
 from skmanifoldot.transport._exact.simplex import (
     Arcs,
@@ -43,13 +44,15 @@ def optimise(
     coarse_a = np.add.reduceat(a, np.arange(0, n, BRANCHING))
     coarse_b = np.add.reduceat(b, np.arange(0, m, step))
     arcs, coarse_u, v = optimise(costs.thinned(BRANCHING, step), coarse_a, coarse_b, _COARSE_SLACK)
-    plan = assemble(arcs, coarse_a, coarse_b)
+    refined = assemble(arcs, coarse_a, coarse_b)
     if step > 1:
-        plan = split_rows(plan.T.tocsr(), b).T.tocsr()
+        refined = split_rows(refined.T.tocsr(), b).T.tocsr()
         v = costs.thinned(BRANCHING, 1).transposed().cheapest(np.zeros(m), coarse_u, np.inf, 1).least
-    plan = split_rows(plan, a)
     first = costs.cheapest(np.zeros(n), v, np.inf, CANDIDATES)
-    return improve(costs, plan, costs.at(*plan.tocoo().coords), first, slack, verbose)
+    # The coarse plan is the better start in few columns. In many, a point says little about the next.
+    plans = split_rows(refined, a), assemble(_greedy_plan(first.columns, first.costs, v, a, b), a, b)
+    starts = [(plan, costs.at(*plan.tocoo().coords)) for plan in plans]
+    return improve(costs, *min(starts, key=lambda start: start[0].data @ start[1]), first, slack, verbose)
 
 
 def improve(
@@ -80,3 +83,37 @@ def improve(
                 Rows.marking(listed), listed_costs[listed >= 0]
             ):
                 return simplex.arcs(), *centred(u, v)
+
+
+@compiled()
+def _greedy_plan(listed: Indices, listed_costs: Floats, v: Floats, a: Floats, b: Floats) -> Arcs:
+    """Let each row in turn fill the cheapest open columns on its list. What is left is paired in order.
+
+    The heaviest row goes last and absorbs the rounding error, which would swamp the mass of a light one.
+    """
+    n, m, heaviest = len(a), len(b), int(np.argmax(a))
+    rows, columns, flows = np.empty(n + m, np.intp), np.empty(n + m, np.intp), np.empty(n + m)
+    offered, wanted, count, first_open = a.copy(), b.copy(), 0, 0
+    offered[heaviest] = 0
+    for turn in range(2 * n + 1):
+        # In spatial order, the first rows would take the columns that their neighbours need.
+        row = turn * 1_000_003 % n if turn < n else turn - n
+        if turn == 2 * n:
+            row, offered[heaviest] = heaviest, np.inf
+        while offered[row] > 0:
+            while first_open < m and wanted[first_open] == 0:
+                first_open += 1
+            best, least = m if turn < n else first_open, np.inf
+            for place in range(listed.shape[1]):
+                column, cost = listed[row, place], listed_costs[row, place]
+                if column >= 0 and wanted[column] > 0 and cost - v[column] < least:
+                    best, least = column, cost - v[column]
+            if best == m:
+                break
+            rows[count], columns[count], flows[count] = row, best, min(offered[row], wanted[best])
+            offered[row], wanted[best], count = (
+                offered[row] - flows[count],
+                wanted[best] - flows[count],
+                count + 1,
+            )
+    return rows[:count], columns[:count], flows[:count]

@@ -35,8 +35,8 @@ LEAST_MASS = 1e-280
 POT_POINTS = 300
 # Its flows are rounded in proportion to the total mass, so it gets no point that is lighter than this.
 POT_LEAST_MASS = 1e-6
-# Rounding leaves tiny flows. Under both this mass, and this share of either end, they are dropped.
-ROUNDING_MASS, ROUNDING_SHARE = 2.0**-50, 2.0**-30
+# Rounding leaves tiny flows. Under both this mass, and this fraction of either end, they are dropped.
+ROUNDING_MASS, ROUNDING_FRACTION = 2.0**-50, 2.0**-30
 _UNLISTED = np.empty(0)
 
 
@@ -54,7 +54,7 @@ def scaled_masses(a: Floats, b: Floats) -> tuple[Floats, Floats]:
 def drop_tiny_flows(arcs: Arcs, a: Floats, b: Floats) -> Arcs:
     """Drop the arcs whose flow is mere rounding. `a` and `b` are the `scaled_masses`."""
     rows, columns, flows = arcs
-    kept = flows > np.minimum(ROUNDING_MASS, ROUNDING_SHARE * np.minimum(a[rows], b[columns]))
+    kept = flows > np.minimum(ROUNDING_MASS, ROUNDING_FRACTION * np.minimum(a[rows], b[columns]))
     return rows[kept], columns[kept], flows[kept]
 
 

@@ -14,7 +14,7 @@ def solve_by_sorting(x: Floats, a: Floats, y: Floats, b: Floats, p: float) -> Pl
     x_order, y_order = np.argsort(x), np.argsort(y)
     # The north-west corner rule: a staircase that steps to the next point of whichever side runs out of mass
     # first.
-    ends = np.r_[_running_share(a[x_order]), _running_share(b[y_order])]
+    ends = np.r_[_running_fraction(a[x_order]), _running_fraction(b[y_order])]
     steps = np.argsort(ends, kind="stable")
     source_steps = steps < len(x) - 1
     rows = x_order[np.r_[0, np.cumsum(source_steps)]]
@@ -51,7 +51,7 @@ def _sums_from(start: int, rises: Floats) -> Floats:
     return np.r_[-np.cumsum(rises[:start][::-1])[::-1], 0, np.cumsum(rises[start:])]
 
 
-def _running_share(mass: Floats) -> Floats:
+def _running_fraction(mass: Floats) -> Floats:
     # In units of the lightest point, equal masses are ones and sum without rounding.
     running = np.cumsum(mass / max(mass.min(), 1e-100))
     return running[:-1] / running[-1]

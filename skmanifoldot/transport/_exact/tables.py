@@ -56,7 +56,7 @@ class StoredTable:
 
     def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int) -> Cheapest:
         """Find each row's `k` least `cost - (u + v)` under the ceiling. A row with none gets the ceiling."""
-        return Cheapest(*cheapest_in_table(self.costs, u, v, np.full(len(u), ceiling), k))
+        return Cheapest(*cheapest_in_table(self.costs, u, v, ceiling, k))
 
 
 @dataclass
@@ -110,7 +110,7 @@ class ComputedTable:
         return replace(self, block=lambda rows, columns: self.block(left[rows], right[columns]), shape=shape)
 
     def changed(self, change: Change, keep_under: float = np.inf) -> "ComputedTable":
-        """Apply `change`. Searches may skip pairs whose reduced cost was over `keep_under` in the last."""
+        """Apply `change`. Tiles whose floor is over `keep_under` are left out of all later searches."""
         table = replace(self, block=lambda rows, columns: change(self.block(rows, columns), rows, columns))
         table._floors[self._floors > keep_under] = np.inf
         return table
@@ -131,7 +131,7 @@ class ComputedTable:
             columns = (width * tiles[:, None] + np.arange(width)).ravel()
             columns = columns[columns < m]
             table = np.ascontiguousarray(self.block(rows, ALL if len(columns) == m else columns))
-            found, costs, least = cheapest_in_table(table, u[rows], v[columns], result.least[rows], k)
+            found, costs, least = cheapest_in_table(table, u[rows], v[columns], ceiling, k)
             result.columns[rows] = np.where(found < 0, -1, columns[found])
             result.costs[rows], result.least[rows] = costs, least
             floors[band, tiles] = _least_in_tiles(table, u[rows] + least, v[columns], width)

@@ -16,14 +16,12 @@ from skmanifoldot._geometry.partition import balanced_order
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers
 from skmanifoldot.transport._exact.basis import TOLERANCE
-from skmanifoldot.transport._exact.pricing import BoxTree, ProductSearch
+from skmanifoldot.transport._exact.pricing import BoxTree
 from skmanifoldot.transport._exact.simplex import Arcs, Simplex, WarmStart, assemble
 from skmanifoldot.transport._exact.ties import TIE
 
 # Points to a cell. Two would double the work on coarse tiers; eight guides the next tier poorly.
 BRANCHING = 4
-# From this many columns on, a tree of boxes prunes so little that matrix products over all pairs are faster.
-WIDE = 24
 # Candidate arcs for each point. In the plane they hold the optimal arcs of all but a row in 250.
 # From four columns on, a cell says less about its points, and more arcs pay.
 FEW_CANDIDATES, MANY_CANDIDATES = 12, 20
@@ -41,7 +39,7 @@ N_TASKS = 32
 N_ROTATED_AXES = 12
 # Potentials up to this many times an arc's cost still resolve it to about 1e-10.
 SAFE_POTENTIAL = 1e4
-# Centring larger potentials must recover this share of the lost digits to be worth a second solve.
+# Centring larger potentials must recover this fraction of the lost digits to be worth a second solve.
 LEAST_SAVING = 0.25
 # A row has more ties than this only between samples in orthogonal subspaces, where listing them is too slow.
 MOST_TIES = 512
@@ -58,8 +56,8 @@ class Cloud:
         return len(self.mass)
 
     @cached_property
-    def search(self) -> BoxTree | ProductSearch:
-        return (BoxTree if self.points.shape[1] < WIDE else ProductSearch)(self.points)
+    def search(self) -> BoxTree:
+        return BoxTree(self.points)
 
     def coarsened(self) -> "Cloud":
         """Merge each `BRANCHING` consecutive points into their centre of mass."""
