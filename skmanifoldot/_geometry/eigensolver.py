@@ -71,14 +71,9 @@ class Eigensolver:
             start = self._precondition(self._deflated(rng.standard_normal((n_nodes, width))))
             return self._lobpcg(_with_guess(start, guess), k, tolerance)
         # The processor multiplies eight columns as fast as one.
-        start = (
-            rng.random(
-                (n_nodes, max(k + 8 - k % 8, 8 * round(width / 8))),
-                np.float32 if S.nnz > _SINGLE_LINKS else float,
-            )
-            - 0.5
-        )
-        return self._filtered(_with_guess(start, guess), k, tolerance)
+        shape = n_nodes, max(k + 8 - k % 8, 8 * round(width / 8))
+        noise = rng.random(shape, np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
+        return self._filtered(_with_guess(noise, guess), k, tolerance)
 
     def _filtered(self, vectors: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
         """Damp all beyond the block's last Ritz value, in its precision, until the first `k` converge."""

@@ -141,6 +141,10 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     0.5
     """
 
+    stress_: float | None
+    _flat_map: FlatMap | None
+    _kernel_map: BaseDiffusionMap | None
+
     __metadata_request__fit = dict.fromkeys(
         ("sample_weight", "bursts", "covariances", "trajectories", "times"), True
     )
@@ -252,7 +256,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     def _keep_for_kernel(self, metric: Metric, states: _States) -> None:
         kept = thin(np.flatnonzero(states.weights), _KEPT_ROWS)
         self._metric, self._kept, self._inverse = metric, (states.rows[kept], states.weights[kept]), None
-        self._kernel_map: BaseDiffusionMap | None = None
+        self._kernel_map = None
 
     def _diffusion(self) -> BaseDiffusionMap:
         """Beside isometric coordinates, an automatic kernel is fitted when a method first needs one."""

@@ -104,6 +104,16 @@ def test_weakly_linked_rows_and_pairs_are_outliers_with_the_coordinates_of_near_
     assert E[600, 1] * E[601, 1] < -1
 
 
+def test_hundreds_of_weakly_linked_pairs_are_left_out_at_once(monkeypatch):
+    monkeypatch.setattr("skmanifoldot.manifold._diffusion.spectrum._ROUND_NODES", 0)
+    X, waves = rectangle(3000)
+    pairs, ties = sparse.kron(sparse.eye_array(200), np.ones((2, 2))), 1e-4 * sparse.eye_array(3000, 400)
+    model = DiffusionMap(metric="affinity")
+    E = model.fit_transform(sparse.block_array([[neighbor_graph(X), ties], [ties.T, pairs]]))
+    assert model.outlier_mask_.nonzero()[0].tolist() == list(range(3000, 3400))
+    assert unexplained(E[:3000], waves) < 0.2
+
+
 @pytest.mark.parametrize("diagonal", [0, 1])
 def test_the_degrees_of_a_network_are_no_density(diagonal):
     rng, groups = np.random.default_rng(0), np.arange(1000) % 2

@@ -211,6 +211,7 @@ dimension = Case(
 )
 
 NOT_MOVED = {
+    "manifold._diffusion.spectrum._ROUND_NODES": "limits a number of rounds; test_affinity.py lowers it",
     "_geometry.eigensolver._SINGLE_LINKS": "changes only a precision; test_eigensolver.py runs both",
     "_geometry.inverted_file._PROBES": "a number of cells",
     "manifold._diffusion.coordinates._NEAREST": "a number of neighbours",

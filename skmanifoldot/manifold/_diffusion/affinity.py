@@ -1,4 +1,4 @@
-"""Affinities between weighted nodes: a Gaussian kernel, a neighbour graph, or the user's own.
+"""Affinities between weighted nodes: a Gaussian kernel or a neighbour graph. The user's own is in `given`.
 
 An affinity owns its bandwidth and its outliers. It offers the matrix (`links`), the masses under which the
 walk runs (`walk`) and the kernel for new rows. Later steps use nothing else, and never ask for its kind.
@@ -9,14 +9,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, issparse
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
-from scipy.special import entr
 
 from skmanifoldot._geometry.distinct import DistinctRows
 from skmanifoldot._geometry.graphs import submatrix, with_entries
-from skmanifoldot._geometry.kernels import GivenKernel
-from skmanifoldot._geometry.robust import thin
 from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.diagnostics import (
@@ -31,15 +28,11 @@ CUTOFF = 9.0
 # The exact fixed-bandwidth kernel is cut off where it has fallen to 1e-11.
 FULL_CUTOFF = 25.0
 # Pairs of nodes in one graph, and the bytes that each takes at the peak.
-_MAX_PAIRS, _PAIR_BYTES = 100_000_000, 45
+_MAX_PAIRS, PAIR_BYTES = 100_000_000, 45
 # A graph with more than this share of its sample in small components is fragmented.
-_FRAGMENTED_SHARE = 0.2
+FRAGMENTED_SHARE = 0.2
 # Rounds of Sinkhorn's scaling along a curve. The eigenvalues have settled to a percent by then.
 _SCALINGS = 12
-# Random walks from this many nodes show the dimension of a given graph.
-_WALKS = 15
-# A node of it is an outlier if the walk leaves it less than this fraction as often as it leaves most nodes.
-_WEAKLY_LINKED = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +108,7 @@ class Affinity:
 
     @property
     def is_fragmented(self) -> bool:
-        return self.share_of(~self.bulk) > _FRAGMENTED_SHARE
+        return self.share_of(~self.bulk) > FRAGMENTED_SHARE
 
     def share_of(self, nodes: Mask) -> float:
         return float(np.maximum(self.mass, self.capped_mass) @ nodes)
@@ -161,32 +154,6 @@ class NeighborAffinity(Affinity):
         # A node's degree tells how often others list it, which is no density.
         shape = self.capped_mass[kept]
         return mass / shape * (links @ shape) / links.sum(axis=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class GivenAffinity(Affinity):
-    """The user's own matrix."""
-
-    def limits(self, values: Floats, eigenvalues: Floats) -> tuple[Floats, Floats]:
-        # A row linked to one node alone gets its coordinates over the eigenvalues, which may be small.
-        return (values * eigenvalues).min(axis=0), (values * eigenvalues).max(axis=0)
-
-    @property
-    def tolerance(self) -> float:
-        return 1e-4
-
-    @cached_property
-    def dimension(self) -> float:
-        """The number of nodes over which a walk spreads grows as steps ** (dimension / 2)."""
-        walks = eye_array(len(self.starts), format="csr")[thin(np.flatnonzero(self.inliers), _WALKS)]
-        degrees, entropies = self.links.sum(axis=1), []
-        for _ in range(3):
-            walks = with_entries(walks, walks.data / degrees[walks.indices]) @ self.links
-            entropies.append(with_entries(walks, entr(walks.data)).sum(axis=1))
-        # A walk that fills the graph in a few steps stops spreading, and shows no manifold.
-        if np.median(entropies[2]) > np.log(len(self.starts) / 3):
-            return 100.0
-        return float(max(1, 2 * np.median(entropies[2] - entropies[1]) / np.log(3 / 2)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -290,48 +257,9 @@ class GaussianAffinity(Affinity):
         return kept
 
 
-def given_affinity(X: Any, weights: Floats) -> Affinity:
-    """Return the user's own matrix as an affinity, with each row of positive weight as a node."""
-    if X.shape[0] != X.shape[1]:
-        raise ValueError(f"metric='affinity' needs a square matrix; X has shape {X.shape}.")
-    check_memory(_PAIR_BYTES * X.size, f"An affinity of {X.size:,} entries", "Keep each row's largest.")
-    # Single precision leaves relative errors of about 1e-7.
-    largest, turned = X.max(), X.T.tocsr() if issparse(X) else X.T
-    if abs(X - turned).max() > 1e-5 * largest:
-        raise ValueError("metric='affinity' needs a symmetric matrix. Pass (X + X.T) / 2.")
-    rows, links = np.flatnonzero(weights), submatrix(csr_array(X + turned), weights > 0)
-    # Links stay below 1, which would mark equal rows.
-    links.data /= 4 * largest
-    links = _without_negligible(links)
-    own, degrees = links.diagonal(), links.sum(axis=1)
-    leaving = 1 - own / degrees.clip(1e-300)
-    affinity = GivenAffinity(
-        links=links,
-        distinct=DistinctRows.from_order(rows, np.ones(len(rows), bool), weights),
-        starts=np.arange(len(rows)),
-        kernel=GivenKernel(rows),
-        outliers=(degrees == 0) | (leaving < _WEAKLY_LINKED * np.median(leaving)),
-        # A kernel is highest at the row itself, and its sums are a density. A network's degrees are none.
-        usual_alpha=float(np.mean(own * np.diff(links.indptr) > (1 + 1e-9) * degrees) > 0.5),
-    )
-    if affinity.share_of(~affinity.inliers) > _FRAGMENTED_SHARE:
-        raise ValueError("The affinities leave the graph in fragments. Link each row to more neighbours.")
-    return affinity
-
-
-def _without_negligible(links: csr_array) -> csr_array:
-    """Drop the links that are lost in rounding both their rows' sums, as most of a narrow kernel are."""
-    # Dividing by a sum of weaker links would overflow.
-    least = np.maximum(1e-15 * links.sum(axis=1), 1e-100)
-    if links.data.min(initial=1) < least.max():
-        links.data[links.data < np.minimum(np.repeat(least, np.diff(links.indptr)), least[links.indices])] = 0
-        links.eliminate_zeros()
-    return links
-
-
 def refuse_too_many_pairs(n_pairs: float, epsilon: float) -> None:
     job = f"A kernel with epsilon={epsilon:.3g}, which links about {n_pairs:.2g} pairs of nodes,"
     remedy = "Use solver='auto' with epsilon='auto' (tune epsilon_factor), a smaller epsilon, or fewer rows."
     if n_pairs > _MAX_PAIRS:
         raise ValueError(f"{job} is over the limit of {_MAX_PAIRS:.0e}. {remedy}")
-    check_memory(_PAIR_BYTES * n_pairs, job, remedy)
+    check_memory(PAIR_BYTES * n_pairs, job, remedy)

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.manifold._diffusion.affinity import Affinity, GaussianAffinity, given_affinity
+from skmanifoldot.manifold._diffusion.affinity import Affinity, GaussianAffinity
 from skmanifoldot.manifold._diffusion.bandwidth import fixed_affinity, scanned_affinity
 from skmanifoldot.manifold._diffusion.diagnostics import HIGH_DIMENSION
+from skmanifoldot.manifold._diffusion.given import given_affinity
 from skmanifoldot.manifold._diffusion.metrics import MAX_NODES, GivenAffinities, Metric
 from skmanifoldot.manifold._diffusion.replicates import first_replicates
 from skmanifoldot.manifold._diffusion.samples import CellSample, KNNSample, Sample
@@ -74,7 +75,7 @@ class Router:
         if firsts is None or len(np.unique(firsts)) <= self.n_components:
             return sample
         distinct = sample.distinct
-        merged = make(np.bincount(distinct.rows[firsts], distinct.weights, len(weights)))
+        merged = make(np.bincount(distinct.rows[firsts], distinct.weights, len(weights)).astype(float))
         labels = np.append(merged.distinct.labels[distinct.rows[firsts]], -1)[distinct.labels]
         merged.distinct = replace(
             merged.distinct, labels=labels, is_thinned=distinct.is_thinned or merged.distinct.is_thinned

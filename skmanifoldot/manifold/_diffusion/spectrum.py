@@ -20,6 +20,9 @@ from skmanifoldot.manifold._diffusion.affinity import Affinity
 
 # A tail or a background on which a mode is localized is left out if it holds under this share of the sample.
 _LOCALIZED_SHARE = 0.1
+# Noise holds localized modes in proportion to its rows. To keep the time linear, their removal ends after
+# solves of this many nodes in all, but no sooner than after this many rounds.
+_ROUND_NODES, _FEWEST_ROUNDS = 300_000, 2
 # Outliers are found from this many modes whatever n_components is, so that it does not change them.
 LEADING_MODES = 6
 # The search for new directions ends after this many eigenvectors: a strip 40 times as long as it is wide.
@@ -157,17 +160,23 @@ class Spectrum:
     def without_localized_modes(self, keep_clusters: bool) -> "Spectrum":
         """Solve again without the nodes on which a leading mode is localized."""
         spectrum, affinity, k = self, self.operator.affinity, len(self.rates) - self.operator.n_contrasts
-        while True:
-            kept = spectrum.operator.kept
-            # Only so many rows may be removed, so the supports of the slowest modes go first.
-            for support in spectrum._localized_supports():
-                others = kept & (np.bincount(support, minlength=len(kept)) == 0)
-                fewer = kept & (affinity.clusters_among if keep_clusters else affinity.large_among)(others)
-                if affinity.share_of(self.operator.kept & ~fewer) <= _LOCALIZED_SHARE:
-                    kept = fewer
+
+        def without(support: Integers, kept: Mask) -> Mask:
+            """Remove a support and what it cuts off, unless too many rows would then be gone."""
+            others = kept & (np.bincount(support, minlength=len(kept)) == 0)
+            fewer = kept & (affinity.clusters_among if keep_clusters else affinity.large_among)(others)
+            return fewer if affinity.share_of(self.operator.kept & ~fewer) <= _LOCALIZED_SHARE else kept
+
+        for _ in range(max(_FEWEST_ROUNDS, _ROUND_NODES // len(self.vectors))):
+            kept, supports = spectrum.operator.kept, list(spectrum._localized_supports())
+            if supports and (kept := without(np.concatenate(supports), kept)) is spectrum.operator.kept:
+                # Not all can go, so the supports of the slowest modes go first.
+                for support in supports:
+                    kept = without(support, kept)
             if (kept == spectrum.operator.kept).all():
-                return spectrum
+                break
             spectrum = replace(self.operator, kept=kept).solve(k, spectrum.at(affinity))
+        return spectrum
 
     def _localized_supports(self) -> Iterator[Integers]:
         """Yield the nodes that support each localized mode, the slowest first."""
