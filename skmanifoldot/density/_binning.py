@@ -13,7 +13,7 @@ from skmanifoldot.density import _thresholds as thresholds
 class Cells:
     """The inner values of one connected part of the support, with their rows and the length that each owns.
 
-    The outermost two values are its `ends`. They have no cells, as their share of the support is unknown.
+    The outermost two values are its `ends`. They have no cells, as their part of the support is unknown.
     """
 
     values: Floats
@@ -68,7 +68,7 @@ def _cells(values: Floats, counts: Integers) -> Cells:
     spacings = np.diff(values)
     before, after, rows = spacings[:-1][kept], spacings[1:][kept], counts[1:-1][kept].astype(np.float64)
     evenly_spaced = np.minimum(before, after) > thresholds.EVEN_RATIO * np.maximum(before, after)
-    if (rows - 1) @ (evenly_spaced - thresholds.EVEN_SHARE) < 0:
+    if (rows - 1) @ (evenly_spaced - thresholds.EVEN_FRACTION) < 0:
         # These ties are copies of rows, as after resampling, and say nothing new about the density.
         rows = np.ones(len(rows))
     return Cells(values[1:-1][kept], rows, (before + after) / 2, (values[0], values[-1]))

@@ -16,7 +16,7 @@ from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.density import _thresholds as thresholds
 from skmanifoldot.density._binning import Cells, connected_parts
 from skmanifoldot.density._local_models import WindowFit, lead_over_peak, screening_filters, select_model
-from skmanifoldot.density._regression import JUMP, POLE, SMOOTH
+from skmanifoldot.density._regression import JUMP, SMOOTH
 
 # Enough places in a sample to estimate its variogram to about 5%.
 _VARIOGRAM_PLACES = 500
@@ -122,10 +122,10 @@ def scan(sample: Floats, significance: float) -> list[Finding]:
         return []
     n_rows = sum(cells.counts.sum() for cells in parts)
     sizes = [2**power for power in range(1, max(2, int(np.log2(n_rows / thresholds.SMALLEST_WINDOW)) + 1))]
-    # Bonferroni: each scale has an equal share of the significance, half of it for poles at the ends.
+    # Bonferroni: each scale has an equal part of the significance, half of it for poles at the ends.
     # A pole must rise, which halves its chance, so the two ends of a part count as one test.
-    shares, series = 2 * len(sizes), as_series(sample)
-    scales = [_Scale(size, shares * n_rows / size, shares * len(parts), series) for size in sizes]
+    n_tests, series = 2 * len(sizes), as_series(sample)
+    scales = [_Scale(size, n_tests * n_rows / size, n_tests * len(parts), series) for size in sizes]
     found = []
     for cells in parts:
         cuts: list[Finding] = []
@@ -201,8 +201,7 @@ def locate(cells: Cells, window: Integers, fit: WindowFit) -> tuple[int, float]:
     if fit.kind == JUMP:
         return step, (cells.values[step - 1] + cells.values[step]) / 2
     densest = near.start + int(np.argmax(cells.counts[near] / cells.widths[near]))
-    one_sided = fit.kind == POLE and max(left / right, right / left) > thresholds.ONE_SIDED_RATIO
-    return step if one_sided else window[edge], cells.values[densest]
+    return window[edge], cells.values[densest]
 
 
 def _refine(finding: Finding, cells: Cells, cuts: list[Finding], scales: list[_Scale]) -> Finding:

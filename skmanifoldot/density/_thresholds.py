@@ -9,9 +9,9 @@ false-alarm rate and the power.
 # A spacing is a gap in the support when it is this many times the mean of the eight on either side.
 # Chance makes fewer than one such spacing in a billion.
 GAP_RATIO, GAP_NEIGHBOURS = 50, 8
-# Rounded values are evenly spaced. So ties come from rounding, and are no copies, if for this share of them
-# the smaller spacing beside them is over this ratio of the larger. For exact values the share is 0.38.
-EVEN_SHARE, EVEN_RATIO = 0.6, 0.45
+# Ties are rounded values, and not copies of a row, if 60% of them lie between two spacings whose ratio is
+# over 0.45. Rounding spaces values evenly; of exact values, only 38% pass.
+EVEN_FRACTION, EVEN_RATIO = 0.6, 0.45
 # Rows are a series if the variogram of their ranks varies by this factor up to this lag. It is level for
 # independent rows, and for independent samples that were joined end to end.
 VARIOGRAM_RATIO, LONGEST_LAG = 2.0, 16
@@ -32,8 +32,6 @@ MARGIN = 4
 SCREEN_SLACK = 0.7
 # A one-sided pole looks like a jump in fine bins. Bins up to this many times larger may change the kind.
 REVISING_SCALES = 4
-# If the density differs by this ratio across a pole, the pole is placed at that step.
-ONE_SIDED_RATIO = 3
 
 # Local models -----------------------------------------------------------------------------------------------
 
@@ -45,7 +43,7 @@ BLURS, LOCAL_BLUR = (1.5, 3.0, 6.0, 12.0), 6.0
 TAIL_MASSES = (0, 2, 6, 16, 48, 200)
 # Next to a true pole, the spacings of fewer rows than this vary too much to show a blur.
 FEWEST_BLURRED_ROWS = 10
-# The error of a shape in one bin, as a share of the change in log density across it.
+# The error of a shape in one bin, as a fraction of the change in log density across it.
 BIN_ERROR = 0.25
 
 # Choice of a model ------------------------------------------------------------------------------------------
@@ -63,8 +61,8 @@ END_BLUR_LEAD, END_TAIL_LEAD = -4.0, 6.0
 END_RISE = 0.3
 # The lead with which a local smooth shape rules out a singularity at all coarser scales too.
 SMOOTH_LEAD = 12.0
-# Next to a strong pole, rows scatter more than the likelihood allows. So that lead grows by this share of the
-# pole's gain, divided by the rows in a bin.
+# Next to a strong pole, rows scatter more than the likelihood allows. So that lead grows by this fraction of
+# the pole's gain, divided by the rows in a bin.
 POLE_SCATTER = 0.3
 
 # The jump of a fold, given its pole -------------------------------------------------------------------------

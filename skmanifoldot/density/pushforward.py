@@ -17,13 +17,13 @@ Map = Callable[[Floats], Floats]
 
 # Levels at which the map must be finite. They avoid round numbers, where a map is most often singular.
 _BULK = (np.arange(200) + np.sqrt(0.5)) / 201
-# A cell counts as straight when the map leaves its chord by less than this share of its rise.
+# A cell counts as straight when the map leaves its chord by less than this fraction of its rise.
 _BEND = 0.05
-# Where each cell is probed. The shares are irrational, so that no periodic map meets its chord at both.
+# Where each cell is probed. The fractions are irrational, so that no periodic map meets its chord at both.
 _PROBES = np.array([3 - np.sqrt(5), np.sqrt(2)]) / 2
 # Each fold takes about a hundred nodes, so this allows for some ten thousand folds.
 _MOST_NODES = 2_000_000
-# The first step of a numerical derivative, as a share of the source's interquartile range.
+# The first step of a numerical derivative, as a fraction of the source's interquartile range.
 _LONG_STEP = 0.01
 # Tails are light if all but 1e-13 of the mass lies within this many interquartile ranges.
 _LIGHT_TAILS = 100

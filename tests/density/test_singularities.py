@@ -46,6 +46,30 @@ def test_singularities_are_located_and_named(sample, expected):
     assert (found["p_value"] < 1e-4).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_jump_onto_a_falling_slope_is_no_pole(seed):
+    rng = np.random.default_rng(seed)
+    sample = np.r_[rng.normal(size=1000), np.abs(rng.normal(0, 0.3, 1000))]
+    assert find_singularities(sample)["kind"].tolist() == ["jump"]
+
+
+def cusp(n, seed):
+    """A cubic that turns at ±0.2095, where its density has a pole on one side only."""
+    x = 2 * uniform(n, seed) - 1
+    return x**3 - 2 / 3 * x
+
+
+def test_coarser_bins_show_that_a_seeming_jump_is_a_one_sided_pole():
+    assert find_singularities(cusp(5000, 2))["kind"].tolist() == ["pole", "pole"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_bin_across_a_pole_does_not_hide_it_in_a_large_rounded_sample(seed):
+    assert_allclose(
+        find_singularities(cusp(40_000, seed).round(3))["location"], [-0.2095, 0.2095], atol=0.005
+    )
+
+
 def narrow_peak(n, seed):
     return np.where(uniform(n, seed) < 0.2, 0.02 * normal(n, seed + 1000) + 0.8, normal(n, seed + 2000))
 

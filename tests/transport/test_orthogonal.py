@@ -45,6 +45,19 @@ def test_columns_that_differ_only_a_little_in_scale_are_told_apart():
     assert error(OrthogonalTransport(-Y[:, ::-1]).fit(X), X, -X[:, ::-1]) < 0.08
 
 
+def test_columns_of_equal_variance_are_told_apart_by_their_skewness():
+    shapes, turn = np.geomspace(0.7, 12, 7), ortho_group.rvs(7, random_state=0)
+    X, Y = np.random.default_rng(0).gamma(shapes, shapes**-0.5, (2, 10_000, 7))
+    with warnings.catch_warnings(action="ignore"):
+        assert error(OrthogonalTransport(Y @ turn).fit(X), X, X @ turn) < 0.08
+
+
+def test_two_like_columns_among_many_are_admitted_as_a_symmetry():
+    X, Y = np.random.default_rng(9).exponential(size=(2, 4000, 11)) * 1.35 ** np.r_[0:10, 9]
+    with pytest.warns(UserWarning, match="Another map fits"):
+        OrthogonalTransport(Y @ ortho_group.rvs(11, random_state=9)).fit(X)
+
+
 @given(seed=st.integers(0, 2**31), exponent=st.integers(-9, 9))
 def test_a_shuffled_copy_is_matched_exactly_in_any_unit(seed, exponent):
     rng = np.random.default_rng(seed)

@@ -20,12 +20,12 @@ from skmanifoldot.transport._plan import Measure
 
 # The search covers this many principal axes. Its time grows like their number to the eighth power.
 _MOST_DIMENSIONS = 12
-# With more than this share of the variance on further axes, the map is ambiguous.
-_MINOR_SHARE = 0.01
-# An axis with less than this share of the variance is the rounding of a redundant column.
+# With more than this fraction of the variance on further axes, the map is ambiguous.
+_MINOR_FRACTION = 0.01
+# An axis with less than this fraction of the variance is the rounding of a redundant column.
 _REDUNDANT = 1e-12
-# The error of an anchor, as a share of the radius: the least that is assumed when the anchors are too few to
-# estimate it, and the least otherwise.
+# The error of an anchor, as a fraction of the radius, is at least the first of these if the anchors are too
+# few to estimate it, and at least the second otherwise.
 _ASSUMED_ERROR, _LEAST_ERROR = 0.05, 1e-6
 # The anchors' residuals estimate their error once they have this many degrees of freedom.
 _LEAST_DOF = 3
@@ -197,4 +197,4 @@ def _rotation(source: Shape, target: Shape, points: Floats, images: Floats) -> t
     )
     rotation[minor, minor] = source_signs * target_signs
     unsearched = source.mass @ (source.points[:, minor] ** 2).sum(axis=1)
-    return rotation, 0.0 if unsearched > _MINOR_SHARE else margin, overdispersion
+    return rotation, 0.0 if unsearched > _MINOR_FRACTION else margin, overdispersion

@@ -18,11 +18,11 @@ _MIRRORED_AXES, _BEST_MIRRORS = 10, 4
 _RANDOM_STARTS = 60
 # The most steps and the least relative gain of a descent: from each start, and at last from the best map.
 _ROUGH, _FINE = (25, 3e-3), (300, 1e-8)
-# Two starts are the same if their images of the rows differ by less than this share of the radius.
+# Two starts are the same if their images of the rows differ by less than this fraction of the radius.
 _SAME_START = 0.1
 # Two results are the same within this many standard errors of the samples' means, ...
 _SAME_ANSWER_ERRORS = 10.0
-# ... always within the first of these shares of the radius, and never beyond the second.
+# ... always within the first of these fractions of the radius, and never beyond the second.
 _ALWAYS_SAME, _NEVER_SAME = 0.15, 0.5
 # The misfits of equally good maps differ by about 2 √dof. A map is ruled out at 3 times that, plus an
 # allowance for the long tail of a chi-square with few degrees of freedom.
@@ -88,19 +88,11 @@ class _Search:
         return best
 
     def best_of(self, starts: list[Floats], swaps: list[Floats]) -> _Trial:
-        """Descend from each start, and then from the best with two axes swapped, while that helps."""
-
-        def best_descent(starts: list[Floats], *others: _Trial) -> _Trial:
-            found = [self.descend(start, *_ROUGH) for start in self._unseen(starts)]
-            return min([*others, *found], key=lambda trial: trial.misfit)
-
-        best = best_descent(starts)
-        while True:
-            swapped = best_descent([best.rotation @ swap for swap in swaps], best)
-            # On symmetric or unlike shapes, each round would find some gain in the noise.
-            if best.misfit - swapped.misfit < max(best.misfit, self.fit.dof) / np.sqrt(self.fit.dof):
-                return self.descend(swapped.rotation, *_FINE)
-            best = swapped
+        """Descend from each start, then from the best map after each swap, and last finely from the best."""
+        found = [self.descend(start, *_ROUGH) for start in self._unseen(starts)]
+        best = min(found, key=lambda trial: trial.misfit).rotation
+        found += [self.descend(start, *_ROUGH) for start in self._unseen([best @ swap for swap in swaps])]
+        return self.descend(min(found, key=lambda trial: trial.misfit).rotation, *_FINE)
 
     def distance(self, first: Floats, second: Floats) -> float:
         """Return the root mean square distance between the rows' images under two maps."""
@@ -129,10 +121,9 @@ def find_rotation(
     degree, variances = choose_degree(X.shape[1], min(n, m)), a @ X**2
     fit = MomentFit.between(source, target, degree)
     target_frames = _frames(Y, b)
-    starts, swaps = _starts(fit, _frames(X, a), target_frames), _swaps(target_frames)
 
     search = _Search(fit, variances, points, images)
-    best = search.best_of(starts, swaps)
+    best = search.best_of(_starts(fit, _frames(X, a), target_frames), _swaps(target_frames))
     overdispersion = best.shape_misfit / fit.dof
 
     same_answer = np.clip(_SAME_ANSWER_ERRORS * np.sqrt(1 / n + 1 / m), _ALWAYS_SAME, _NEVER_SAME)
@@ -177,7 +168,7 @@ def _starts(fit: MomentFit, source_frames: list[Floats], target_frames: list[Flo
 
 
 def _swaps(frames: list[Floats]) -> list[Floats]:
-    """Return the mirrors that exchange two consecutive axes, whose order sampling may have changed."""
+    """Return the mirrors that exchange two consecutive axes. They find the rival if two columns are alike."""
     normals = np.concatenate([np.diff(axes.T, axis=0) for axes in frames])
     return [np.eye(len(normal)) - np.outer(normal, normal) for normal in normals]
 
