@@ -27,8 +27,8 @@ _ROWS_SHAPE, _KERNEL_SHAPE, _NOISE_SHAPE = 0.3, 1.0, 0.3
 _COMPONENTS_PER_CLASS = 3
 # The softmax's sharpness is log-normal with this spread. Its median is 2 + 2 log(classes), as on real tables.
 _SHARPNESS_SPREAD = 0.3
-# Besides missing values. A column of names holds its -1 as text.
-_BLANKS = -1, "-1", ""
+# Besides missing values. A column of names holds its -1 or NaN as text.
+_BLANKS = -1, "-1", "nan", ""
 
 
 class DiffusionClassifier(ClassifierMixin, BaseFewLabels):

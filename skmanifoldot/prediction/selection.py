@@ -22,6 +22,8 @@ from skmanifoldot.prediction._features import (
 
 # The noise that a label is taken to have, of a prior variance of about 1. More draws the choice to outliers.
 _NOISE = 0.003
+# A row's variance counts up to this multiple of the median, or a glitch would outweigh all ordinary rows.
+_MOST_VARIANCE = 1.5
 
 
 def rows_to_label(
@@ -97,7 +99,7 @@ def _positions(labelled: Any, n_samples: int) -> Integers:
         return np.unique(
             np.arange(n_samples)[[] if labelled is None or not len(labelled) else np.asarray(labelled)]
         )
-    except IndexError as error:
+    except (IndexError, TypeError) as error:
         raise ValueError(
             f"labelled must be positions among the {n_samples} rows, or a mask of them."
         ) from error
@@ -108,6 +110,7 @@ def _most_informative(views: list[Any], mass: Floats, n_rows: int) -> Integers:
     covariance = Covariance.even(views, mass)
     rows, given = covariance.centred(views), np.flatnonzero(mass == 0)
     table = covariance.between(rows, rows)
+    mass = mass * np.minimum(1, _MOST_VARIANCE * np.median(table.diagonal()) / table.diagonal())
     # The posterior covariance is table - factor' factor. `squares` are its rows' sums of squares, by mass.
     factor, variances, squares = np.zeros((len(given) + n_rows, len(mass))), table.diagonal(), table**2 @ mass
     taken: list[int] = []

@@ -75,6 +75,7 @@ IS_BLANK = few_of_each(RING, 3) < 0
         (da.from_array(np.where(IS_BLANK, -1, RING), chunks=250), RING),
         (np.where(IS_BLANK, None, NAMES), NAMES),
         (np.where(IS_BLANK, "", NAMES), NAMES),
+        (np.where(IS_BLANK, np.nan, NAMES.astype(object)).astype(str), NAMES),
         (np.where(IS_BLANK, "-1", NAMES), NAMES),
         (np.where(IS_BLANK, -1, NAMES.astype(object)), NAMES),
         (np.where(IS_BLANK, np.nan, NAMES.astype(object)).tolist(), NAMES),

@@ -22,7 +22,14 @@ def test_every_cluster_gets_a_label_before_any_gets_two(form):
     assert sorted(CLUSTER[rows_to_label(form(X), 4)]) == [0, 1, 2, 3]
 
 
-def test_each_row_lowers_the_mean_variance_the_most():
+def test_a_glitch_is_not_worth_a_label():
+    rows = np.random.default_rng(0).random((1000, 2))
+    rows[7] = 1000
+    assert 7 not in rows_to_label(rows, 10)
+
+
+def test_each_row_lowers_the_mean_variance_the_most(monkeypatch):
+    monkeypatch.setattr(selection, "_MOST_VARIANCE", np.inf)
     rng = np.random.default_rng(0)
     views, mass = [rng.normal(size=(40, 2))], np.r_[0, 0, rng.random(38)]
     covariance, taken = Covariance.even(views, mass), [0, 1]
@@ -64,7 +71,7 @@ def test_all_rows_of_positive_weight_can_be_asked_for_even_copies(monkeypatch):
 
 @pytest.mark.parametrize(
     ("n_rows", "labelled", "message"),
-    [(0, None, "n_rows"), (600, [3], "599 unlabelled"), (2, [600], "positions")],
+    [(0, None, "n_rows"), (600, [3], "599 unlabelled"), (2, [600], "positions"), (2, 5, "positions")],
 )
 def test_impossible_requests_are_refused(n_rows, labelled, message):
     with pytest.raises(ValueError, match=message):
