@@ -97,8 +97,7 @@ class Groups:
         if codes is None:
             self.parts, self.labels = Partition.whole(self.n_rows), pd.MultiIndex.from_arrays([[None]])
             return
-        sizes = np.bincount(codes)
-        self.parts = Partition(codes if sizes.all() else ((sizes > 0).cumsum() - 1)[codes], sizes[sizes > 0])
+        self.parts = Partition.of(codes)
         examples = np.empty(self.parts.count, np.intp)
         examples[self.parts.codes] = np.arange(self.n_rows)
         self.labels = pd.MultiIndex.from_arrays([_as_labels(column[examples]) for column in columns])
@@ -122,6 +121,18 @@ class Groups:
         theirs = set(map(_plain, other.keys if other else []))
         return [key for key in self.keys if _plain(key) not in theirs]
 
+    def look_alikes(self, sample: Any, keys: list[Any]) -> list[Any]:
+        """Return the levels of a sample's index that repeat the labels of these keys, under another name."""
+        index = getattr(sample, "index", None)
+        names = [name for name in getattr(index, "names", ()) if name and name not in self.keys]
+        labels = [self.labels.levels[self.keys.index(key)] for key in keys]
+        levels = (sample.index.get_level_values(name) for name in names)
+        return [
+            level.name
+            for level in levels
+            if level.has_duplicates and any(ours.isin(level).all() for ours in labels)
+        ]
+
     def split_for(self, groups: "Groups", window: float | None = None, period: float | None = None) -> Split:
         """Give each of the `groups` the rows with its labels, or within half a `window` of its last label."""
         lacking = groups.lacks(self)
@@ -130,33 +141,53 @@ class Groups:
             found = np.arange(len(wanted)) if groups is self else self.labels.get_indexer(wanted)
             return Split(self.parts, Windows(np.arange(self.parts.count), found.clip(0), found + 1))
 
-        # Complex numbers sort by their real part first: here the other labels, and then the position.
-        ours, theirs = 1j * self._positions(period), 1j * groups._positions(period)
-        if len(self.keys) > 1:
-            leading = [_levels(labels, list(range(len(self.keys) - 1))) for labels in (self.labels, wanted)]
-            distinct = leading[0].unique()
-            ours, theirs = ours + distinct.get_indexer(leading[0]), theirs + distinct.get_indexer(leading[1])
-        reach, parts = window / 2 * _WINDOW_SLACK, np.arange(len(ours))
+        groups._check_positions()
+        self._check_positions()
+        reach = window / 2 * _WINDOW_SLACK
         if period is not None and 2 * reach >= period:
-            reach = period
-        elif period is not None:
-            # The parts near the start of the circle come again after its end, and the reverse.
-            early, late = parts[ours.imag <= reach], parts[ours.imag >= period - reach]
-            parts = np.r_[parts, early, late]
-            ours = np.r_[ours, ours[early] + 1j * period, ours[late] - 1j * period]
-        order = np.argsort(ours, kind="stable")
-        starts = ours[order].searchsorted(theirs - 1j * reach)
-        stops = ours[order].searchsorted(theirs + 1j * reach, "right")
-        return Split(self.parts, Windows(parts[order], starts, stops, is_moving=True))
+            # A window around the whole circle has each part once.
+            reach, period = np.inf, None
+        parts, ours, theirs = _lined_up(self.labels, wanted, period)
+        starts = ours.searchsorted(theirs - complex(0, reach))
+        stops = ours.searchsorted(theirs + complex(0, reach), "right")
+        return Split(self.parts, Windows(parts, starts, stops, is_moving=True))
 
-    def _positions(self, period: float | None) -> np.ndarray:
-        positions = self.labels.get_level_values(-1)
+    def nearest(self, labels: pd.MultiIndex, window: float, period: float | None) -> Integers:
+        """Return the nearest of `labels` to each of this table's, or -1 if none is within half a `window`."""
+        self._check_positions()
+        parts, known, ours = _lined_up(labels, self.labels, period)
+        sides = (known.searchsorted(ours) - np.array([[1], [0]])).clip(0, len(known) - 1)
+        distances = np.where(known[sides].real == ours.real, abs(known[sides] - ours), np.inf)
+        nearest = parts[np.choose(distances.argmin(axis=0), sides)]
+        return np.where(distances.min(axis=0) <= window / 2 * _WINDOW_SLACK, nearest, -1)
+
+    def _check_positions(self) -> None:
+        positions = self.labels.levels[-1]
         if positions.dtype.kind not in "iuf":
             raise ValueError(
                 f"window needs numbers in the last column of group, but {self.keys[-1]!r} in {self.name} has "
                 f"labels such as {positions[0]!r}. Put a number last, such as the day of the year."
             )
-        return positions.to_numpy(np.float64) if period is None else positions.to_numpy(np.float64) % period
+
+
+def _lined_up(
+    labels: pd.MultiIndex, others: pd.MultiIndex, period: float | None
+) -> tuple[Integers, np.ndarray, np.ndarray]:
+    """Return an ascending order of `labels`, their places in that order, and the places of the `others`.
+
+    A place is a complex number, as those sort by their real part first. That numbers the leading levels, and
+    the imaginary part is the last level. With a `period`, each label also comes one turn before and after.
+    """
+    positions = (each.get_level_values(-1).to_numpy(np.float64) for each in (labels, others))
+    ours, theirs = (1j * (each if period is None else each % period) for each in positions)
+    if labels.nlevels > 1:
+        leading = [_levels(each, list(range(labels.nlevels - 1))) for each in (labels, others)]
+        distinct = leading[0].unique()
+        ours, theirs = ours + distinct.get_indexer(leading[0]), theirs + distinct.get_indexer(leading[1])
+    if period is not None:
+        ours = np.concatenate([ours + 1j * period * turn for turn in (-1, 0, 1)])
+    order = np.argsort(ours, kind="stable")
+    return order % len(labels), ours[order], theirs
 
 
 def _as_labels(column: nw.Series[Any]) -> Any:

@@ -28,6 +28,12 @@ class Partition:
         """Return one part with all rows."""
         return cls(np.zeros(n_rows, np.intp), np.array([n_rows]))
 
+    @classmethod
+    def of(cls, labels: Integers) -> "Partition":
+        """Return a part for each of these small natural numbers that occurs, in ascending order."""
+        sizes = np.bincount(labels)
+        return cls(labels if sizes.all() else ((sizes > 0).cumsum() - 1)[labels], sizes[sizes > 0])
+
     @property
     def count(self) -> int:
         """The number of parts."""

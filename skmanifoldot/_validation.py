@@ -57,7 +57,16 @@ def labelled(values: Any, keys: Collection[Any] = ()) -> Any:
         return values
     along_rows = [name for name, labels in values.coords.items() if labels.dims == values.dims[:1]]
     labels = {key: values[key].to_numpy() for key in keys if str(key).partition(".")[0] in along_rows}
-    names = [_spelled(label) for label in values.indexes.get(values.dims[1], ())]
+    if along_rows and (lacking := [key for key in keys if "." in str(key) and key not in labels]):
+        raise ValueError(
+            f"group names {lacking}, but the rows of a DataArray have the coordinates {along_rows}. Rename "
+            "them, or pass the values of a sample that serves all groups."
+        )
+    coordinate = values.indexes.get(values.dims[1], ())
+    names = list(map(_spelled, coordinate))
+    if len(set(names)) < len(names):
+        # Single precision does not tell all coordinates apart.
+        names = list(map(str, coordinate))
     if len(set(names)) < values.shape[1]:
         if not labels:
             return values
@@ -99,7 +108,9 @@ def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any)
     X = _readings(X, "X")
     if (rows := _clean(X, (2,), options)) is not None:
         has_names = isinstance(X, pd.DataFrame) or hasattr(estimator, "feature_names_in_")
-        if reset or has_names or rows.shape[1] != getattr(estimator, "n_features_in_", None):
+        if reset and not has_names:
+            estimator.n_features_in_ = rows.shape[1]
+        elif has_names or rows.shape[1] != getattr(estimator, "n_features_in_", None):
             validate_data(estimator, X, reset=reset, skip_check_array=True)
         return rows
     with _filter_lock:

@@ -141,10 +141,6 @@ class Samples:
             return _even_quantiles(self.values, self.starts, self.stops, below, segments)
         return _quantiles(self._arrays, below, segments)
 
-    def holds(self, values: Floats, segments: Integers) -> Mask:
-        """Tell the values that are rows of their segments."""
-        return self.values[_search(self.values, self.starts, self.stops, values, segments)] == values
-
     def sums(self, floors: Floats) -> Floats:
         """Return the sums of the values above each segment's floor, and the sums of their squares."""
         return _sums(self.values, self.starts, self.stops, floors)

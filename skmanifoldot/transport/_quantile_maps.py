@@ -5,7 +5,7 @@ Only the sorted samples are kept, each once. The moving windows of a block are p
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 from zlib import crc32
@@ -13,6 +13,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
+from skmanifoldot._geometry.robust import thin
 from skmanifoldot._groups import listed, plain_labels
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._splits import Partition, Split, Windows
@@ -37,6 +38,10 @@ _POOLING_WORK = 0.125
 _NEGLIGIBLE = 0.01
 # The levels whose quantiles stand in for a distribution, in sums over its wet days.
 _STAND_IN_LEVELS = (np.arange(1000) + 0.5) / 1000
+# Rows are compared with the source in this many columns.
+_COMPARED_COLUMNS = 8
+# Rounded readings of any period are mostly found in the source, but not this many that it has only once.
+_TELLING_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,13 @@ class SampleTable:
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a number for each segment over the windows, as columns by groups."""
         return self.windows.total(values.reshape(*values.shape[:-1], self.n_columns, -1))
+
+    def column(self, column: int) -> Floats:
+        """Return the ascending values of a column, in all parts."""
+        segments = column % self.n_columns * self.n_parts + np.arange(self.n_parts)
+        if self.n_parts == 1:
+            return self.samples.rows(segments[0])
+        return self.samples.pooled(segments, np.array([self.n_parts])).rows()
 
     def of_group(self, group: int) -> "SampleTable":
         """Return the table of one group alone. A sample for all groups is not copied."""
@@ -133,7 +145,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         if not any(self.preserve):
             return self
         factors = self._wet_day_factors() if "ratio" in self.preserve else None
-        return replace(self, factors=factors, is_fitted_on_source=self._has_source_as_period())
+        return replace(self, factors=factors, is_fitted_on_source=self._compare_with_source(X)[1])
 
     def __len__(self) -> int:
         return self.columns.count
@@ -187,6 +199,11 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         parts = parts or Partition.whole(len(X))
         groups = np.zeros(1, np.intp) if groups is None else groups
         self._refuse_unmapped(X, parts, groups)
+        if self.is_fitted_on_source and not backward and not self._compare_with_source(X)[0]:
+            raise ValueError(
+                "With preserve, fit takes the period to correct. It got rows of source, so other rows would "
+                "lose their trend. Call fit_transform on them, or drop preserve for a fixed map."
+            )
         X = X.clip(*self.bounds.T) if backward and self.bounds is not None else X
         draws = None if backward or self.seed is None else _draws(X, self.seed)
         jobs, moved = list(self._blocks(parts.sizes)), np.empty(X.shape[::-1])
@@ -201,21 +218,12 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
             if parts.count > 1:
                 cells = np.ix_(columns, parts.order[parts.starts[span.start] : parts.starts[span.stop]])
             arguments = [X.T[cells].ravel(), segments, *([] if draws is None else [draws.T[cells].ravel()])]
-            method = maps.backward if backward else partial(self._forward, maps)
+            method = maps.backward if backward else maps.forward
             images = _apply(method, arguments, n_threads if len(jobs) == 1 else 1)
             moved[cells] = images.reshape(len(columns), -1)
 
         thread_map(move_block, jobs, n_threads, progress)
         return moved.T if backward or self.bounds is None else moved.T.clip(*self.bounds.T)
-
-    def _forward(self, maps: Any, values: Floats, segments: Integers, *draws: Floats) -> Floats:
-        needs_known_rows = self.is_fitted_on_source and isinstance(maps, DeltaMap)
-        if needs_known_rows and not maps.period.holds(values, segments).all():
-            raise ValueError(
-                "With preserve, fit takes the period to correct. It got the source itself, so other rows "
-                "would lose their trend. Call fit_transform on them, or drop preserve for a fixed map."
-            )
-        return maps.forward(values, segments, *draws)
 
     def _blocks(self, sizes: Integers) -> Iterator[tuple[Integers, slice]]:
         """Yield columns of one kind and a span of the groups with these sizes, about a block of work each."""
@@ -330,20 +338,21 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
                 "readings with NaN."
             )
 
-    def _has_source_as_period(self) -> bool:
-        """Tell whether the training rows are the source's, by the counts and sums of every map's values."""
+    def _compare_with_source(self, X: Floats) -> tuple[bool, bool]:
+        """Tell whether the source has all values of `X`, as often, and whether that is more than chance."""
         if "source" not in self._samples:
-            return False
-        tables = self._samples["X"], self._samples["source"]
-        is_idle = ~np.array(self.preserve, dtype=bool)[:, None] | self._empty.get("X", False)
-
-        def agree(figure: Callable[[Samples], np.ndarray]) -> bool:
-            ours, theirs = (table.total(figure(table.samples)) for table in tables)
-            return bool(((ours == theirs) | is_idle).all())
-
-        return agree(lambda samples: samples.sizes) and agree(
-            lambda samples: samples.sums(np.full(len(samples.starts), -np.inf))
-        )
+            return False, False
+        is_present, n_telling, is_whole = ~np.isnan(X), 0, True
+        columns = np.flatnonzero(np.array(self.preserve, dtype=bool) & is_present.any(axis=0))
+        for column in thin(columns, _COMPARED_COLUMNS):
+            past = self._samples["source"].column(column)
+            values, counts = np.unique(X[is_present[:, column], column], return_counts=True)
+            copies = past.searchsorted(values, "right") - past.searchsorted(values)
+            if (counts > copies).any():
+                return False, False
+            n_telling += np.count_nonzero(copies == 1)
+            is_whole &= counts.sum() == len(past)
+        return True, bool(is_whole or n_telling >= _TELLING_VALUES)
 
 
 def _factor(observed: Floats, modelled: Floats) -> Floats:

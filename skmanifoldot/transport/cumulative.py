@@ -50,7 +50,7 @@ class CumulativeTransport1D(InvertibleTransport):
         quantile delta mapping, where `source` is a model's past and `target` the observed past. "difference"
         gives `x + Q_target(u) - Q_source(u)`. "ratio" gives `x * Q_target(u) / Q_source(u)`, whatever the
         model's unit, and limits the factor where the source is nearly dry. A list has one of these, or None,
-        for each column. Fit on the period to correct: after a fit on `source` itself, other rows are refused.
+        for each column. Fit on the period to correct: after a fit on rows of `source`, others are refused.
         Such a map need not be monotone, so `inverse_transform` goes by rank.
     out_of_bounds : {"auto", "clip", "extrapolate"}, default="auto"
         "clip" maps values beyond the source's range like its ends. "extrapolate" goes on along a straight
@@ -256,20 +256,20 @@ def _check_one_each(entries: list[Any], n_columns: int, name: str) -> None:
 
 def _read_bounds(bounds: Any, n_columns: int) -> Floats:
     """Return the lower and the upper limit of each column."""
-    pairs = [bounds]
-    if np.iterable(bounds) and all(pair is None for pair in bounds):
-        pairs = [None]
-    elif np.iterable(bounds) and any(map(np.iterable, bounds)):
-        _check_one_each(pairs := list(bounds), n_columns, "bounds")
-    limits = np.full((len(pairs), 2), [-np.inf, np.inf])
-    for column, pair in enumerate(pairs):
-        ends: Any = [None, None] if pair is None else list(pair) if np.iterable(pair) else []
-        is_pair = len(ends) == 2 and all(isinstance(end, Real | None) for end in ends)
-        if is_pair:
-            limits[column] = np.where([end is None for end in ends], limits[column], ends)
-        if not (is_pair and limits[column, 0] < limits[column, 1]):
-            raise ValueError(
-                f"bounds must be a pair (low, high) with low < high and None for an open end, or a list with "
-                f"such a pair for each column; got {pair!r}."
-            )
-    return np.broadcast_to(limits, (n_columns, 2))
+    if np.iterable(bounds) and any(map(np.iterable, bounds)):
+        _check_one_each(list(bounds), n_columns, "bounds")
+        return np.array([_read_pair(pair) for pair in bounds])
+    is_open = np.iterable(bounds) and all(pair is None for pair in bounds)
+    return np.tile(_read_pair(None if is_open else bounds), (n_columns, 1))
+
+
+def _read_pair(pair: Any) -> tuple[float, float]:
+    match [None, None] if pair is None else list(pair) if np.iterable(pair) else pair:
+        case [Real() | None as low, Real() | None as high]:
+            limits = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+            if limits[0] < limits[1]:
+                return limits
+    raise ValueError(
+        "bounds must be a pair (low, high) with low < high and None for an open end, or a list with such a "
+        f"pair for each column; got {pair!r}."
+    )

@@ -22,8 +22,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._groups import Groups, is_table, key_names, listed, plain_labels
 from skmanifoldot._parallel import ProgressBar, thread_count
-from skmanifoldot._splits import Split
-from skmanifoldot._typing import Floats, Mask
+from skmanifoldot._splits import Partition, Split
+from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import (
     Columns,
     check_length,
@@ -68,7 +68,8 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         one group.
     window : float, default=None
         The width of a moving window over the last column of `group`, which must be a number. Each label's
-        transport is then fitted on the rows, of `X` and of the samples, within half a window of it.
+        transport is then fitted on the rows, of `X` and of the samples, within half a window of it. A
+        label that `fit` did not see, such as day 366, takes the nearest one within that distance.
     period : float, default=None
         The length of the circle that the window moves around, such as 365 for days of the year.
     n_jobs : int, default=None
@@ -143,9 +144,10 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         metadata = self._metadata(groups, y, params | {"sample_weight": sample_weight})
         readings = self._converted(groups.readings, "X")
         weights = check_weights(metadata.get("sample_weight"), groups.n_rows)
-        samples, splits = self._samples(groups, readings)
+        samples, splits = self._samples(groups)
         splits["X"], self._labels = groups.split_for(groups, self.window, self.period), groups.labels
-        _refuse_small(groups, splits["X"], weights)
+        if groups.keys:
+            _refuse_small(groups, splits, readings, weights)
 
         self.transports_: Mapping[Hashable, Any]
         if type(self.transport) is CumulativeTransport1D:
@@ -209,15 +211,24 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         if (self.window is None and self.period is not None) or (self.window and not key_names(self.group)):
             raise ValueError("period needs a window, and window needs a column in group to move along.")
 
-    def _apply(self, method: str, groups: Groups) -> Floats:
+    def _assign(self, groups: Groups) -> tuple[Partition, Integers]:
+        """Return the rows of each fitted group that `X` has, and the numbers of those groups."""
         found = self._labels.get_indexer(groups.labels)
+        if (found >= 0).all():
+            return groups.parts, found
+        if self.window is not None:
+            found = np.where(found < 0, groups.nearest(self._labels, self.window, self.period), found)
         if (found < 0).any():
             raise ValueError(
                 f"X has groups that fit did not see: {listed(plain_labels(groups.labels[found < 0]))}. Drop "
                 "their rows, or fit with rows of every group. In a search, use folds that hold some of each, "
                 "such as KFold(shuffle=True)."
             )
-        readings, parts = self._converted(groups.readings, "X"), groups.parts
+        return Partition.of(found[groups.parts.codes]), np.unique(found)
+
+    def _apply(self, method: str, groups: Groups) -> Floats:
+        parts, found = self._assign(groups)
+        readings = self._converted(groups.readings, "X")
         if isinstance(self.transports_, _QuantileTransports):
             maps, progress = self.transports_.maps, "Groups" if self.verbose else None
             n_threads = self._with_threads(self.transports_.template)._threads(readings)
@@ -256,7 +267,7 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             return table
         return self._columns.match(table, name, broadcast=broadcast, allow_nan=True)
 
-    def _samples(self, groups: Groups, readings: Any) -> tuple[dict[str, Any], dict[str, Split]]:
+    def _samples(self, groups: Groups) -> tuple[dict[str, Any], dict[str, Split]]:
         """Return the transport's samples without their labels, and how those that have labels are split."""
         parameters = self.transport.get_params()
         samples = {
@@ -274,35 +285,30 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             path = name.rpartition("__")[0]
             step = parameters.get(path, self.transport)
             sample = samples[name] if table is None else table.readings
-            if isinstance(step, Transport) and is_table(sample) and (lacking := groups.lacks(table)):
-                pasts = [past for key, past in tables.items() if key.rpartition("__")[0] == path]
-                preserves = isinstance(step, CumulativeTransport1D) and any(np.ravel(step.preserve))
-                self._refuse_pooling(sample, name, lacking, map(groups.lacks, pasts if preserves else []))
+            if isinstance(step, Transport) and is_table(sample) and groups.lacks(table):
+                self._refuse_renamed(groups, sample, name, groups.lacks(table))
+                if isinstance(step, CumulativeTransport1D) and any(np.ravel(step.preserve)):
+                    pasts = [past for key, past in tables.items() if key.rpartition("__")[0] == path]
+                    _refuse_unlike(name, groups.lacks(table), map(groups.lacks, pasts))
             if table is not None:
                 splits[name] = table.split_for(groups, self.window, self.period)
-                _refuse_lacking(groups, splits[name], name, readings)
             samples[name] = self._converted(sample, name, broadcast=getattr(step, "_is_by_column", False))
             if path and isinstance(step, CumulativeTransport1D) and not is_table(sample):
                 # The copies of a step in a pipeline would each sort the array, and keep it.
                 samples[name] = SampleTable.of(check_sample(sample, name, ensure_all_finite="allow-nan"))
         return samples, splits
 
-    def _refuse_pooling(
-        self, sample: Any, name: str, lacking: list[Any], others_lack: Iterable[list[Any]]
-    ) -> None:
-        """Refuse a frame that lacks columns of `group`, unless it is plainly meant for all their labels."""
-        if needed := [key for theirs in others_lack for key in lacking if key not in theirs]:
-            raise ValueError(
-                f"{name} lacks the columns {needed}, by which the other sample is split, so preserve would "
-                "mistake their differences for a trend. Add them, or pass an array to serve all groups."
-            )
+    def _refuse_renamed(self, groups: Groups, sample: Any, name: str, lacking: list[Any]) -> None:
+        """Refuse a frame that lacks columns of `group`, if it may have them under other names."""
+        others = groups.look_alikes(sample, lacking)
         if self._columns.names is not None and nw.dependencies.is_into_dataframe(sample):
             used = set(select_by_name(sample, self._columns.names, name).columns)
-            if others := [column for column in sample.columns if column not in used]:
-                raise ValueError(
-                    f"{name} lacks the columns {lacking} of group, and has others that X lacks: "
-                    f"{listed(others)}. Rename them as in X to split it, or drop them to let it serve all."
-                )
+            others += [column for column in sample.columns if column not in used]
+        if others:
+            raise ValueError(
+                f"{name} lacks the columns {lacking} of group, and has others that X lacks: "
+                f"{listed(others)}. Rename them as in X to split it, or drop them to let it serve all."
+            )
 
     def _with_threads(self, transport: CumulativeTransport1D) -> CumulativeTransport1D:
         return transport if self.n_jobs is None else copy(transport).set_params(n_jobs=self.n_jobs)
@@ -399,28 +405,27 @@ class _QuantileTransports(Mapping[Hashable, CumulativeTransport1D]):
         return {label: number for number, label in enumerate(plain_labels(self.labels))}
 
 
-def _refuse_small(groups: Groups, split: Split, weights: Floats) -> None:
-    parts = groups.parts
-    counts = parts.sizes if weights.all() else np.bincount(parts.codes, weights > 0)
-    if groups.keys and (is_small := split.windows.total(counts) < _FEWEST_ROWS).any():
+def _refuse_unlike(name: str, lacking: list[Any], others_lack: Iterable[list[Any]]) -> None:
+    if needed := [key for theirs in others_lack for key in lacking if key not in theirs]:
         raise ValueError(
-            f"These groups have fewer than {_FEWEST_ROWS} rows of positive weight: "
-            f"{listed(plain_labels(groups.labels[is_small]))}. Drop them, or merge them with others."
+            f"{name} lacks the columns {needed}, by which the other sample is split, so preserve would "
+            "mistake their differences for a trend. Add them, or pass an array to serve all groups."
         )
 
 
-def _refuse_lacking(groups: Groups, split: Split, name: str, readings: Any) -> None:
-    """Refuse a sample that has too few rows for a group. One without any values in `X` needs none."""
-    counts = split.windows.total(split.parts.sizes)
-    is_lacking: Mask = counts < _FEWEST_ROWS
-    if is_lacking.any() and isinstance(readings, np.ndarray):
-        is_lacking &= np.bincount(groups.parts.codes, ~np.isnan(readings).all(axis=1)) > 0
-    if is_lacking.any():
-        raise ValueError(
-            f"{name} has {counts[is_lacking].max()} rows of the group "
-            f"{listed(plain_labels(groups.labels[is_lacking]))}, and needs at least {_FEWEST_ROWS}. Add "
-            "some, with labels of the same type as in X, or drop the group from X."
-        )
+def _refuse_small(groups: Groups, splits: dict[str, Split], readings: Any, weights: Floats) -> None:
+    """Refuse a table that has too few rows for a group. A group without any values in `X` needs none."""
+    for name, (parts, windows) in splits.items():
+        sizes = np.bincount(parts.codes, weights > 0) if name == "X" and not weights.all() else parts.sizes
+        is_small = windows.total(sizes) < _FEWEST_ROWS
+        if is_small.any() and isinstance(readings, np.ndarray):
+            is_small &= np.bincount(groups.parts.codes, ~np.isnan(readings).all(axis=1)) > 0
+        if is_small.any():
+            raise ValueError(
+                f"{name} has fewer than {_FEWEST_ROWS} rows {'of positive weight ' * (name == 'X')}in these "
+                f"groups: {listed(plain_labels(groups.labels[is_small]))}. Drop them from X, merge them with "
+                "others, or add rows with labels of the same type."
+            )
 
 
 def _call(method: str, label: Hashable, model: Any, X: Any, metadata: dict[str, Any]) -> tuple[Hashable, Any]:

@@ -52,6 +52,11 @@ def test_anchors_are_matched_by_name():
     assert_allclose(OrthogonalTransport(here).fit_transform(here, anchors=anchors), here, atol=1e-6)
 
 
+def test_coordinates_that_single_precision_confuses_are_matched_too():
+    here = xr.DataArray(np.c_[WIND, RAIN], {"northing": [5e6 + 0.1, 5e6 + 0.2]}, ("time", "northing"))
+    assert_allclose(CumulativeTransport1D(here[:, ::-1]).fit_transform(here), here)
+
+
 @every_transport
 @pytest.mark.parametrize("sites", [["wind", "rain"], [49.1, 7.0]])
 def test_the_columns_of_a_data_array_are_matched_by_their_coordinate(transport, sites):

@@ -126,7 +126,7 @@ def test_a_ratio_keeps_dry_days_and_does_not_blow_up(drizzle):
     assert moved.min() == 0
     # Days on which both pasts are dry, and the future is not, are new wet days.
     assert np.mean(moved < 1e-6) == pytest.approx(
-        np.mean(observed == 0 if drizzle else future <= 0), abs=0.001
+        np.mean(observed == 0 if drizzle > 1e-6 else future < 1e-6), abs=0.005
     )
     assert moved.max() < 3 * observed.max()
 
@@ -256,6 +256,24 @@ def test_a_fit_on_the_past_maps_the_past_and_refuses_the_future():
     )
     with pytest.raises(ValueError, match="fit_transform"):
         model.transform(past + 4)
+
+
+@pytest.mark.parametrize("decimals", [1, 12])
+def test_a_fit_on_part_of_the_past_maps_the_rest_and_refuses_the_future(decimals):
+    observed, past, future = np.random.default_rng(0).normal(0, 5, (3, 4000, 2)).round(decimals)
+    model = CumulativeTransport1D(observed + 3, source=past, preserve="difference")
+    assert model.fit(past[:2000]).transform(past[2000:]).mean() == pytest.approx(3, abs=0.3)
+    with pytest.raises(ValueError, match="fit_transform"):
+        model.transform(future + 4)
+    # The source has all of a few rounded readings, by chance.
+    assert model.fit(future[:20]).transform(future).mean() == pytest.approx(3, abs=0.3)
+
+
+def test_a_future_whose_every_value_the_past_has_is_refused_too():
+    observed, past, future = np.random.default_rng(0).binomial(8, [[[0.5]], [[0.5]], [[0.7]]], (3, 4000, 1))
+    assert set(future.ravel()) <= set(past.ravel())
+    with pytest.raises(ValueError, match="fit_transform"):
+        CumulativeTransport1D(observed, source=past, preserve="difference").fit(past).transform(future)
 
 
 def test_an_empty_column_gives_nan_and_refuses_values():

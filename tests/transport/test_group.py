@@ -228,6 +228,19 @@ def test_a_data_array_is_split_by_a_coordinate_of_its_rows(cells):
     model = GroupTransport(CumulativeTransport1D(target.sortby("cell")[::-1]), "time.month")
     assert_allclose(model.fit_transform(X), target)
     assert_allclose(model.inverse_transform(target), X)
+    with pytest.raises(ValueError, match=r"time\.month.*valid_time"):
+        model.set_params(transport__target=target.rename(time="valid_time")).fit(X)
+
+
+@pytest.mark.parametrize("wrap", [clone, make_pipeline])
+@pytest.mark.parametrize(("period", "nearest"), [(None, [9, 0, 9]), (10, [0, 0, 9])])
+def test_a_new_label_takes_the_nearest_one_within_half_a_window(wrap, period, nearest):
+    X = HERE.assign(day=np.arange(600) % 10, site=HERE["site"].replace("z", "y"))
+    model = GroupTransport(wrap(CumulativeTransport1D()), ["site", "day"], window=3, period=period).fit(X)
+    new, known = (X[:300].assign(day=np.resize(days, 300)) for days in ([10, 0.4, 9], nearest))
+    assert_allclose(model.transform(new), model.transform(known))
+    with pytest.raises(ValueError, match="did not see"):
+        model.transform(new.assign(site="z") if period else new.assign(day=11))
 
 
 def test_each_group_has_its_own_direction():
@@ -241,6 +254,9 @@ def test_an_empty_group_needs_no_target_and_maps_nothing():
     model = GroupTransport(CumulativeTransport1D(THERE[THERE["site"] != "z"]), "site").fit(X)
     assert (np.isnan(model.transform(X)) == X[["a", "b"]].isna()).all(axis=None)
     assert model.transports_["z"].cost_ == 0
+    assert np.isnan(
+        clone(model).fit_transform(X.sort_values("site")[: (X["site"] != "z").sum() + 1])[-1]
+    ).all()
     with pytest.raises(ValueError, match="no values in the group 'z', in column 'a', 'b'"):
         model.transform(HERE)
 
@@ -256,6 +272,7 @@ def test_samples_that_would_be_pooled_by_mistake_are_refused():
     observed, past, X = map(seasons, range(3))
     for transport, cause in (
         (CumulativeTransport1D(observed.rename(columns={"day": "doy"})), r"\['day'\].*'doy'"),
+        (CumulativeTransport1D(observed.set_index("day").rename_axis("doy")), r"\['day'\].*'doy'"),
         (
             CumulativeTransport1D(observed, source=past.drop(columns="day"), preserve="difference"),
             "source lacks",
@@ -270,7 +287,7 @@ def test_samples_that_would_be_pooled_by_mistake_are_refused():
     ("X", "target", "cause"),
     [
         (HERE.assign(site=["lone", *HERE["site"][1:]]), "normal", "fewer than 2 rows.*'lone'"),
-        (HERE, THERE[THERE["site"] != "y"], "target has 0 rows of the group 'y'"),
+        (HERE, THERE[THERE["site"] != "y"], "target has fewer than 2 rows.*'y'"),
         (HERE, THERE.assign(a=THERE["a"].mask(THERE["site"] == "z")), "target has no.*'z', in column 'a'"),
         (HERE.assign(site=HERE["site"].mask(HERE["a"] > 22)), "normal", "missing"),
         (HERE[["a", "b"]], "normal", "'site'"),
