@@ -105,7 +105,7 @@ def _agreement(
     waveform comes from the 4 that alternate with it, and its pace from its 2 neighbours.
     """
     lags, eighths = window.lags, np.arange(8)
-    # Before and after in turns, and so far that the windows share no reading, even through the median.
+    # Alternately ahead and behind, and far enough that two windows share no reading, even through the median.
     distances = np.rint((lags[-1] + 3 + window.period * eighths / 8) * (-1) ** eighths).astype(np.intp)
     stretch, place = np.divmod(ends, max(2 * lags[-1], len(coarse.age) // 8 + 1))
     products, n_pairs = np.zeros((8, len(distances)), complex), 0
@@ -121,9 +121,8 @@ def _agreement(
             )
             np.add.at(products, (stretch[test[rows]], columns), (there - there.mean()) / here[rows])
             n_pairs += len(rows)
-    fits = (products @ np.exp(-2j * np.pi * np.outer(distances / window.period, PACES))).real / max(
-        n_pairs, 1
-    )
+    forecasts = np.exp(2j * np.pi * np.outer(distances / window.period, PACES))
+    fits = (products @ forecasts.conj()).real / max(n_pairs, 1)
     neighbours = (np.abs(eighths[:, None] - eighths) == 1) @ fits
     # Prior: the logarithm of the pace is N(0, 0.07²).
     best = (n_cycles * neighbours - np.square(np.log(PACES) / 0.07) / 2).argmax(axis=1)

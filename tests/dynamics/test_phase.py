@@ -167,6 +167,11 @@ def test_three_cycles_are_enough_for_a_stated_period(waveform):
     assert error(model.transform(recording(turns, waveform))[50:], turns[50:]) < 0.03
 
 
+@pytest.mark.parametrize("waveform", WAVEFORMS)
+def test_a_little_over_four_cycles_show_their_period(waveform):
+    assert Phase().fit(recording(np.arange(160) / 37.3, waveform)).period_ == pytest.approx(37.3, rel=0.01)
+
+
 def test_a_stated_period_is_refined_or_else_kept():
     series = recording(np.arange(3000) / 48.3)
     assert Phase(40).fit(series).period_ == pytest.approx(48.3, rel=0.002)
