@@ -150,7 +150,7 @@ class Groups:
         parts, ours, theirs = _lined_up(self.labels, wanted, period)
         starts = ours.searchsorted(theirs - complex(0, reach))
         stops = ours.searchsorted(theirs + complex(0, reach), "right")
-        return Split(self.parts, Windows(parts, starts, stops, is_moving=True))
+        return Split(self.parts, Windows(parts, starts, stops))
 
     def nearest(self, labels: pd.MultiIndex, window: float, period: float | None) -> Integers:
         """Return the nearest of `labels` to each of this table's, or -1 if none is within half a `window`."""

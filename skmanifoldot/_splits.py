@@ -70,12 +70,16 @@ class Windows:
     parts: Integers
     starts: Integers
     stops: Integers
-    is_moving: bool = False
 
     @classmethod
     def shared(cls, n_groups: int) -> "Windows":
         """Give every group the only part."""
         return cls(np.zeros(1, np.intp), np.zeros(n_groups, np.intp), np.ones(n_groups, np.intp))
+
+    @property
+    def sizes(self) -> Integers:
+        """The number of parts in each window."""
+        return self.stops - self.starts
 
     def members(self, groups: Integers) -> tuple[Integers, Integers]:
         """Return the parts of these groups in a row, and how many each has."""
@@ -86,7 +90,7 @@ class Windows:
         """Sum the last axis, which has a number for each part, over each window."""
         # The last stop must be an index too.
         listed, edges = values[..., np.append(self.parts, 0)], np.array([self.starts, self.stops]).T.ravel()
-        return np.add.reduceat(listed, edges, axis=-1)[..., ::2] * (self.starts < self.stops)
+        return np.add.reduceat(listed, edges, axis=-1)[..., ::2] * (self.sizes > 0)
 
 
 class Split(NamedTuple):

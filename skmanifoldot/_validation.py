@@ -51,9 +51,10 @@ def labelled(values: Any, keys: Collection[Any] = ()) -> Any:
     """Return a DataArray of two dimensions as a frame, with the coordinate of its columns as their names.
 
     Those `keys` that are coordinates of its rows, such as "site" or "time.month", become further columns.
+    A flat one becomes a frame only if it has such keys.
     """
     is_data_array = isinstance(values, getattr(sys.modules.get("xarray"), "DataArray", ()))
-    if not is_data_array or values.ndim != 2 or any(isinstance(key, Integral) for key in keys):
+    if not is_data_array or values.ndim not in (1, 2) or any(isinstance(key, Integral) for key in keys):
         return values
     along_rows = [name for name, labels in values.coords.items() if labels.dims == values.dims[:1]]
     labels = {key: values[key].to_numpy() for key in keys if str(key).partition(".")[0] in along_rows}
@@ -62,6 +63,8 @@ def labelled(values: Any, keys: Collection[Any] = ()) -> Any:
             f"group names {lacking}, but the rows of a DataArray have the coordinates {along_rows}. Rename "
             "them, or pass the values of a sample that serves all groups."
         )
+    if values.ndim == 1:
+        return pd.DataFrame({str(values.name): values.to_numpy()} | labels) if labels else values
     coordinate = values.indexes.get(values.dims[1], ())
     names = list(map(_spelled, coordinate))
     if len(set(names)) < len(names):

@@ -229,8 +229,8 @@ class DeltaMap:
         )
         if isinstance(self.source, Samples):
             # Noise of one sign does not show its size. It must not pass for rain on a day observed as dry.
-            is_trace = modelled < _MOST_NOISE * self.source.ends[segments, 1]
-            modelled[is_trace & (observed == 0) & (values > _MOST_NOISE * self.period.ends[segments, 1])] = 0
+            past, own = (_MOST_NOISE * law.ends[:, 1] for law in (self.source, self.period))
+            modelled[(observed == 0) & (modelled < past[segments]) & (values > own[segments])] = 0
         change = np.divide(values, modelled, out=np.zeros(len(values)), where=modelled > 0)
         limit = np.maximum(_MOST_CHANGE * observed, _MOST_BIAS * factors * values)
         # Where the model's past is dry there is no ratio, and its new rain comes on top of the observed.

@@ -19,7 +19,7 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._splits import Partition, Split, Windows
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import Columns
-from skmanifoldot.density._distributions import Distribution, Law, read_distributions
+from skmanifoldot.density._distributions import Distribution, read_distributions
 from skmanifoldot.density._samples import Samples
 from skmanifoldot.transport._monotone import (
     LEAST_NOISE,
@@ -36,8 +36,6 @@ BLOCK_VALUES = 2**16
 _POOLING_WORK = 0.125
 # Rounding leaves a model's rain negative by less than this fraction of a heavy fall.
 _NEGLIGIBLE = 0.01
-# The levels whose quantiles stand in for a distribution, in sums over its wet days.
-_STAND_IN_LEVELS = (np.arange(1000) + 0.5) / 1000
 # Rows are compared with the source in this many columns.
 _COMPARED_COLUMNS = 8
 # Rounded readings of any period are mostly found in the source, but not this many that it has only once.
@@ -67,13 +65,10 @@ class SampleTable:
         """The number of parts in a column."""
         return len(self.samples.starts) // self.n_columns
 
-    def select(self, columns: Integers, groups: Integers, copy: bool = False) -> Samples:
+    def select(self, columns: Integers, groups: Integers) -> Samples:
         """Return a segment for each of these groups in each of these columns."""
         parts, counts = self.windows.members(groups)
-        segments = ((columns % self.n_columns * self.n_parts)[:, None] + parts).ravel()
-        if not copy and (counts == 1).all():
-            return self.samples.take(segments)
-        return self.samples.pooled(segments, np.tile(counts, len(columns)))
+        return self._joined(columns, parts, counts)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a number for each segment over the windows, as columns by groups."""
@@ -81,16 +76,15 @@ class SampleTable:
 
     def column(self, column: int) -> Floats:
         """Return the ascending values of a column, in all parts."""
-        segments = column % self.n_columns * self.n_parts + np.arange(self.n_parts)
-        if self.n_parts == 1:
-            return self.samples.rows(segments[0])
-        return self.samples.pooled(segments, np.array([self.n_parts])).rows()
+        return self._joined(np.array([column]), np.arange(self.n_parts), np.array([self.n_parts])).rows()
 
     def of_group(self, group: int) -> "SampleTable":
         """Return the table of one group alone. A sample for all groups is not copied."""
         samples = self.samples
         if self.n_parts > 1:
-            samples = self.select(np.arange(self.n_columns), np.array([group]), copy=True)
+            # Pooling copies, so that a pickle of this group does not hold the others.
+            columns = np.arange(self.n_columns)
+            samples = self.select(columns, np.array([group])).pooled(columns, np.ones_like(columns))
         return SampleTable(samples, self.n_columns, Windows.shared(1))
 
     def rows(self) -> Floats:
@@ -99,6 +93,13 @@ class SampleTable:
         for column, size in enumerate(self.samples.sizes):
             rows[:size, column] = self.samples.rows(column)
         return rows
+
+    def _joined(self, columns: Integers, parts: Integers, counts: Integers) -> Samples:
+        """In each column, return segments that each join the next `counts[k]` of the `parts`."""
+        segments = ((columns % self.n_columns * self.n_parts)[:, None] + parts).ravel()
+        if (counts == 1).all():
+            return self.samples.take(segments)
+        return self.samples.pooled(segments, np.tile(counts, len(columns)))
 
 
 # The distribution of each column in each group.
@@ -169,9 +170,10 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
 
     def mapped_columns(self) -> Integers:
         """Return the columns that have a map in the first group."""
-        return np.flatnonzero(
-            sum((is_empty[:, 0] for is_empty in self._empty.values()), np.zeros(len(self))) == 0
-        )
+        is_unmapped = np.zeros(len(self), dtype=bool)
+        for is_empty in self._empty.values():
+            is_unmapped |= is_empty[:, 0]
+        return np.flatnonzero(~is_unmapped)
 
     @cached_property
     def cost(self) -> float:
@@ -207,11 +209,11 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         X = X.clip(*self.bounds.T) if backward and self.bounds is not None else X
         draws = None if backward or self.seed is None else _draws(X, self.seed)
         jobs, moved = list(self._blocks(parts.sizes)), np.empty(X.shape[::-1])
-        is_small = len(jobs) == len(self._kinds) and self.increasing.shape[1] == 1
+        is_whole = len(jobs) == len(self._kinds) and self.increasing.shape[1] == 1
 
         def move_block(job: tuple[Integers, slice]) -> None:
             columns, span = job
-            maps = self._whole_kinds[columns[0]] if is_small else self._select(columns, groups[span])
+            maps = self._whole_kinds[columns[0]] if is_whole else self._select(columns, groups[span])
             sizes = np.tile(parts.sizes[span], len(columns))
             segments = np.repeat(np.arange(len(sizes)), sizes)
             cells: Any = columns
@@ -236,7 +238,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
 
     @cached_property
     def _pooling_work(self) -> float:
-        pooled = [table for table in self._samples.values() if table.windows.is_moving]
+        pooled = [table for table in self._samples.values() if table.windows.sizes.max() > 1]
         return _POOLING_WORK * max((table.total(table.samples.sizes).mean() for table in pooled), default=0)
 
     @cached_property
@@ -266,11 +268,10 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
             table = self.tables[name]
             if isinstance(table, list):
                 return table[columns[0]]
-            samples = table.select(columns, groups)
-            return samples if keeps_atoms else replace(samples, keeps_atoms=False)
+            return replace(table.select(columns, groups), keeps_atoms=keeps_atoms)
 
         if preserve is None:
-            source: Law = law("source" if "source" in self.tables else "X", splits_ties)
+            source = law("source" if "source" in self.tables else "X", splits_ties)
             return MonotoneMap(source, law("target"), self.increasing[cells].ravel(), *options)
         factors = self.factors[cells].ravel() if self.factors is not None and preserve == "ratio" else None
         return DeltaMap(law("source"), law("target"), law("X", splits_ties), factors, *options)
@@ -312,7 +313,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         for name, table in self.tables.items():
             if isinstance(table, list):
                 laws = table[:1] if all(law is table[0] for law in table) else table
-                table = SampleTable.of(np.column_stack([law.quantiles(_STAND_IN_LEVELS) for law in laws]))
+                table = SampleTable.of(np.column_stack([law.rows() for law in laws]))
             self._refuse_negative(table, name)
             sums[name] = table.total(table.samples.sums(noise(table.samples)))
         observed, modelled = sums["target"], sums["source"]
@@ -350,7 +351,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
             copies = past.searchsorted(values, "right") - past.searchsorted(values)
             if (counts > copies).any():
                 return False, False
-            n_telling += np.count_nonzero(copies == 1)
+            n_telling += int((copies == 1).sum())
             is_whole &= counts.sum() == len(past)
         return True, bool(is_whole or n_telling >= _TELLING_VALUES)
 

@@ -271,7 +271,7 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         """Return the transport's samples without their labels, and how those that have labels are split."""
         parameters = self.transport.get_params()
         samples = {
-            name: labelled(value, groups.keys)
+            name: value if name.endswith("weight") else labelled(value, groups.keys)
             for name, value in parameters.items()
             if name.rpartition("__")[2] in _SAMPLES
         }

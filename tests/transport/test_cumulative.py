@@ -269,6 +269,13 @@ def test_a_fit_on_part_of_the_past_maps_the_rest_and_refuses_the_future(decimals
     assert model.fit(future[:20]).transform(future).mean() == pytest.approx(3, abs=0.3)
 
 
+@pytest.mark.parametrize(("out_of_bounds", "expected"), [("auto", 0), ("clip", 1), ("extrapolate", -7)])
+def test_out_of_bounds_holds_under_preserve(out_of_bounds, expected):
+    past = np.r_[np.zeros(5), np.arange(1, 50)]
+    model = CumulativeTransport1D(past, source=past + 2, preserve="difference", out_of_bounds=out_of_bounds)
+    assert model.fit(column(past + 3)).transform([[-5]]).item() == expected
+
+
 def test_a_future_whose_every_value_the_past_has_is_refused_too():
     observed, past, future = np.random.default_rng(0).binomial(8, [[[0.5]], [[0.5]], [[0.7]]], (3, 4000, 1))
     assert set(future.ravel()) <= set(past.ravel())

@@ -228,6 +228,7 @@ def test_a_data_array_is_split_by_a_coordinate_of_its_rows(cells):
     model = GroupTransport(CumulativeTransport1D(target.sortby("cell")[::-1]), "time.month")
     assert_allclose(model.fit_transform(X), target)
     assert_allclose(model.inverse_transform(target), X)
+    assert_allclose(model.set_params(transport__target=target[:, 0]).fit_transform(X)[:, 0], target[:, 0])
     with pytest.raises(ValueError, match=r"time\.month.*valid_time"):
         model.set_params(transport__target=target.rename(time="valid_time")).fit(X)
 
