@@ -123,6 +123,11 @@ class DiffusionClassifier(ClassifierMixin, BaseFewLabels):
         entries = np.asarray(unmasked(y), dtype=None if hasattr(y, "shape") else object)
         check_length(entries, len(is_present), "y")
         flat = pd.Series(column_or_1d(entries, warn=True))
+        if entries.dtype.kind == "u" and (wrapped := np.iinfo(entries.dtype).max) in entries:
+            raise ValueError(
+                f"y has {wrapped}, which is what -1 becomes in {entries.dtype}. Convert the labels with "
+                "astype(int) before you mark the unlabelled rows."
+            )
         is_labelled = is_present & ~(flat.isna() | flat.isin(_BLANKS)).to_numpy()
         return is_labelled, check_y(y if hasattr(y, "shape") else flat.infer_objects(), is_labelled).ravel()
 

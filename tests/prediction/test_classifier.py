@@ -105,7 +105,12 @@ def test_a_given_graph_serves_without_rows():
 
 @pytest.mark.parametrize(
     ("y", "message"),
-    [(np.full(600, -1), "0 labels"), (2 * RING - 1, "If -1 is a class"), (RINGS[:, 0], "DiffusionRegressor")],
+    [
+        (np.full(600, -1), "0 labels"),
+        (2 * RING - 1, "If -1 is a class"),
+        (RINGS[:, 0], "DiffusionRegressor"),
+        (np.where(IS_BLANK, -1, RING).astype(np.uint8), "astype"),
+    ],
 )
 def test_labels_that_give_no_classes_are_refused(y, message):
     with pytest.raises(ValueError, match=message):
