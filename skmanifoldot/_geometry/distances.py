@@ -13,7 +13,7 @@ from skmanifoldot._typing import Floats, Singles
 
 # From this many columns on, matrix products are faster than differences.
 _PRODUCT_COLUMNS = 8
-# A squared distance below this share of the two squared norms has lost two digits to cancellation.
+# A squared distance below this fraction of the two squared norms has lost two digits to cancellation.
 _CANCELLED = 1 / 64
 
 
@@ -66,11 +66,14 @@ class SparseDistances:
     def __init__(self, nodes: csr_array) -> None:
         # Columns that are often filled are faster dense, and may then have any offset.
         self.is_dense = np.bincount(nodes.indices, minlength=nodes.shape[1]) > nodes.shape[0] / 4
-        self.dense, self.sparse = nodes[:, self.is_dense].toarray(), nodes[:, ~self.is_dense]
+        self.dense, self.sparse = self.split(nodes)
         self.columns, self.norms = self.sparse.T.tocsr(), self.sparse.power(2).sum(axis=1)
 
-    def __call__(self, rows: csr_array) -> Floats:
-        dense, sparse = rows[:, self.is_dense].toarray(), rows[:, ~self.is_dense]
+    def split(self, rows: csr_array) -> tuple[Floats, csr_array]:
+        return rows[:, self.is_dense].toarray(), rows[:, ~self.is_dense]
+
+    def __call__(self, dense: Floats, sparse: csr_array) -> Floats:
+        """Return the table for rows that have been `split`."""
         table = (
             squared_distances(dense, self.dense) if dense.size else np.zeros((len(dense), len(self.dense)))
         )

@@ -28,7 +28,7 @@ _GUARDS = 2
 _TINY = 1e-12
 # A level is factorised once that takes no more operations than this many products with the matrix.
 _FACTOR_COST = 1000
-# Strength threshold for aggregation: the share of the strongest edge at each end that an edge must have.
+# Strength threshold for aggregation: the fraction of the strongest edge at each end that an edge must have.
 _STRONG = 0.15
 # Ten to forty steps are usual.
 _MAX_STEPS = 2000
@@ -75,36 +75,43 @@ class Eigensolver:
         noise = rng.random(shape, np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
         return self._filtered(_with_guess(noise, guess), k, tolerance)
 
-    def _filtered(self, vectors: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
-        """Damp all beyond the block's last Ritz value, in its precision, until the first `k` converge."""
-        entries, cutoff, error = self.S.data.astype(vectors.dtype, copy=False), self._largest / 4, np.inf
+    def _filtered(self, block: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
+        """Filter a block in place and in its own precision, until its first `k` Ritz vectors converge."""
+        entries, cutoff, growth = self.S.data.astype(block.dtype, copy=False), self._largest / 4, _GROWTH
         for _ in range(_MAX_PASSES):
-            # The polynomial stays within ±1 from `cutoff` up, and grows fastest toward 0.
-            middle, radius = (self._largest + cutoff) / 2, (self._largest - cutoff) / 2
-            degree = np.ceil(np.log(min(_GROWTH, error)) / np.arccosh(middle / radius))
-            current, previous = vectors.astype(entries.dtype), np.zeros(vectors.shape, entries.dtype)
-            for step in range(int(degree)):
-                scale = (2 if step else 1) / radius
-                self._recur(entries, current, scale, scale * (middle - 1), previous)
-                current, previous = previous, current
-            vectors = _orthonormal(current.astype(float), np.empty((0, len(current))), self._deflated)
-            if vectors.shape != current.shape:
-                vectors = current.astype(float)
+            self._damp(block, entries, cutoff, growth)
+            basis = _orthonormal(block.astype(float), np.empty((0, len(block))), self._deflated)
+            if basis.shape != block.shape:
                 break
-            image = self._laplacian(vectors)
-            values, ritz_vectors = np.linalg.eigh(vectors.T @ image)
-            squares = np.einsum("ij,ij->j", ritz_vectors, image.T @ image @ ritz_vectors) - values**2
-            vectors, cutoff = (
-                vectors @ ritz_vectors,
-                min(values[-1], 0.9 * self._largest),
-            )
-            if cutoff < _FILTERED * self._largest / 2:
+            values, ritz_vectors, residuals = self._ritz(basis)
+            cutoff = min(values[-1], 0.9 * self._largest)
+            is_wide_gap = cutoff > _FILTERED * self._largest / 2
+            excess = (residuals / _allowed(values.clip(_TINY_SINGLE), tolerance))[:k].max()
+            if is_wide_gap and excess <= cutoff:
+                return values[:k], basis @ ritz_vectors[:, :k]
+            block[:] = basis @ ritz_vectors
+            del basis
+            if not is_wide_gap:
                 break
-            excess = (squares / cutoff / _allowed(values.clip(_TINY_SINGLE), tolerance))[:k].max()
-            if excess <= 1:
-                return values[:k], vectors[:, :k]
-            error = 30 * excess
-        return self._lobpcg(vectors, k, tolerance)
+            # A block that has nearly converged needs only a short pass.
+            growth = min(_GROWTH, 30 * excess / cutoff)
+        return self._lobpcg(block.astype(float), k, tolerance)
+
+    def _damp(self, block: Any, entries: Any, cutoff: float, growth: float) -> None:
+        """Apply the Chebyshev polynomial that stays within ±1 from `cutoff` up, and nears `growth` at 0."""
+        middle, radius = (self._largest + cutoff) / 2, (self._largest - cutoff) / 2
+        current, previous = block, np.zeros_like(block)
+        for step in range(int(np.ceil(np.log(growth) / np.arccosh(middle / radius)))):
+            scale = (2 if step else 1) / radius
+            self._recur(entries, current, scale, scale * (middle - 1), previous)
+            current, previous = previous, current
+        block[:] = current
+
+    def _ritz(self, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the Ritz values, their vectors in an orthonormal basis, and their squared residuals."""
+        image = self._laplacian(basis)
+        values, vectors = np.linalg.eigh(basis.T @ image)
+        return values, vectors, np.einsum("ij,ij->j", vectors, image.T @ image @ vectors) - values**2
 
     def _lobpcg(self, start: Floats, k: int, tolerance: float) -> tuple[Floats, Floats]:
         n_nodes, width = start.shape
@@ -246,8 +253,8 @@ def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats],
     labels = np.empty(len(null), np.intp)
     n_coarse = _aggregate(S.indptr, S.indices, S.data, labels)
     coarse_null = np.sqrt(np.bincount(labels, null**2))
-    shares = null / coarse_null[labels]
-    prolongation = csr_array((shares, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
+    fractions = null / coarse_null[labels]
+    prolongation = csr_array((fractions, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
     restriction = prolongation.T.tocsr()
     coarse = restriction @ S @ prolongation
     solve = _banded_inverse(coarse, coarse_null, budget) or _multilevel(coarse, coarse_null, budget)

@@ -33,8 +33,12 @@ class TruncatedKernel:
         return self.index.nodes
 
     def restricted(self, kept: Mask) -> Self:
-        index = self.index if kept.all() else self.index[kept]
-        return replace(self, index=index, k=min(self.k, int(kept.sum())), bandwidths=self.bandwidths[kept])
+        return self if kept.all() else self._restricted(kept)
+
+    def _restricted(self, kept: Mask) -> Self:
+        return replace(
+            self, index=self.index[kept], k=min(self.k, int(kept.sum())), bandwidths=self.bandwidths[kept]
+        )
 
     def average(
         self, rows: Any, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
@@ -80,8 +84,8 @@ class KNNKernel(TruncatedKernel):
 
     own_lists: tuple[Floats, Integers]  # The nodes' neighbour lists, which save training rows a search.
 
-    def restricted(self, kept: Mask) -> Self:
-        kernel = super().restricted(kept)
+    def _restricted(self, kept: Mask) -> Self:
+        kernel = super()._restricted(kept)
         squared, found = self.own_lists[0][kept, : kernel.k], self.own_lists[1][kept, : kernel.k]
         return replace(kernel, own_lists=(squared, np.where(kept, np.cumsum(kept) - 1, -1)[found]))
 

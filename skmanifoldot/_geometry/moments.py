@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._typing import Floats, Integers
 
-# A mix of standardised columns with less than this share of the largest variance is redundant.
+# A mix of standardised columns with less than this fraction of the largest variance is redundant.
 REDUNDANT = 1e-10
 
 
@@ -79,16 +79,18 @@ def centroids(rows: Floats, weights: Floats, starts: Integers, order: Integers |
     """Return the weighted mean of each range of `rows[order]` from one of `starts` to the next."""
     bounds, order = np.append(starts, len(weights)), np.arange(len(rows)) if order is None else order
     mass = np.add.reduceat(weights, starts)
-    shares = weights / np.repeat(np.where(mass > 0, mass, 1.0), np.diff(bounds))
-    return csr_array((shares, order, bounds), (len(starts), len(rows))) @ rows
+    fractions = weights / np.repeat(np.where(mass > 0, mass, 1.0), np.diff(bounds))
+    return csr_array((fractions, order, bounds), (len(starts), len(rows))) @ rows
 
 
 def effective_sizes(groups: Integers, weights: Floats) -> Floats:
     """Return how many independent rows each group is worth: whole weights are counts, others follow Kish."""
     if (weights == np.rint(weights)).all():
         return group_totals(groups, weights)
-    shares = weights / weights.max()
-    return group_totals(groups, shares) ** 2 / group_totals(groups, shares**2).clip(np.finfo(float).tiny)
+    fractions = weights / weights.max()
+    return group_totals(groups, fractions) ** 2 / group_totals(groups, fractions**2).clip(
+        np.finfo(float).tiny
+    )
 
 
 def effective_size(weights: Floats) -> float:

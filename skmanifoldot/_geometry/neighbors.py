@@ -27,6 +27,8 @@ _THIN_COLUMNS, _THIN_DIMENSION = 24, 2.5
 _SHORTLIST = 3
 # Numbers in one block of work: a few megabytes.
 _BLOCK = 2**20
+# A row of a table is sifted before it is partitioned if it has this many entries for each one wanted.
+_LONG_ROW = 64
 # Below this many neighbours in all, a tree's threads cost more than they save.
 _THREADED_NEIGHBORS = 30_000
 # The least distance whose square does not underflow.
@@ -197,9 +199,9 @@ class MetricIndex(NeighborIndex):
             return squared**2, found
 
         if issparse(rows) and self.metric in ("euclidean", "cosine"):
-            table, points = self._sparse, self._unit(rows)
+            table, (dense, sparse) = self._sparse, self._sparse.split(self._unit(rows))
             squared, found = _in_blocks(
-                lambda block: _smallest(table(points[block]), k),
+                lambda block: _smallest(table(dense[block], sparse[block]), k),
                 rows.shape[0],
                 self.nodes.shape[0],
                 n_threads,
@@ -300,6 +302,15 @@ def _smallest(
 
     With `orders_ties`, equal values come in the order of their columns, which takes longer.
     """
+    if labels is None and values.shape[1] > _LONG_ROW * k:
+        # Deal the columns into lanes. The smallest values lie in the `k` lanes that have the lowest minima.
+        depth = _LONG_ROW // 4
+        n_lanes, n_left = divmod(values.shape[1], depth)
+        minima = values[:, : depth * n_lanes].reshape(-1, depth, n_lanes).min(axis=1)
+        lanes = np.sort(np.argpartition(minima, k - 1, axis=1)[:, :k])
+        left = np.tile(depth * n_lanes + np.arange(n_left), (len(values), 1))
+        labels = np.c_[(lanes[:, None] + n_lanes * np.arange(depth)[:, None]).reshape(-1, depth * k), left]
+        values = np.take_along_axis(values, labels, 1)
     places = np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
     least = np.take_along_axis(values, places, 1)
     order = np.lexsort((places, least)) if orders_ties else least.argsort(axis=1)

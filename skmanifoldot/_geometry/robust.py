@@ -8,7 +8,7 @@ import numpy as np
 from skmanifoldot._geometry.moments import squared_norms
 from skmanifoldot._typing import Floats, Integers, Mask
 
-# The radius of the bulk holds this share of the points.
+# The radius of the bulk holds this fraction of the points.
 _BULK = 0.9
 # An outlier is this many such radii out. A few points at the first distance would dominate a covariance,
 # and no Gaussian sample reaches it. A heavy tail moves the limit out, as far as the second.
@@ -90,7 +90,7 @@ def evenly_spaced(n_rows: int, size: int) -> Integers:
 
 
 def systematic_sample(mass: Floats, size: int) -> Integers:
-    """Return the row at the middle of each of `size` equal shares of a mass that sums to 1."""
+    """Return the row at the middle of each of `size` equal parts of a mass that sums to 1."""
     return np.searchsorted(np.cumsum(mass)[:-1], (np.arange(size) + 0.5) / size)
 
 

@@ -17,7 +17,7 @@ _TIE = 1e-9
 _N_BLENDED = 4
 # Numbers in one block of a blend's temporary arrays, so that they stay in the cache.
 _BLOCK_NUMBERS = 100_000
-# A ridge of this share of the neighbours' total variance damps the slope where they hardly spread.
+# A ridge of this fraction of the neighbours' total variance damps the slope where they hardly spread.
 _RIDGE = 1e-3
 # A fit extrapolates at most this many standard deviations of the neighbours from their mean.
 _FARTHEST = 3.0
@@ -53,15 +53,15 @@ def local_linear_weights(offsets: Floats, closeness: Floats) -> Floats:
 
     `offsets` (points, neighbours, columns) lead from a point to its neighbours, weighted by `closeness`.
     """
-    shares = closeness / closeness.sum(axis=1, keepdims=True)
-    mean = np.einsum("pk,pkd->pd", shares, offsets)
+    fractions = closeness / closeness.sum(axis=1, keepdims=True)
+    mean = np.einsum("pk,pkd->pd", fractions, offsets)
     centred = offsets - mean[:, None]
-    covariance = (centred * shares[..., None]).transpose(0, 2, 1) @ centred
+    covariance = (centred * fractions[..., None]).transpose(0, 2, 1) @ centred
     ridge = _RIDGE * np.einsum("pdd->p", covariance) + 1e-24 * (1 + (mean**2).sum(axis=1))
     step = np.linalg.solve(covariance + ridge[:, None, None] * np.eye(offsets.shape[2]), -mean[..., None])
     slopes = (centred @ step)[..., 0]
-    deviations = np.sqrt((shares * slopes**2).sum(axis=1, keepdims=True))
-    return shares * (1 + slopes * _FARTHEST / np.maximum(deviations, _FARTHEST))
+    deviations = np.sqrt((fractions * slopes**2).sum(axis=1, keepdims=True))
+    return fractions * (1 + slopes * _FARTHEST / np.maximum(deviations, _FARTHEST))
 
 
 def regress(points: Floats, index: NeighborIndex, values: Any, n_threads: int) -> Any:
@@ -79,6 +79,6 @@ def regress(points: Floats, index: NeighborIndex, values: Any, n_threads: int) -
         return local_linear_weights(nodes[found[rows]] - points[rows, None], closeness)
 
     weights = np.concatenate(
-        thread_map(weigh, blocks(len(points), 1 + 2**20 // (k * nodes.shape[1])), n_threads)
+        thread_map(weigh, blocks(len(points), 1 + _BLOCK_NUMBERS // (k * nodes.shape[1])), n_threads)
     )
     return neighbor_matrix(weights, found, len(nodes)) @ values

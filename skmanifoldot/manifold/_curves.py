@@ -22,8 +22,9 @@ from skmanifoldot._typing import Floats, Integers, Mask
 MAX_CELLS = 2000
 # Each scale has cells this much larger than the last.
 GROWTH = 1.4
-# Side branches up to this many cell sizes long are the curve's thickness. This share of rows may lie beyond.
-MAX_BRANCH, OUTLIER_SHARE = 3.0, 0.03
+# Side branches up to this many cell sizes long are the curve's thickness. This fraction of the rows
+# may lie beyond.
+MAX_BRANCH, OUTLIER_FRACTION = 3.0, 0.03
 # With a path of fewer cell sizes than this, any shape looks like a curve.
 SHORTEST_PATH = 10.0
 # A stride is the distance to the third row on. The usual one is a running median over this many.
@@ -33,7 +34,7 @@ OUTLIER_STRIDES = 5.0
 # A row extends an end if the cosine to its direction is above the first, and its distance is below the
 # second times the span of the last so many steps.
 END_COSINE, END_REACH, END_STEPS = 0.8, 4.0, 10
-# No loop is closed over a gap of this share of its length.
+# No loop is closed over a gap of this fraction of its length.
 WIDEST_GAP = 0.25
 
 # Cubic pieces of the spline; the information criterion picks among these counts.
@@ -150,7 +151,7 @@ def find_backbone(rows: Floats) -> Backbone | None:
             n_cells, counts = len(starts), np.diff(starts, append=len(rows))
             path, branch_lengths = _heaviest_path(_spanning_tree(centres), counts)
         on_path = np.repeat(branch_lengths <= MAX_BRANCH * size, counts)
-        if on_path.mean() >= 1 - OUTLIER_SHARE:
+        if on_path.mean() >= 1 - OUTLIER_FRACTION:
             return _order_along(rows, tree.order[on_path], centres[path], size)
         size *= GROWTH
     return None
@@ -295,8 +296,8 @@ def _end(arc: Floats, noise: float) -> float:
     atom, uniform = (
         shape / shape.sum(axis=1, keepdims=True) for shape in (norm.pdf(offsets), norm.cdf(offsets))
     )
-    shares = np.linspace(0, 0.95, 20)[:, None, None]
-    likelihoods = np.log(shares * atom + (1 - shares) * uniform)[..., END_BINS:] @ counts
+    fractions = np.linspace(0, 0.95, 20)[:, None, None]
+    likelihoods = np.log(fractions * atom + (1 - fractions) * uniform)[..., END_BINS:] @ counts
     likelihoods[0] += ATOM_EVIDENCE
     return float(arc[0] + noise * starts[likelihoods.max(axis=0).argmax()])
 

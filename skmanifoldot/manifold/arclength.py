@@ -22,7 +22,7 @@ _MIN_ROWS = 10
 _MAX_ROWS = 20_000
 # A backbone this many cells long needs no test of dimension: on a surface it would miss too many rows.
 _LONG_BACKBONE = 60
-# Residuals above this share of the length mean a bad fit: such noise would count as a second dimension.
+# Residuals above this fraction of the length mean a bad fit: such noise would count as a second dimension.
 _MAX_RELATIVE_NOISE = 0.033
 _NOT_ONE_CURVE = (
     "The rows do not follow a single curve: it branches, crosses itself or is sampled too thinly. "

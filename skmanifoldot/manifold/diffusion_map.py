@@ -62,10 +62,11 @@ class DiffusionMap(BaseDiffusionMap):
         it holds its affinities to them, which take the kernel's place: `fit` needs a symmetric, non-negative
         matrix, dense or sparse.
     solver : {"auto", "exact", "cells"}, default="auto"
-        How the rows become nodes. "exact" makes every distinct row a node and finds its exact neighbours; the
-        kernel is still Gaussian or a neighbour graph, as `epsilon` decides. "cells" merges rows that a
-        Gaussian kernel cannot tell apart, and needs dense rows and the Euclidean metric. "auto" takes cells
-        beyond 500 distinct rows, or 1500 if `epsilon` is a number, and approximate neighbours beyond 20,000.
+        How the rows become nodes. "exact" makes every distinct row a node and finds its exact neighbours; in
+        many dimensions it still gives a neighbour graph, unless `epsilon` is a number. "cells" merges rows
+        that a Gaussian kernel cannot tell apart, and needs dense rows and the Euclidean metric. "auto" takes
+        cells beyond 500 distinct rows, or 1500 if `epsilon` is a number, and approximate neighbours beyond
+        20,000.
     n_jobs : int, default=None
         Number of threads. None uses every core that the process may use, up to `OMP_NUM_THREADS`.
     random_state : int, RandomState or None, default=0
@@ -85,7 +86,7 @@ class DiffusionMap(BaseDiffusionMap):
         them. "neighbors" is a neighbour graph.
     outlier_mask_ : ndarray of bool, shape (n_samples,)
         The training rows that were left out of the eigenproblem as outliers. They get the coordinates of the
-        nearest rows in it. Where 20,000 rows stand for more, only those and a few far out are examined.
+        nearest rows in it. Where a subsample stands for all, only those and a few far out are examined.
     n_components_ : int
         Number of coordinates.
     eigenvalues_ : ndarray of shape (n_components,)

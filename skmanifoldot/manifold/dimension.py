@@ -18,9 +18,9 @@ N_CENTRES = 150
 # Local PCA needs this many rows for each dimension; with fewer, some eigenvalues are small by chance.
 ROWS_PER_DIMENSION = 5
 MIN_NEIGHBOURS, MAX_NEIGHBOURS = 6, 128
-# The widest neighbourhood holds this share of the sample; a wider one measures its global shape.
-WIDEST_SHARE = 0.2
-# An eigenvalue counts if it is above this share of the larger ones' mean. A half disc, at an edge, has 0.28.
+# The widest neighbourhood holds this fraction of the sample; a wider one measures its global shape.
+WIDEST_FRACTION = 0.2
+# An eigenvalue counts if it is above this part of the larger ones' mean. A half disc, at an edge, has 0.28.
 EIGENVALUE_RATIO = 0.18
 # Bimodality coefficient, (skewness² + 1) / kurtosis, above which a neighbourhood is split. Uniform is 5/9.
 BIMODAL = 0.63
@@ -70,7 +70,7 @@ def intrinsic_dimension(X: Any) -> float:
         return len(rows) - 1.0
     rows = _dither(rows - rows[0], rng)
 
-    widest = max(WIDEST_SHARE * len(rows), min(len(rows), 2 * MIN_NEIGHBOURS))
+    widest = max(WIDEST_FRACTION * len(rows), min(len(rows), 2 * MIN_NEIGHBOURS))
     sizes = widest / 2.0 ** np.arange(1 + max(0, int(np.log2(widest / MIN_NEIGHBOURS))))
     estimates, mostly_unimodal = np.transpose([local_pca_dimension(rows, size) for size in sizes])
     # Across a few clusters, PCA sees their centres and hides their own dimensions. Keep the finer estimate.

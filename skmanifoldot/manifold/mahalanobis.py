@@ -87,8 +87,8 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         Move eigenvectors that are functions of earlier ones to the back. "auto" does so on a manifold of few
         dimensions, and keeps the order of the eigenvalues on clustered or high-dimensional data.
     solver : {"auto", "exact", "cells"}, default="auto"
-        How the rows become nodes, as in `DiffusionMap`. "exact" also gives each row or burst a covariance of
-        its own, where "auto" pools those of many.
+        How the rows become nodes, as in `DiffusionMap`. It does not fix the kind of kernel. With "exact",
+        covariances are pooled only where they have too few samples, and not to save time.
     n_jobs : int, default=None
         Number of threads. None uses every core that the process may use, up to `OMP_NUM_THREADS`.
     random_state : int, RandomState or None, default=0

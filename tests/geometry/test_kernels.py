@@ -107,6 +107,17 @@ def test_an_index_of_rows_under_a_metric(metric, form):
     assert_allclose(squared, np.sort(cdist(rows, nodes, metric))[:, :4] ** 2)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "cityblock"])
+def test_sparse_rows_among_many_nodes_that_nearly_equal_them(metric):
+    nodes = np.random.default_rng(0).normal(size=(1003, 40)).clip(1.1) - 1.1
+    nodes[:, 0] += 1
+    rows = nodes[-50:] * (1 + 1e-9 * np.arange(40))
+    squared, found = MetricIndex(csr_array(nodes), metric).query(csr_array(rows), 5)
+    expected = cdist(rows, nodes, metric) ** 2
+    assert_allclose(squared, np.sort(expected)[:, :5], rtol=1e-5, atol=1e-28)
+    assert_allclose(squared, np.take_along_axis(expected, found, 1), rtol=1e-5, atol=1e-28)
+
+
 def test_nearest_neighbours_under_a_metric():
     points, nodes = random_points(50, 1, 0), random_points(200, 1, 1)
     assert_allclose(nearest(points, nodes, 5)[0], np.sort(all_squared_distances(points, nodes))[:, :5])

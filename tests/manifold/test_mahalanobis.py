@@ -396,3 +396,8 @@ def test_isometric_coordinates_ignore_the_parameters_of_the_kernel():
     assert_allclose(other.transform(rows[::100]), hidden)
     assert_allclose(other.inverse_transform(hidden), plain.inverse_transform(hidden))
     assert_allclose(other.score_samples(rows[::100]), plain.score_samples(rows[::100]))
+
+
+def test_many_sensors_get_a_frame_that_is_not_flat_at_the_boundary():
+    rows, labels = in_bursts(sensors, square(400), 20)
+    assert distance_error(isometric().fit(rows, bursts=labels), sensors, square(200, seed=5)) < 0.0085

@@ -211,6 +211,7 @@ dimension = Case(
 )
 
 NOT_MOVED = {
+    "_geometry.neighbors._LONG_ROW": "test_kernels.py checks both sides against all distances",
     "manifold._diffusion.spectrum._ROUND_NODES": "limits a number of rounds; test_affinity.py lowers it",
     "_geometry.eigensolver._SINGLE_LINKS": "changes only a precision; test_eigensolver.py runs both",
     "_geometry.inverted_file._PROBES": "a number of cells",

@@ -18,7 +18,7 @@ from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.diagnostics import (
     N_NEIGHBORS,
-    SMALL_SHARE,
+    SMALL_FRACTION,
     SPARSITY_RATIO,
     LocalBandwidths,
 )
@@ -29,8 +29,8 @@ CUTOFF = 9.0
 FULL_CUTOFF = 25.0
 # Pairs of nodes in one graph, and the bytes that each takes at the peak.
 _MAX_PAIRS, PAIR_BYTES = 100_000_000, 45
-# A graph with more than this share of its sample in small components is fragmented.
-FRAGMENTED_SHARE = 0.2
+# A graph with more than this fraction of its sample in small components is fragmented.
+FRAGMENTED_FRACTION = 0.2
 # Rounds of Sinkhorn's scaling along a curve. The eigenvalues have settled to a percent by then.
 _SCALINGS = 12
 
@@ -82,7 +82,7 @@ class Affinity:
 
     def is_negligible(self, nodes: Integers, fraction: float) -> bool:
         """Tell whether to leave out the nodes that support a mode with this participation ratio."""
-        return fraction < self.small_share and self.counts[nodes].sum() < N_NEIGHBORS
+        return fraction < self.small_fraction and self.counts[nodes].sum() < N_NEIGHBORS
 
     @cached_property
     def counts(self) -> Integers:
@@ -97,9 +97,9 @@ class Affinity:
         return np.add.reduceat(self.distinct.capped_mass, self.starts)
 
     @property
-    def small_share(self) -> float:
-        """The share below which a group is small. In a tiny sample, so is a group of up to four rows."""
-        return float(np.clip(4.5 / len(self.distinct), SMALL_SHARE, 0.1))
+    def small_fraction(self) -> float:
+        """The fraction below which a group is small. In a tiny sample, so is a group of up to four rows."""
+        return float(np.clip(4.5 / len(self.distinct), SMALL_FRACTION, 0.1))
 
     @cached_property
     def bulk(self) -> Mask:
@@ -108,9 +108,9 @@ class Affinity:
 
     @property
     def is_fragmented(self) -> bool:
-        return self.share_of(~self.bulk) > FRAGMENTED_SHARE
+        return self.fraction_of(~self.bulk) > FRAGMENTED_FRACTION
 
-    def share_of(self, nodes: Mask) -> float:
+    def fraction_of(self, nodes: Mask) -> float:
         return float(np.maximum(self.mass, self.capped_mass) @ nodes)
 
     def components(self, among: Mask) -> Integers:
@@ -135,7 +135,7 @@ class Affinity:
         return among & (self._is_large(labels) | (np.bincount(labels, self.counts) >= N_NEIGHBORS))[labels]
 
     def _is_large(self, labels: Integers) -> Mask:
-        return np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_share
+        return np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_fraction
 
     @cached_property
     def inliers(self) -> Mask:
@@ -193,7 +193,7 @@ class GaussianAffinity(Affinity):
         """Along a curve whose order is known, return Brownian motion however uneven the nodes are.
 
         The time at a node is the mean square of its steps. Sinkhorn's scaling then finds the masses under
-        which each node's share of the time is its share of the curve's length.
+        which each node's fraction of the time is its fraction of the curve's length.
         """
         if self.local.curve is None:
             return super().walk(kept, links, alpha)
@@ -218,12 +218,12 @@ class GaussianAffinity(Affinity):
 
     @cached_property
     def density(self) -> Floats:
-        """The share of the sample under each node's kernel."""
+        """The fraction of the sample under each node's kernel."""
         return self.links @ self.capped_mass
 
     @cached_property
     def coverage(self) -> float:
-        """The share of the distinct rows under a typical kernel."""
+        """The fraction of the distinct rows under a typical kernel."""
         return float(np.exp(self.capped_mass @ np.log(self.links @ self.counts))) / len(self.distinct)
 
     @cached_property
@@ -241,9 +241,9 @@ class GaussianAffinity(Affinity):
     def is_negligible(self, nodes: Integers, fraction: float) -> bool:
         local = self.local
         if local.curve is not None and local.curve.gaps[nodes].all():
-            return fraction < SMALL_SHARE
+            return fraction < SMALL_FRACTION
         is_background = np.median(local.needed[nodes]) > SPARSITY_RATIO * self.epsilon
-        return bool(is_background) or fraction < self.small_share
+        return bool(is_background) or fraction < self.small_fraction
 
     def clusters_among(self, among: Mask) -> Mask:
         """A cluster has enough rows, and is farther from the bulk than it is wide."""

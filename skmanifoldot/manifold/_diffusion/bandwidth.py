@@ -25,9 +25,9 @@ from skmanifoldot.manifold._diffusion.spectrum import DiffusionOperator, Spectru
 _TOLERANCE = 0.08
 # The scan starts no lower than this many times the spacing, where a kernel covers some 15 rows.
 _START = 2**1.5
-# Shortcuts that hold this share of a function's energy move the eigenvectors by a few percent.
-_SHORTCUT_SHARE = 0.05
-# This share even at the smallest bandwidth means bad geodesics: they follow one trajectory, or stop at a gap.
+# Shortcuts that hold this fraction of a function's energy move the eigenvectors by a few percent.
+_SHORTCUT_FRACTION = 0.05
+# This part even at the smallest bandwidth means bad geodesics: they follow one trajectory, or stop at a gap.
 _MOSTLY_SHORTCUTS = 0.5
 # Curvature lifts the dimension that a kernel measures above a whole number by less than this.
 _DIMENSION_SLACK = 0.05
@@ -37,7 +37,7 @@ _PLATEAU, _CLEAR_PLATEAU = 0.3, 0.15
 _STEEP = 0.25
 # The scan stops after this many candidates without a steep rise, as heavy tails may have no plateau.
 _PATIENCE = 4
-# A kernel oversmooths once it covers this share of the rows, or 1 - its first eigenvalue is this large.
+# A kernel oversmooths once it covers this fraction of the rows, or 1 - its first eigenvalue is this large.
 _OVERSMOOTHING = 0.03
 
 
@@ -50,9 +50,9 @@ class BandwidthCandidate:
     eigenvalues: Floats  # The first two non-zero ones of the Laplacian.
     n_components: int  # Connected components of the graph.
     dimension: float
-    coverage: float  # The share of the distinct rows under a typical kernel.
+    coverage: float  # The fraction of the distinct rows under a typical kernel.
     noise: float  # One over the number of independent rows under a kernel.
-    widened_energy: float  # The share of an eigenvector's energy that lies where the kernel is widened.
+    widened_energy: float  # The fraction of an eigenvector's energy that lies where the kernel is widened.
     spectrum: Spectrum = field(repr=False)
 
     @property
@@ -61,7 +61,7 @@ class BandwidthCandidate:
 
     @property
     def has_shortcuts(self) -> bool:
-        return self.shortcut_energy > _SHORTCUT_SHARE
+        return self.shortcut_energy > _SHORTCUT_FRACTION
 
     def slopes(self, other: "BandwidthCandidate") -> Floats:
         """Return the powers of epsilon with which the eigenvalues grow."""
@@ -83,8 +83,8 @@ class Choice(NamedTuple):
     plateau_score: float
     is_final: bool  # Whether no wider candidate could change it.
 
-    def stands(self, dimension: float) -> bool:
-        """Tell whether this choice stands, given that wider kernels take shortcuts and show `dimension`."""
+    def survives_shortcuts(self, dimension: float) -> bool:
+        """Tell whether this choice holds, given that wider kernels take shortcuts and show `dimension`."""
         # Bridging sheets raises the dimension. Bridging the bands of an attractor, on one surface, does not.
         highest = np.ceil(self.candidate.dimension - 4 * _DIMENSION_SLACK) + _DIMENSION_SLACK
         return self.plateau_score < _PLATEAU or dimension > highest
@@ -96,7 +96,7 @@ def select(candidates: list[BandwidthCandidate]) -> Choice:
     if candidates[0].shortcut_energy > _MOSTLY_SHORTCUTS or not any(c.has_shortcuts for c in candidates):
         return overall
     below = _best_plateau(candidates[: [c.has_shortcuts for c in candidates].index(True) or 1])
-    if below.stands(max(c.dimension for c in candidates)):
+    if below.survives_shortcuts(max(c.dimension for c in candidates)):
         return below._replace(is_final=True)
     return overall if overall.plateau_score < _PLATEAU else below._replace(is_final=overall.is_final)
 
@@ -147,7 +147,7 @@ def _scan(sample: Sample, bar: ProgressBar) -> list[BandwidthCandidate]:
         start /= 2
     lowest, floor = start, fine.spacing * fine.narrowest
     while lowest > 2 * floor and not affinity_at(lowest).is_fragmented:
-        if energy_at(lowest) <= _SHORTCUT_SHARE and affinity_at(lowest).coverage <= _OVERSMOOTHING:
+        if energy_at(lowest) <= _SHORTCUT_FRACTION and affinity_at(lowest).coverage <= _OVERSMOOTHING:
             break
         lowest /= 2
 
@@ -158,11 +158,11 @@ def _scan(sample: Sample, bar: ProgressBar) -> list[BandwidthCandidate]:
         if affinity_at(epsilon).is_fragmented:
             continue
         is_below_shortcuts = bool(candidates) and not any(c.has_shortcuts for c in candidates)
-        if is_below_shortcuts and energy_at(epsilon) > _SHORTCUT_SHARE:
+        if is_below_shortcuts and energy_at(epsilon) > _SHORTCUT_FRACTION:
             # The dimension here or one step on often ends the scan, without a solve for either.
             choice, wider = select(candidates), [epsilon, 2 * epsilon][: 2 - sample.is_truncated(2 * epsilon)]
             dimensions = (affinity_at(each).dimension for each in wider)
-            if choice.plateau_score < _PLATEAU or any(map(choice.stands, dimensions)):
+            if choice.plateau_score < _PLATEAU or any(map(choice.survives_shortcuts, dimensions)):
                 break
         candidates.append(_measure(affinity_at(epsilon), energy_at(epsilon), candidates[-1:]))
         bar.update()
@@ -221,7 +221,7 @@ def fixed_affinity(sample: Sample, epsilon: float, n_nodes: int) -> GaussianAffi
 
 
 def _shortcut_energy(affinity: GaussianAffinity, fine: FineScale) -> float:
-    """Return the share of a geodesic distance's Dirichlet energy that lies on shortcuts.
+    """Return the fraction of a geodesic distance's Dirichlet energy that lies on shortcuts.
 
     Shortest paths cost far less than eigenvectors, so they can resolve gaps of nearly the row spacing.
     """

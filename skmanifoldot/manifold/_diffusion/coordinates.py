@@ -22,24 +22,24 @@ from skmanifoldot.manifold._diffusion.spectrum import (
 
 # Rank a separate cluster of m rows as if 1 - eigenvalue = 0.15 / m, which one link among a row's seven gives.
 _ESCAPE_RATE = 0.15
-# A vector separates clusters if its median local energy is below this share of the mean; 1 for a cosine.
+# A vector separates clusters if its median local energy is below this fraction of the mean; 1 for a cosine.
 _FLAT = 0.1
 # The sample is clustered if such a vector has this participation ratio, as one of twenty equal clusters has.
-_CLUSTER_SHARE = 0.05
+_CLUSTER_FRACTION = 0.05
 # A cosine has a kurtosis of 1.5, and the axis of a cloud 3. A product is among some vectors if they hold
-# this share of it.
-_COSINE_KURTOSIS, _PRODUCT_SHARE = 2.0, 0.95
+# this fraction of it.
+_COSINE_KURTOSIS, _PRODUCT_FRACTION = 2.0, 0.95
 # Nodes at which vectors are predicted from the coordinates so far.
 _PROBES = 500
-# A harmonic leaves a residual near 0 and a new direction one near 1, as a share of the vector's spread.
+# A harmonic leaves a residual near 0 and a new direction one near 1, as a fraction of the vector's spread.
 _NEW_DIRECTION = 0.3
 # Sampling noise and uneven shapes spread a new direction over eigenvectors up to this many times its rate.
 _BLENDED_RATES = 1.5
-# A blend of eigenvectors beats the best single one by about this share by overfitting the probes alone.
+# A blend of eigenvectors beats the best single one by about this fraction by overfitting the probes alone.
 _CHANCE_GAIN = 0.02
 # An eigenvector with a higher rate varies on a finer scale than the kernel resolves.
 _FASTEST_RATE = 0.8
-# The coordinates are complete when they preserve neighbours: for this share of the nodes, the nearest node
+# The coordinates are complete when they preserve neighbours: for this fraction of the nodes, the nearest node
 # in the coordinates is among so many nearest in the graph.
 _COMPLETE, _NEAREST = 0.8, 12
 
@@ -77,7 +77,7 @@ def separates_clusters(spectrum: Spectrum, column: int) -> bool:
 def is_clustered(spectrum: Spectrum) -> bool:
     """Tell whether the leading vectors separate groups that hold a fair part of the sample."""
     return any(
-        spectrum.participation(column) > _CLUSTER_SHARE and separates_clusters(spectrum, column)
+        spectrum.participation(column) > _CLUSTER_FRACTION and separates_clusters(spectrum, column)
         for column in range(len(spectrum.rates))[: spectrum.operator.n_contrasts + 1]
     )
 
@@ -89,7 +89,7 @@ def _has_products(spectrum: Spectrum) -> bool:
     products = vectors[:, :1] * vectors
     products -= measure @ products
     variances, overlaps = measure @ products**2, products.T * measure @ vectors
-    is_found = (np.triu(overlaps, 1) ** 2).sum(axis=1) > _PRODUCT_SHARE * variances
+    is_found = (np.triu(overlaps, 1) ** 2).sum(axis=1) > _PRODUCT_FRACTION * variances
     return bool(is_found.any() and 1 + variances[0] < _COSINE_KURTOSIS)
 
 
@@ -152,7 +152,7 @@ def directions_among(spectrum: Spectrum, wanted: float, blend: bool) -> tuple[Se
             # A small window would predict part of a true direction from the coordinates' own errors. This one
             # is half as large as the lobes of the harmonics that it has to follow.
             n_lobes = 1 + len(chosen) + (is_harmonic & (rates <= last_rate)).sum()
-            residuals = probes.regress(vectors[:, group], coordinates, share=1 / max(2 * n_lobes, 6))[0]
+            residuals = probes.regress(vectors[:, group], coordinates, fraction=1 / max(2 * n_lobes, 6))[0]
             mixture = _least_predictable(residuals, probes.volume, (rates[group] / rates[new]).clip(1))
             place = int(np.argmax(np.abs(mixture) * is_new[group]))
             # A Householder reflection puts the blend in that column, and keeps the others orthogonal to it.
@@ -181,16 +181,16 @@ class _Probes:
         n_full = np.add.reduceat(self.links.data > 0.999, self.links.indptr[:-1])
         self.n_copies = int(np.clip(np.median(n_full), 1, len(both) - 1))
 
-    def regress(self, vectors: Floats, coordinates: Floats, share: float = 0) -> tuple[Floats, Integers]:
+    def regress(self, vectors: Floats, coordinates: Floats, fraction: float = 0) -> tuple[Floats, Integers]:
         """Return the residuals of leave-one-out local linear fits, and each probe's nearest other node.
 
-        A fit's window holds a few nodes, or this `share` of them.
+        A fit's window holds a few nodes, or this `fraction` of them.
         """
         (n_nodes, n_coordinates), skip = coordinates.shape, self.n_copies
         k = max(2 * n_coordinates + 2, min(n_nodes // 6, 20 + 4 * n_coordinates))
         # Nodes are in spatial order, so every few of them fill a large window evenly.
-        stride = max(1, round(share * n_nodes / (2 * k * skip)))
-        k = max(k, int(share * n_nodes / (stride * skip)))
+        stride = max(1, round(fraction * n_nodes / (2 * k * skip)))
+        k = max(k, int(fraction * n_nodes / (stride * skip)))
         # Jitter breaks ties on a component with constant coordinates, where a search would return one clump.
         points = coordinates + 1e-6 * np.random.default_rng(0).random(coordinates.shape)
         found = stride * nearest(points[self.nodes], points[::stride], k * skip + 1)[1][:, skip::skip]
@@ -269,10 +269,10 @@ class Extension:
             scales = 1 / effective_rates(spectrum)[columns]
         else:
             scales = np.abs(1 - spectrum.rates[columns]).clip(1e-10) ** (time - 1)
-        vectors, mass = spectrum.vectors[:, columns], operator.mass
-        centred = vectors - mass @ vectors
-        spreads = np.sqrt(mass @ centred**2)
-        values = vectors * _orientation(centred / spreads, mass, rows) * scales / spreads
+        values, mass = spectrum.vectors[:, columns], operator.mass
+        standard = values - mass @ values
+        standard /= (spreads := np.sqrt(np.einsum("n,nk,nk->k", mass, standard, standard)))
+        values *= _orientation(standard, mass, rows) * scales / spreads
         affinity, kept = operator.affinity, operator.kept
         limits = affinity.limits(values, 1 - spectrum.rates[columns])
         far_kernel = affinity.far_kernel(kept)
@@ -284,10 +284,10 @@ class Extension:
         """Return the kernel's mean of the values. Far from all nodes, pass smoothly to the nearest ones'."""
         means, log_totals, _ = self.kernel.average(queries, self.weights, self.values, n_threads, progress)
         # At a node the total is at least the smallest weight, so a lower total marks a row far from them.
-        log_shares = log_totals - np.log(self.weights.min())
-        if self.far_kernel and len(far := np.flatnonzero(log_shares < 0)):
+        log_fractions = log_totals - np.log(self.weights.min())
+        if self.far_kernel and len(far := np.flatnonzero(log_fractions < 0)):
             nearby = self.far_kernel.average(queries[far], self.weights, self.values, n_threads)[0]
-            means[far] = nearby + np.exp(log_shares[far, None]) * (means[far] - nearby)
+            means[far] = nearby + np.exp(log_fractions[far, None]) * (means[far] - nearby)
         return means.clip(*self.limits) if self.limits else means
 
     def log_density(self, queries: Any, n_threads: int) -> Floats:
@@ -301,7 +301,7 @@ def _orientation(vectors: Floats, mass: Floats, rows: Any) -> Floats:
     Unlike the sign of its largest entry, this carries over from one sample of a manifold to another.
     Without rows, as for precomputed distances, the sign makes the skewness positive.
     """
-    evidence = mass @ (vectors * vectors * vectors) + 1e-6 * vectors[0]
+    evidence = np.einsum("n,nk,nk,nk->k", mass, vectors, vectors, vectors) + 1e-6 * vectors[0]
     if rows is not None:
         covariances = rows.T @ (mass[:, None] * vectors)
         # Of columns with about equal covariance, the first decides.

@@ -13,8 +13,8 @@ from skmanifoldot._geometry.neighbors import fill_missing, growth_dimension
 from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
 
-# A component with less than this share of the sample is small.
-SMALL_SHARE = 0.01
+# A component with less than this fraction of the sample is small.
+SMALL_FRACTION = 0.01
 # One region counts as sparser than another if its local bandwidth is this many times as large.
 SPARSITY_RATIO = 4.0
 # Above this dimension, cells as small as a useful kernel hold one row each.
@@ -32,7 +32,7 @@ MAX_DISPERSION = 6.0
 _LINKS, _LINKS_PER_DOUBLING = 7, 1.5
 # A pair is a shortcut if its geodesic distance is over this many times its straight-line distance.
 DETOUR = 3.0
-# A sample is one plain curve if this share of its nodes are neighbours of the next one along it.
+# A sample is one plain curve if this fraction of its nodes are neighbours of the next one along it.
 _IN_ORDER = 0.95
 # This many rows at each end of a curve may be outliers that line up with it.
 _END_ROWS = 5
@@ -47,7 +47,7 @@ class Curve:
     period: float  # The length of a loop, or 0 for an open curve.
 
     def lengths(self, kept: Mask) -> Floats:
-        """Return the share of the curve that is nearest to each of some nodes."""
+        """Return the fraction of the curve that is nearest to each of some nodes."""
         order = np.argsort(self.arc[kept], kind="stable")
         arc, lengths = self.arc[kept][order], np.empty(len(order))
         closing = self.period and self.period - np.ptp(arc)
@@ -64,7 +64,7 @@ class LocalBandwidths:
     kth_neighbors: Integers  # The node that holds the k-th.
     is_isolated: Mask  # Whether the node is far from all others.
     spacing: float = 1.0  # The median of `needed` over the rows.
-    narrowest: float = 0.0  # The least share of `needed` that a node gets.
+    narrowest: float = 0.0  # The least fraction of `needed` that a node gets.
     curve: Curve | None = None
 
     @classmethod
@@ -129,7 +129,7 @@ class FineScale:
 
     @property
     def narrowest(self) -> float:
-        """The least share of its bandwidth that a node gets. It keeps four neighbours, or six on a curve."""
+        """The least part of its bandwidth that a node gets. It keeps four neighbours, or six on a curve."""
         return 0.17 if self.is_curve else 0.4
 
     @cached_property
@@ -216,5 +216,7 @@ class FineScale:
             lengths *= np.minimum(apart, np.abs(curve.period - apart)) < DETOUR * lengths
         distances, components = double_sweep(from_lists(lengths, found, len(found)))
         distances = np.c_[distances, components * distances.max()]
-        distances[np.bincount(components, self.counts)[components] < SMALL_SHARE * self.counts.sum()] = np.nan
+        distances[np.bincount(components, self.counts)[components] < SMALL_FRACTION * self.counts.sum()] = (
+            np.nan
+        )
         return distances, radii[:, min(_LINKS, radii.shape[1] - 1)]

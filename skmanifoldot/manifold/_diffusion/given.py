@@ -15,7 +15,7 @@ from skmanifoldot._geometry.kernels import GivenKernel
 from skmanifoldot._geometry.robust import thin
 from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Mask
-from skmanifoldot.manifold._diffusion.affinity import FRAGMENTED_SHARE, PAIR_BYTES, Affinity
+from skmanifoldot.manifold._diffusion.affinity import FRAGMENTED_FRACTION, PAIR_BYTES, Affinity
 from skmanifoldot.manifold._diffusion.diagnostics import N_NEIGHBORS
 
 # Random walks from this many nodes show the graph's dimension.
@@ -64,7 +64,7 @@ def given_affinity(X: Any, weights: Floats) -> Affinity:
     without_weak = replace(affinity, outliers=affinity.outliers | _weakly_linked(links, degrees))
     # Weak links are the graph's own structure if they hold many of its nodes.
     for each in (without_weak, affinity):
-        if each.share_of(~each.inliers) <= FRAGMENTED_SHARE:
+        if each.fraction_of(~each.inliers) <= FRAGMENTED_FRACTION:
             return each
     raise ValueError("The affinities leave the graph in fragments. Link each row to more neighbours.")
 

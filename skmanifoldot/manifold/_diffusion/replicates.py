@@ -10,7 +10,7 @@ from skmanifoldot._geometry.graphs import from_lists
 from skmanifoldot._geometry.neighbors import fill_missing
 from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Integers
-from skmanifoldot.manifold._diffusion.diagnostics import N_NEIGHBORS, SMALL_SHARE
+from skmanifoldot.manifold._diffusion.diagnostics import N_NEIGHBORS, SMALL_FRACTION
 from skmanifoldot.manifold._diffusion.samples import Sample
 
 # Most rows must have a neighbour within some radius, and none from there to this many times the radius.
@@ -25,7 +25,7 @@ def first_replicates(sample: Sample) -> Integers | None:
     starts = sample.fine.starts
     n_nodes = len(starts)
     # A larger group is a cluster.
-    largest = int(np.clip(SMALL_SHARE * n_nodes, min(N_NEIGHBORS - 1, n_nodes // 20), _MOST_LISTED))
+    largest = int(np.clip(SMALL_FRACTION * n_nodes, min(N_NEIGHBORS - 1, n_nodes // 20), _MOST_LISTED))
     if largest < 2:
         return None
     squared = fill_missing(sample.lists(subsample(n_nodes, _PROBES), largest + 1)[0])[:, 1:].clip(1e-300)

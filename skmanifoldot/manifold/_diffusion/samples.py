@@ -42,7 +42,7 @@ _FEWEST_CELLS = 100
 _SCAN_CELLS, _ROWS_PER_SCAN_CELL = 1500, 400
 # The same two numbers for the cells of `FineScale`, whose shortest paths then take a fifth of a fit's time.
 _FINE_CELLS, _ROWS_PER_FINE_CELL = 12_000, 25
-# The bulk is this share of the rows, those in the fullest cells. Thin tails do not set the resolution.
+# The bulk is this fraction of the rows, those in the fullest cells. Thin tails do not set the resolution.
 _BULK = 0.85
 # Under automatic epsilon a Gaussian kernel's lists hold about this many pairs, and this many for each node.
 _LISTED_PAIRS, _SHORTEST_LIST = 1_000_000, 150
@@ -207,15 +207,18 @@ class KNNSample:
         filled, k = fill_missing(squared), found.shape[1]
         kernel = KNNKernel(self.index, k, filled[:, -1], cutoff, (squared, found))
         heights = kernel.heights(squared)
-        links = from_lists(heights / 2, found, len(self))
         # A Gaussian kernel with this bandwidth would take steps of the same mean square.
         steps = np.einsum("nk,nk->n", heights, filled) / heights.sum(axis=1).clip(1)
         epsilon = float(2 * np.median(steps[steps > 0]) / self.index.dimension) if steps.any() else 1.0
         # A few remote rows would be linked so weakly that an eigenvector localized on them.
         needed, kth_neighbors = filled[:, min(N_NEIGHBORS, k - 1)] / 2, found[:, min(N_NEIGHBORS, k - 1)]
         local = LocalBandwidths(needed, kth_neighbors, needed > SPARSITY_RATIO**2 * np.median(needed))
+        # Given distances need not list the node itself.
+        links = from_lists(heights, found, len(self)).maximum(eye_array(len(self), format="csr"))
+        links = links + links.T
+        links.data /= 2
         return NeighborAffinity(
-            links=(links + links.T).maximum(eye_array(len(self), format="csr")),
+            links=links,
             distinct=self.distinct,
             starts=np.arange(len(self)),
             kernel=kernel,

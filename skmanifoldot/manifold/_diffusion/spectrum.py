@@ -18,8 +18,8 @@ from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import Affinity
 
-# A tail or a background on which a mode is localized is left out if it holds under this share of the sample.
-_LOCALIZED_SHARE = 0.1
+# A tail or a background on which a mode is localized is left out if it holds under this part of the sample.
+_LOCALIZED_FRACTION = 0.1
 # Noise holds localized modes in proportion to its rows. To keep the time linear, their removal ends after
 # solves of this many nodes in all, but no sooner than after this many rounds.
 _ROUND_NODES, _FEWEST_ROUNDS = 300_000, 2
@@ -165,7 +165,7 @@ class Spectrum:
             """Remove a support and what it cuts off, unless too many rows would then be gone."""
             others = kept & (np.bincount(support, minlength=len(kept)) == 0)
             fewer = kept & (affinity.clusters_among if keep_clusters else affinity.large_among)(others)
-            return fewer if affinity.share_of(self.operator.kept & ~fewer) <= _LOCALIZED_SHARE else kept
+            return fewer if affinity.fraction_of(self.operator.kept & ~fewer) <= _LOCALIZED_FRACTION else kept
 
         for _ in range(max(_FEWEST_ROUNDS, _ROUND_NODES // len(self.vectors))):
             kept, supports = spectrum.operator.kept, list(spectrum._localized_supports())
@@ -185,10 +185,10 @@ class Spectrum:
         ends = np.cumsum(np.bincount(operator.components))[:-1]
         pieces = np.split(nodes[np.argsort(operator.components, kind="stable")], ends)
         for piece, mass in zip(pieces, np.bincount(operator.components, operator.mass), strict=True):
-            if mass < _LOCALIZED_SHARE and affinity.is_negligible(piece, _LOCALIZED_SHARE):
+            if mass < _LOCALIZED_FRACTION and affinity.is_negligible(piece, _LOCALIZED_FRACTION):
                 yield piece
         for column in range(operator.n_contrasts, len(self.rates))[:LEADING_MODES]:
-            if (fraction := self.participation(column)) < _LOCALIZED_SHARE:
+            if (fraction := self.participation(column)) < _LOCALIZED_FRACTION:
                 # On its support, a mode's square is about its mean square over its participation ratio.
                 squares = (self.vectors[:, column] - operator.mass @ self.vectors[:, column]) ** 2
                 support = nodes[4 * squares * fraction > operator.mass @ squares]

@@ -28,7 +28,7 @@ MIN_PATCHES_PER_KNOT = 3
 KNOT_WIDTH = 5.0
 # Keeps the coefficients finite where the patches do not determine them.
 RIDGE = 1e-7
-# Doubling the knots, or iterating, stops once it lowers the misfit by less than this share.
+# Doubling the knots, or iterating, stops once it lowers the misfit by less than this fraction.
 MIN_IMPROVEMENT = 0.01
 # Two rounds usually do; a thin domain that has to unbend takes more.
 MAX_ROUNDS = 6
@@ -107,8 +107,8 @@ def _standard_rotation(centred: Floats, weights: Floats) -> Floats:
 def _stress(covariances: Floats, weights: Floats, near: Integers) -> float:
     """Return the mean squared relative error of short lengths along the principal directions."""
     # Averaged over neighbours, so that a patch's sampling noise does not count as stress.
-    shares = weights[near] / weights[near].sum(axis=1, keepdims=True)
-    stretches = np.sqrt(np.abs(np.linalg.eigvalsh(np.einsum("ms,msab->mab", shares, covariances[near]))))
+    fractions = weights[near] / weights[near].sum(axis=1, keepdims=True)
+    stretches = np.sqrt(np.abs(np.linalg.eigvalsh(np.einsum("ms,msab->mab", fractions, covariances[near]))))
     return float(weights @ ((stretches - 1) ** 2).mean(axis=1))
 
 

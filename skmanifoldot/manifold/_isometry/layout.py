@@ -33,7 +33,7 @@ INVERSE_ITERATIONS = 4
 AMBIENT_WEIGHT = 0.005
 # Added to each edge's weight: enough to orient across a bridge, too little to disturb a well-linked patch.
 MIN_EDGE_WEIGHT = 1e-4
-# The share added to a Laplacian's diagonal to make it definite; far below any positive eigenvalue.
+# The fraction added to a Laplacian's diagonal to make it definite; far below any positive eigenvalue.
 DIAGONAL_SHIFT = 1e-12
 # Matching the chords stops at this relative gain, or after so many steps, since the spline refines it.
 TOLERANCE, MAX_STEPS = 1e-3, 10

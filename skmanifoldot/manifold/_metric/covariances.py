@@ -28,13 +28,13 @@ from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.manifold._metric.field import LocalCovariances
 from skmanifoldot.manifold._metric.sources import FEWEST_DIRECTIONS, NoiseSamples, most_directions, whitening
-from skmanifoldot.manifold.dimension import WIDEST_SHARE, local_pca_dimension
+from skmanifoldot.manifold.dimension import WIDEST_FRACTION, local_pca_dimension
 
 # Directions whose signal-to-noise ratio is this many times below the best one's are damped.
 DAMPED_BELOW = 25.0
 # But none is damped whose ratio is above this, such as the width of a narrow strip.
 HIGH_SNR = 10.0
-# Beyond this many independent columns, this share of each one's noise variance is added as a ridge.
+# Beyond this many independent columns, this fraction of each one's noise variance is added as a ridge.
 FEW_COLUMNS, FRAME_RIDGE = 6, 0.3
 # A direction is dropped when its length is damped below the first. Past the leading few, which show the
 # sensors' noise well enough, it is dropped below the second: a local metric would blow it up again.
@@ -47,18 +47,18 @@ MAX_PATCHES = 4096
 MAX_CURVE_PATCHES = 512
 # A small sample keeps this many patches even if that leaves their covariances rough.
 MIN_PATCHES = 8
-# Below this share of the largest eigenvalue, an eigenvalue of a covariance counts as zero.
+# Below this fraction of the largest eigenvalue, an eigenvalue of a covariance counts as zero.
 SINGULAR = 1e-8
-# There is a spectral gap where an eigenvalue is below this share of the previous one. Sensor noise narrows
+# There is a spectral gap where an eigenvalue is below this fraction of the previous one. Sensor noise narrows
 # the gap of a sampled covariance; in a given one, even a small eigenvalue counts as a dimension.
 GAP_SAMPLED, GAP_GIVEN = 0.4, 0.03
 # The same ratio after sensor noise is subtracted, which leaves only sampling error past the gap.
 SENSOR_GAP = 0.6
 # Local PCA of the positions uses a radius of this many noise deviations, and at least this many patches.
 DIMENSION_RADIUS, DIMENSION_PATCHES = 3.0, 24
-# Axes are tangent if they miss less than this share of a squared step; a plane in space misses 0.25.
-MISSED_SHARE = 0.05
-# Sensor noise is ignored if the normal variance is below this share of the smallest tangent variance.
+# Axes are tangent if they miss less than this fraction of a squared step; a plane in space misses 0.25.
+MISSED_FRACTION = 0.05
+# Sensor noise is ignored if the normal variance is below this fraction of the smallest tangent variance.
 NEGLIGIBLE_NOISE = 0.01
 # Sensor noise is fitted on patches with this many directions in all.
 PROBED_DIRECTIONS = 4000
@@ -68,7 +68,7 @@ RIDGE = 0.02
 NEIGHBOURS = 10
 # Sensor noise is capped at this many times a covariance's trailing eigenvalues, which are biased low.
 MAX_NOISE_RATIO = 1.5
-# If subtraction leaves less than this share of a variance, the remainder is mostly sampling error.
+# If subtraction leaves less than this fraction of a variance, the remainder is mostly sampling error.
 MIN_REMAINDER = 0.1
 # A variance is averaged over at most this many patches, as the true covariance changes with position.
 MAX_AVERAGED = 40
@@ -193,7 +193,7 @@ def _neighbours_lie_along(patches: LocalCovariances, n_axes: int) -> bool:
     near = nearest(positions, positions, n_axes + 2)[1]
     steps = positions[near[:, 1:]] - positions[:, None]
     along = ((steps @ patches.axes[:, :n_axes].mT) ** 2).sum(axis=2)
-    return bool((along > (1 - MISSED_SHARE) * (steps**2).sum(axis=2)).mean() > 0.5)
+    return bool((along > (1 - MISSED_FRACTION) * (steps**2).sum(axis=2)).mean() > 0.5)
 
 
 def _spanned_dimension(patches: LocalCovariances, samples: NoiseSamples) -> int:
@@ -204,7 +204,7 @@ def _spanned_dimension(patches: LocalCovariances, samples: NoiseSamples) -> int:
     # The scale of a given covariance is arbitrary, so it says nothing about the thickness of the data.
     radius = DIMENSION_RADIUS * np.sqrt(np.median(patches.variances[:, 0])) if samples.is_sampled else 0.0
     n_within = np.median((cdist(rows[:100], rows) <= radius).sum(axis=1))
-    size = max(min(n_within, WIDEST_SHARE * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2))
+    size = max(min(n_within, WIDEST_FRACTION * len(rows)), min(DIMENSION_PATCHES, len(rows) // 2))
     return round(local_pca_dimension(rows, size)[0])
 
 
@@ -232,14 +232,14 @@ def without_sensor_noise(patches: LocalCovariances, frame: Floats, n_hidden: int
     near = nearest(patches.positions, patches.positions, MAX_AVERAGED)[1]
     # The relative variance of the difference has grown by this factor, and the axes need its square.
     inflation = (1 + noisiness / variances[near].mean(axis=1).clip(1e-12)) ** 2
-    shares = np.arange(1, near.shape[1] + 1)[:, None] <= inflation[:, None] ** 2
-    shares = shares / shares.sum(axis=1, keepdims=True)
+    fractions = np.arange(1, near.shape[1] + 1)[:, None] <= inflation[:, None] ** 2
+    fractions = fractions / fractions.sum(axis=1, keepdims=True)
 
-    mean = neighbor_matrix(shares[..., -1], near, n_patches)
+    mean = neighbor_matrix(fractions[..., -1], near, n_patches)
     projectors = (mean @ (axes.mT @ axes).reshape(n_patches, -1)).reshape(motion.shape)
     tangents = principal_axes(projectors)[1][:, :n_hidden]
     variances, axes = principal_axes(tangents @ motion @ tangents.mT)
-    variances = np.maximum((shares * variances[near]).sum(axis=1), MIN_REMAINDER * noisiness)
+    variances = np.maximum((fractions * variances[near]).sum(axis=1), MIN_REMAINDER * noisiness)
     factors = np.sqrt(variances)[..., None] * axes @ tangents @ (directions * units).T
     variances, axes = principal_axes(factors.mT @ factors)
     return replace(patches, variances=variances, axes=axes)

@@ -46,7 +46,7 @@ class NoiseSamples:
     dof: Floats  # (m,): degrees of freedom of each covariance, infinite if it was given.
     deviations: Floats  # (n, D)
     owners: Integers  # (n,): the site of each deviation.
-    site_noise: float = 0.0  # The share of the noise that is also in the sites' own positions.
+    site_noise: float = 0.0  # The fraction of the noise that is also in the sites' own positions.
 
     @classmethod
     def from_factors(cls, sites: Floats, weights: Floats, factors: Floats) -> "NoiseSamples":

@@ -24,20 +24,20 @@ from skmanifoldot.manifold._metric.sources import (
 _SAME_STEP = 1.4
 # The test for interleaved runs probes this many rows and columns, for up to this many runs.
 _PROBES, _COLUMNS, _MOST_RUNS = 64, 8, 5000
-# They show as a lag at which the squared steps are below this share of those to the next row.
+# They show as a lag at which the squared steps are below this fraction of those to the next row.
 _MUCH_NEARER = 0.2
-# Below this share of the largest residual variance, a direction is deterministic, like a delayed copy.
+# Below this fraction of the largest residual variance, a direction is deterministic, like a delayed copy.
 DETERMINISTIC = 1e-5
 # The horizon, the number of rows that one step spans, is chosen from this many steps.
 HORIZON_STEPS = 2000
-# Rounds of least trimmed squares, and the share kept: at the start of a run, padded lags are outliers.
-TRIMMINGS, TRIMMED_SHARE = 8, 0.6
+# Rounds of least trimmed squares, and the fraction kept: at the start of a run, padded lags are outliers.
+TRIMMINGS, TRIMMED_FRACTION = 8, 0.6
 # Steps in a cell for each coefficient of its linear drift, which then costs little of the data.
 STEPS_PER_COEFFICIENT = 16
 MAX_DRIFT_CELLS = 2048
-# Rows count as unordered when a row explains less than this share of the next one's variance.
+# Rows count as unordered when a row explains less than this fraction of the next one's variance.
 MEMORYLESS = 0.05
-# Noise with less than this share of the rows' variance is rounding error.
+# Noise with less than this fraction of the rows' variance is rounding error.
 ROUNDING = 1e-13
 
 
@@ -162,7 +162,7 @@ def _noisy_directions(positions: Floats, steps: Floats) -> int:
         residuals = steps - design @ np.linalg.lstsq(rows.T @ rows, rows.T @ steps[kept])[0]
         variances, axes = np.linalg.eigh(covariance(residuals[kept], np.full(len(kept), 1 / len(kept))))
         distances = (residuals @ axes) ** 2 @ (1 / (np.abs(variances) + 1e-14))
-        kept = np.argsort(distances)[: int(TRIMMED_SHARE * len(steps))]
+        kept = np.argsort(distances)[: int(TRIMMED_FRACTION * len(steps))]
     return int((variances > max(DETERMINISTIC * variances[-1], ROUNDING)).sum())
 
 
