@@ -53,7 +53,7 @@ class MonotoneMap:
         """Map finite values of the source. `draws` place them within their ties."""
         segments = in_first(values) if segments is None else segments
         moved = self._carry(values, segments, self.source, self.target, draws)
-        if self.out_of_bounds == "clip" or _is_within(self.source, values, segments):
+        if self.out_of_bounds == "clip":
             return moved
         for _, rows, inputs, outputs in self._beyond(values, segments, *self._secants):
             line = _along(values[rows], inputs, outputs)
@@ -138,13 +138,6 @@ class MonotoneMap:
 
     def _each(self, pairs: np.ndarray) -> np.ndarray:
         return np.broadcast_to(pairs, (len(self.increasing), 2))
-
-
-def _is_within(law: Law, values: Floats, segments: Integers) -> bool:
-    if not isinstance(law, Samples):
-        return False
-    low, high = law.ends.T
-    return not ((values < low[segments]).any() or (values > high[segments]).any())
 
 
 def _along(values: Floats, starts: Floats, images: Floats) -> Floats:
