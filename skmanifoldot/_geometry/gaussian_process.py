@@ -6,7 +6,7 @@ Gaussian Processes for Machine Learning.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,6 +47,49 @@ class Prior(NamedTuple):
 
 # Chosen on real recordings with 20 labels.
 REGRESSION = Prior(kernel_shape=0.1, noise_shape=0.7)
+
+
+class Regressors(NamedTuple):
+    """Candidates, of which one adds to the labels. Each column has its own gain, with one of a few priors."""
+
+    values: Floats  # Shape (columns, rows, candidates).
+    log_chances: Floats  # Shape (priors, candidates).
+    means: Floats  # Of the normal priors. Both broadcast to (priors, columns, candidates).
+    variances: Floats
+
+
+class Evidence(NamedTuple):
+    """What some labels tell, given their covariance."""
+
+    log: float
+    slope: Floats  # The derivative of `log` by each entry of the covariance.
+    chances: Floats  # Of each candidate regressor.
+    gains: Floats  # Shape (columns, candidates): the posterior mean, with 0 where another is the regressor.
+
+    @classmethod
+    def of(cls, matrix: Floats, y: Floats, regressors: Regressors | None = None) -> Self:
+        """Apply 5.8 and 5.9, and integrate the gains out as in 2.44. The columns of `y` count as one."""
+        factor, n_columns = np.linalg.cholesky(matrix), y.shape[1]
+        precision = dpotri(factor, lower=True)[0]
+        precision += np.tril(precision, -1).T
+        solved = precision @ y
+        log = -np.vdot(solved, y) / (2 * n_columns) - np.log(factor.diagonal()).sum()
+        scatter = solved @ solved.T
+        if regressors is None:
+            return cls(log, (scatter / n_columns - precision) / 2, np.empty(0), np.empty((n_columns, 0)))
+
+        values, log_chances, prior_means, prior_variances = regressors
+        solved_values = precision @ values
+        variances = 1 / (1 / prior_variances + np.einsum("cnr,cnr->cr", values, solved_values))
+        means = variances * (prior_means / prior_variances + np.einsum("nc,cnr->cr", solved, values))
+        rises = means**2 / variances - prior_means**2 / prior_variances + np.log(variances / prior_variances)
+        logs = log_chances + rises.mean(axis=1) / 2
+        total = np.logaddexp.reduce(logs, axis=None)
+        chances = np.exp(logs - total)[:, None]
+        gains, squares = (chances * means).sum(axis=0), (chances * (means**2 + variances)).sum(axis=0)
+        cross = solved @ np.einsum("cnr,cr->cn", solved_values, gains)
+        scatter += ((solved_values * squares[:, None]) @ solved_values.mT).sum(axis=0) - cross - cross.T
+        return cls(log + total, (scatter / n_columns - precision) / 2, chances.sum(axis=(0, 1)), gains)
 
 
 @dataclass(frozen=True)
@@ -115,7 +158,14 @@ class Covariance:
         """Return the diagonal of `between(rows, rows)`."""
         return 1 + self.gaussian.sum() + self.linear @ [view.norms for view in rows]
 
-    def likeliest(self, rows: list[_Centred], y: Floats, weights: Floats, prior: Prior) -> tuple[Self, float]:
+    def likeliest(
+        self,
+        rows: list[_Centred],
+        y: Floats,
+        weights: Floats,
+        prior: Prior,
+        regressors: Regressors | None = None,
+    ) -> tuple[Self, float]:
         """Return the variances and widths of greatest evidence times prior, and the logarithm of that.
 
         Several columns of `y` count as one, since the indicators of classes are not independent.
@@ -129,7 +179,8 @@ class Covariance:
             exponents = closeness * (2 / np.exp(log_widths))[:, None, None]
             bells, gaussian = np.exp(exponents), variances[n_views:-1]
             matrix = 1 + np.tensordot(variances[:n_views], products, 1) + np.tensordot(gaussian, bells, 1)
-            surprise, slope = _surprise(matrix + np.diag(variances[-1] / weights), y)
+            evidence = Evidence.of(matrix + np.diag(variances[-1] / weights), y, regressors)
+            slope = -evidence.slope
             slopes = (
                 np.tensordot(products, slope),
                 np.tensordot(bells, slope),
@@ -138,7 +189,7 @@ class Covariance:
             by_variance = variances * (np.concatenate(slopes) + 0.5) - shapes
             by_width = log_widths - gaussian * np.tensordot(bells * exponents, slope)
             penalty = (variances.sum() + log_widths @ log_widths) / 2 - shapes @ logs[:n_variances]
-            return surprise + penalty, np.r_[by_variance, by_width]
+            return penalty - evidence.log, np.r_[by_variance, by_width]
 
         bounds = np.log([_VARIANCES] * n_variances + [_WIDTHS] * n_views)
         starts = [np.r_[self.linear, self.gaussian, self.noise, self.widths * each] for each in _FIRST_WIDTHS]
@@ -153,16 +204,6 @@ def _scale(view: Any, weights: Floats) -> tuple[Floats, float]:
     mass = weights / weights.sum()
     centre = mass @ view if issparse(view) else about_mean(view, mass)[0]
     return centre, float(np.sqrt(max(mass @ _Centred.of(view, centre, 1.0).norms, 0))) or 1.0
-
-
-def _surprise(matrix: Floats, y: Floats) -> tuple[float, Floats]:
-    """Return minus the log evidence (5.8), and its derivative by each entry of the covariance (5.9)."""
-    factor = np.linalg.cholesky(matrix)
-    precision = dpotri(factor, lower=True)[0]
-    precision += np.tril(precision, -1).T
-    solved = precision @ y / np.sqrt(y.shape[1])
-    misfit = np.vdot(solved, y) / np.sqrt(y.shape[1])
-    return misfit / 2 + np.log(factor.diagonal()).sum(), (precision - solved @ solved.T) / 2
 
 
 @dataclass(frozen=True)
@@ -198,8 +239,22 @@ class GaussianProcess:
         y, covariance = steps / (unit or 1.0), Covariance.even(views, weights)
         rows = covariance.centred(views)
         covariance, evidence = covariance.likeliest(_at(rows, few), y[few], weights[few], prior)
+        inducing = _balanced(len(y), INDUCING_ROWS, strata)
+        process = cls.given(covariance, rows, y, weights, inducing, n_threads)
+        return replace(process, evidence=evidence, mean=mean, unit=unit)
 
-        inducing, whitening = _span(covariance, _at(rows, _balanced(len(y), INDUCING_ROWS, strata)))
+    @classmethod
+    def given(
+        cls,
+        covariance: Covariance,
+        rows: list[_Centred],
+        y: Floats,
+        weights: Floats,
+        candidates: Integers,
+        n_threads: int = 1,
+    ) -> Self:
+        """Condition on standardised labels. The inducing rows are taken from among the `candidates`."""
+        inducing, whitening = _span(covariance, _at(rows, candidates))
         roots, rank = np.sqrt(weights / covariance.noise)[:, None], len(whitening)
 
         def normal_equations(part: list[slice]) -> Floats:
@@ -215,7 +270,9 @@ class GaussianProcess:
         sums = np.sum(thread_map(normal_equations, parts, n_threads), axis=0)
         uncertainty = _inverse_root(np.linalg.cholesky(sums[:rank, :rank] + np.eye(rank)))
         coefficients = whitening @ (uncertainty @ (uncertainty.T @ sums[:rank, rank:]))
-        return cls(covariance, evidence, mean, unit, inducing, whitening, uncertainty, coefficients)
+        return cls(
+            covariance, np.nan, np.zeros(y.shape[1]), 1.0, inducing, whitening, uncertainty, coefficients
+        )
 
     def predict(self, views: Sequence[Any], n_threads: int = 1) -> Floats:
         """Return the posterior mean at some rows."""

@@ -19,7 +19,7 @@ from skmanifoldot.delay._recording import Recording
 
 # At most one row in this many may have lags that are taken from other windows.
 ROWS_PER_INCOMPLETE = 3
-# A short series may have this many gaps by chance, whatever share of it they spoil.
+# A short series may have this many gaps by chance, whatever fraction of it they spoil.
 FEW_GAPS = 3
 
 

@@ -13,8 +13,8 @@ from skmanifoldot._typing import Floats, Mask
 MAX_CHANNELS = 8
 # Rows, and readings, from which the scales are measured.
 MAX_ROWS, MAX_READINGS = 50_000, 5_000_000
-# The share of the readings in each tail. Real spikes must survive, so by default a reading is clipped only if
-# it lies beyond a tail by more than the range between the tails.
+# The fraction of the readings in each tail. Real spikes must survive, so by default a reading is clipped only
+# if it lies beyond a tail by more than the range between the tails.
 TAIL_SHARE = 0.002
 
 
@@ -56,6 +56,10 @@ class ChannelScaler:
         # Among many channels, a missing one is at its mean.
         blank = np.isnan(scaled).all(axis=1, keepdims=True)
         return np.where(blank, np.nan, np.nan_to_num(scaled) @ self.axes)
+
+    def without_clipping(self) -> Self:
+        """Return the scaler that lets readings of any size through."""
+        return replace(self, low=np.full_like(self.low, -np.inf), high=np.full_like(self.high, np.inf))
 
     def tidy(self, readings: Floats) -> Floats:
         """Clip and impute the readings as scaling does, but keep their channels and units."""

@@ -19,16 +19,18 @@ STEP_SPREAD = 1.75
 WEEKEND_SHARE = 0.03
 # Holidays close most markets for at most this many consecutive weekdays, as from 24 to 26 December.
 LONGEST_HOLIDAY = 3
-# Data skips holidays if it lacks over this share of the weekdays from 24 December to 3 January (one day a
-# year is enough), and over twice the share that it lacks in the rest of the year.
+# Data skips holidays if it lacks over this fraction of the weekdays from 24 December to 3 January (one day a
+# year is enough), and over twice the fraction that it lacks in the rest of the year.
 YEAR_END_CLOSED = 0.1
-# The allowance for rounding in the times is at most this share of max_gap, so a doubled step is always a gap.
+# The allowance for rounding in the times is at most this fraction of max_gap, so a doubled step is always a
+# gap.
 MAX_ROUNDING = 0.1
 SECOND, SECONDS_IN_DAY = pd.Timedelta(seconds=1), 86_400.0
 # Whole numbers may be dates of these years, written without separators. Seconds since 1970 look like hours
 # of the 1700s and 1800s, so times of day count from a later year.
 FIRST_YEAR, FIRST_TIMED_YEAR, LAST_YEAR = 1500, 1900, 2500
-# A group has another sampling rate if its mean step is off by this share, which is more than February's is.
+# A group has another sampling rate if its mean step is off by this fraction, which is more than February's
+# is.
 OTHER_RATE = 0.1
 # So has a group with `IRREGULAR_SHARE` of its steps far from the usual one. Either counts only if the group
 # has `ENOUGH_STEPS` steps, or if such groups hold `OTHER_RATE_SHARE` of all steps.
@@ -47,6 +49,12 @@ class Times:
     @property
     def are_numbers(self) -> bool:
         return self.instants.dtype.kind not in "mM"
+
+    @property
+    def kind(self) -> str:
+        """What the times are, in words. Those of different kinds cannot be compared."""
+        dates = "dates without a time zone" if self.local is self.instants else "dates with a time zone"
+        return {"m": "durations", "M": dates}.get(self.instants.dtype.kind, "numbers")
 
     def take(self, rows: Integers) -> "Times":
         instants = self.instants.take(rows)

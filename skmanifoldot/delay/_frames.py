@@ -50,7 +50,7 @@ def read_series(
         )
     if nw.dependencies.is_into_series(series):
         series = nw.from_native(series, series_only=True).to_frame().to_native()
-    readings, names, groups, times = _split_frame(series, name, group, time)
+    readings, names, groups, times = split_frame(series, name, group, time)
     values, rule = check_sample(readings, name, ensure_all_finite="allow-nan"), stated_rule(max_gap, times)
     if groups is None and times is None:
         return replace(Recording.of_runs(values, [len(values)]), names=names)
@@ -93,7 +93,7 @@ def _in_order(
     return Recording(values, ages(np.r_[True, gaps | ~continues]), places, group_starts, rule, intervals)
 
 
-def _split_frame(
+def split_frame(
     X: Any, name: str, group: Any, time: Hashable
 ) -> tuple[Any, list[Any] | None, Integers | None, Times | None]:
     """Return the columns of readings, their names, and each row's group number and time."""

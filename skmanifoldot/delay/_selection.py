@@ -32,7 +32,7 @@ FALSE_IN_NOISE = 4
 # Readings are weighted so that each of this many bins of their value counts alike. Otherwise the quiet time
 # between spikes would outweigh the spikes.
 N_LEVELS = 10
-# A bin with under this share of the readings counts for less, so that a few of them cannot decide.
+# A bin with under this fraction of the readings counts for less, so that a few of them cannot decide.
 RARE_LEVEL = 0.01
 # In standard deviations. Without it, the neighbours in a periodic series are exact repeats, never false.
 JITTER = 0.01

@@ -6,7 +6,7 @@ import pandas as pd
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._recording import run_bounds
 
-# The largest share of the readings that can be glitches.
+# The largest fraction of the readings that can be glitches.
 GLITCH_SHARE = 0.02
 # A step is a shift of the level if it is this many times as large as all but a few. A square wave has more.
 SHIFT_SIZE, FEW_SHIFTS = 3, 8

@@ -17,35 +17,34 @@ from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._recording import run_bounds
 from skmanifoldot.delay._smoothing import centred_mean, mean_between, without_glitches, without_shifts
 
-# Statistics of a series clip this share of the readings at each end, so that outliers do not set the scale.
+# Statistics of a series clip this fraction of the readings at each end, so that outliers do not set the
+# scale.
 CLIPPED_SHARE = 0.005
-# Lags are examined as long as this share of the rows has a reading that far back.
+# Lags are examined as long as this fraction of the rows has a reading that far back.
 LEAST_PAIRS = 0.3
 # A dip of the variogram is a cycle if it is this many standard errors deeper than the deepest by chance.
 SIGNIFICANCE = 1.0
-# Multiples of the period dip too. The period is the first dip with this share of the depth of the deepest.
+# Multiples of the period dip too. The period is the first dip with this fraction of the depth of the deepest.
 FIRST_DIP = 0.7
 # Drift is the mean over at least this many periods and steps, which holds little of the motion itself.
 DRIFT_PERIODS, DRIFT_STEPS = 2, 100
-# A moving mean with less than this share of the variance comes from irregular cycles, and is not drift.
+# A moving mean with less than this fraction of the variance comes from irregular cycles, and is not drift.
 LEAST_DRIFT = 0.02
 # Pulses that fill a share q of the time have a kurtosis of about the Gaussian's over q.
 GAUSSIAN_KURTOSIS = 3
 # Rows that give the quartiles, and the least interquartile range, for series that mostly rest at one value.
 MAX_QUANTILE_ROWS, LEAST_RANGE = 10_000, 0.02
-# Jumps or drift can hide a cycle if they leave it less than this share of the variance.
+# Jumps or drift can hide a cycle if they leave it less than this fraction of the variance.
 DOMINATED = 1 / 2
 # Drift is not looked for in fewer steps than this.
 SHORTEST_DRIFT = 8
-# Mains hum keeps its frequency to this share, which no heartbeat or stride does.
+# Mains hum keeps its frequency to this fraction, which no heartbeat or stride does.
 TONE_WIDTH = 0.005
 # A pure tone is hum beside a rhythm that is this many times as slow, and has this many times its variance.
 # A day is not hum beside a week.
 HUM_FASTER, HUM_WEAKER = 10, 1.5
 # A rhythm with fewer cycles may be drift.
 MANY_CYCLES = 10
-# A stated period may be off by this factor.
-PERIOD_TOLERANCE = 1.4
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,12 @@ class TimeScale:
     """Whether the series moves like a random walk over short times, and not smoothly."""
 
 
-def time_scale(series: Floats, age: Integers, near: float | None = None) -> TimeScale:
-    """Measure a standardised series, whose rows have `age` earlier readings in their run.
-
-    With `near`, only a period of about that length counts.
-    """
+def time_scale(series: Floats, age: Integers) -> TimeScale:
+    """Measure a standardised series, whose rows have `age` earlier readings in their run."""
     for version, longest in _versions(series, age):
-        scale = _read_variogram(version, age, near)
+        scale = _read_variogram(version, age)
         if scale.period and scale.period < longest:
-            while not near and (louder := _behind_hum(scale.series, age, scale.period)):
+            while louder := _behind_hum(scale.series, age, scale.period):
                 scale = louder
             return scale
         if version is series:
@@ -87,17 +83,17 @@ def _versions(series: Floats, age: Integers) -> Iterator[tuple[Floats, float]]:
     def dominates(whole: Floats, rest: Floats) -> bool:
         return not np.isnan(rest).all(axis=0).any() and _variance(rest) < DOMINATED * _variance(whole)
 
-    level = series
+    despiked = series
     for mend in (without_glitches, without_shifts):
-        if dominates(level, mended := mend(level, age)):
-            level = standardise(mended)
-    rest = level
+        if dominates(despiked, mended := mend(despiked, age)):
+            despiked = standardise(mended)
+    rest = despiked
     width = (np.quantile(age, 1 - LEAST_PAIRS) + 1) / 2
-    while width >= SHORTEST_DRIFT and dominates(rest, rest := level - centred_mean(level, age, width)):
+    while width >= SHORTEST_DRIFT and dominates(rest, rest := despiked - centred_mean(despiked, age, width)):
         yield standardise(rest), width / 2
         width /= 3
-    if level is not series:
-        yield level, np.inf
+    if despiked is not series:
+        yield despiked, np.inf
     yield series, np.inf
 
 
@@ -125,11 +121,11 @@ def _behind_hum(series: Floats, age: Integers, period: float) -> TimeScale | Non
     return scale if recurring_variance > least_variance else None
 
 
-def _read_variogram(series: Floats, age: Integers, near: float | None = None) -> TimeScale:
+def _read_variogram(series: Floats, age: Integers) -> TimeScale:
     variogram, n_pairs = _variogram(_compressed(series), age)
     if len(variogram) < 2 or not variogram.any():
         return TimeScale(series, 1)
-    period = _period(variogram, n_pairs, near)
+    period = _period(variogram, n_pairs)
     # The variogram levels off at twice the variance. Measured over one cycle, that variance excludes drift.
     correlation = 1 - variogram / variogram[1 : round(period) + 1 if period else None].mean()
     # Noise on the readings lowers the correlation at all lags but 0 alike. White noise stays below 3/√n.
@@ -210,7 +206,7 @@ def _variogram(series: Floats, age: Integers) -> tuple[Floats, Floats]:
     return np.where(variogram > 1e-12, variogram, 0), most_pairs
 
 
-def _period(variogram: Floats, n_pairs: Floats, near: float | None) -> float | None:
+def _period(variogram: Floats, n_pairs: Floats) -> float | None:
     """Return the lag of the first deep dip, if any dip is deeper than chance."""
     lags = np.arange(1, len(variogram) + 1)
     level = np.cumsum(variogram) / np.maximum(lags - 1, 1)
@@ -226,13 +222,8 @@ def _period(variogram: Floats, n_pairs: Floats, near: float | None) -> float | N
     chance = 2 * np.sqrt(np.log(np.maximum(dips / squared_correlations, 1)))
     rim = np.minimum(top, variogram[shape["left_bases"]])
     depth = np.where(np.log(rim / bottom) > (chance + SIGNIFICANCE) * error, 1 - bottom / top, 0)
-    if near:
-        depth *= np.abs(np.log(dips / near)) < np.log(PERIOD_TOLERANCE)
     if not (depth > 0).any():
         return None
-    if near:
-        deep = (dips + offset)[depth >= FIRST_DIP * depth.max()]
-        return float(deep[np.abs(deep - near).argmin()])
     # Noise splits a dip into many. Take the lowest of those before the variogram has risen again.
     first = np.argmax(depth >= FIRST_DIP * depth.max())
     best = first + depth[first:][dips[first:] < 1.4 * dips[first]].argmax()

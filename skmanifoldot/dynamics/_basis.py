@@ -29,7 +29,7 @@ OVERLAP = 6
 WINDOWS_PER_CELL = 8
 # The slopes of a cell are shrunk as if it held this many more windows that show no slope.
 RIDGE = 4.0
-# A further ridge, as a share of a cell's variance: a direction with less than that gets hardly any slope.
+# A further ridge, as a fraction of a cell's variance: a direction with less than that gets hardly any slope.
 THIN_DIRECTION = 1e-3
 
 
@@ -69,12 +69,12 @@ class LinearMap:
     offset: Floats
 
     @classmethod
-    def fit(cls, windows: Floats, values: Floats, weights: Floats) -> Self:
-        """Fit by weighted least squares, with no slope along directions in which the windows hardly vary."""
+    def fit(cls, windows: Floats, values: Floats) -> Self:
+        """Fit by least squares, with no slope along directions in which the windows hardly vary."""
         flat = windows.reshape(len(windows), -1)
-        centre, mean = (np.average(each, axis=0, weights=weights) for each in (flat, values))
-        weighted = (flat - centre).T * weights
-        coefficients = np.linalg.lstsq(weighted @ (flat - centre), weighted @ (values - mean), rcond=1e-8)[0]
+        centre, mean = flat.mean(axis=0), values.mean(axis=0)
+        flat = flat - centre
+        coefficients = np.linalg.lstsq(flat.T @ flat, flat.T @ (values - mean), rcond=1e-8)[0]
         return cls(coefficients.astype(float), mean - centre @ coefficients)
 
     @classmethod

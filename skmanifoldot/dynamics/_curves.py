@@ -19,9 +19,9 @@ from skmanifoldot.manifold.arclength import ArcLength
 # A curve is cut into *levels*, stretches of equally many histories: as many as can each hold a few.
 MAX_LEVELS, HISTORIES_PER_LEVEL = 256, 4
 FEWEST_LEVELS = 8
-# Histories lie on a curve if their rank leaves less than this share of their variance unexplained.
+# Histories lie on a curve if their rank leaves less than this fraction of their variance unexplained.
 MAX_OFF_CURVE = 0.1
-# Two motions are the same if they differ by less than this share of their size.
+# Two motions are the same if they differ by less than this fraction of their size.
 SAME_MOTION = 0.35
 
 
@@ -56,7 +56,7 @@ class Curve:
 
 
 class Direction(NamedTuple):
-    """The source's ranks, and how far their motion is from the target's, as a share of its size."""
+    """The source's ranks, and how far their motion is from the target's, as a fraction of its size."""
 
     ranks: Floats
     error: float

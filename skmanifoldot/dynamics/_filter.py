@@ -13,7 +13,7 @@ from skmanifoldot.dynamics._basis import LinearMap, leading_axes
 
 # Lags enough for a few resonances or the edge of a band, and rows that fix so many coefficients to under 1%.
 ORDER, MAX_ROWS = 32, 50_000
-# The response is cut where the rest holds this share of its energy.
+# The response is cut where the rest holds this fraction of its energy.
 TAIL = 1e-4
 
 
@@ -37,7 +37,7 @@ def _autoregression(signal: Recording, order: int) -> tuple[Floats, Floats]:
     n_channels = signal.values.shape[1]
     ends = thin(np.flatnonzero(signal.age >= order), MAX_ROWS // n_channels)
     past, present = signal.windows(ends, np.arange(1, order + 1)), signal.values[ends]
-    forecast = LinearMap.fit(past, present, np.ones(len(ends)))
+    forecast = LinearMap.fit(past, present)
     return forecast.coefficients.reshape(order, n_channels, n_channels), present - forecast(past)
 
 

@@ -14,8 +14,8 @@ from skmanifoldot.dynamics._basis import leading_axes
 
 # Windows are drawn from among this many, sorted by a k-d tree on this many principal components.
 MAX_CANDIDATES, N_LAYOUT_AXES = 4096, 6
-# Windows within this share of the variance count toward each other's density. That is coarse enough to weigh
-# regimes, and to leave the detail of each alone.
+# Windows within this fraction of the variance count toward each other's density. That is coarse enough to
+# weigh regimes, and to leave the detail of each alone.
 REGIME_WIDTH = 0.3
 
 

@@ -21,14 +21,15 @@ LARGE_MISMATCH = 0.15
 FOLDS, CYCLES_PER_BLOCK = 5, 4
 # Windows are this many cycles long and read at this many lags. Their newest third is forecast from the rest.
 SPAN, N_LAGS = 2, 24
-# A random walk's cycle is a few steps, in which it hardly moves. Its windows span this share of its
+# A random walk's cycle is a few steps, in which it hardly moves. Its windows span this fraction of its
 # correlation time.
 LEAST_SPAN = 0.5
 # Windows that the target's forecast model keeps, those that it averages, and those that it is tried on.
 N_STORED, N_NEIGHBORS, N_PROBES = 4096, 4, 768
 # Probes from which the error to be expected at a window is taken.
 N_ALIKE = 16
-# Errors count up to this share of the variance, or a rare state that the target never visited would decide.
+# Errors count up to this fraction of the variance, or a rare state that the target never visited would
+# decide.
 WORST_ERROR = 1.0
 
 
@@ -44,7 +45,7 @@ def hold_out(ends: Integers, reach: int, cycle: int) -> tuple[Integers, Integers
 
 
 @dataclass(frozen=True)
-class Judge:
+class MismatchScorer:
     """The target's own windows, and the errors that its held-out ones make against them."""
 
     scaler: ChannelScaler

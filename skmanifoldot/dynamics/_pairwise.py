@@ -79,7 +79,7 @@ def _unit_positions(source: Recording) -> Floats:
 
 
 def _tables(labels: Integers, n_labels: int, signal: Recording, lags: list[int]) -> Floats:
-    """For each lag, the share of the pairs with each earlier and each later label."""
+    """For each lag, the fraction of the pairs with each earlier and each later label."""
     ends = thin(np.flatnonzero(signal.age >= lags[-1]), MAX_PAIRS)
     counts = [
         np.bincount(labels[ends - lag] * n_labels + labels[ends], minlength=n_labels**2) for lag in lags

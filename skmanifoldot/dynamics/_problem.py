@@ -1,6 +1,5 @@
 """Two recordings at one rate, and the lengths over which they are read and compared."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +10,7 @@ from skmanifoldot._typing import Integers
 from skmanifoldot.delay._recording import Recording
 from skmanifoldot.dynamics._basis import spaced_lags, uneven_lags
 from skmanifoldot.dynamics._rate import estimate_rate, resampled
-from skmanifoldot.dynamics._sensor import Sensor, probes, recurrences
+from skmanifoldot.dynamics._sensor import Sensor
 
 # In cycles: the windows that are tried besides the present reading alone, and the span that is matched.
 WINDOWS, SPAN = (0.3, 0.8), 1.5
@@ -19,15 +18,12 @@ WINDOWS, SPAN = (0.3, 0.8), 1.5
 SHORTEST_CYCLE = 4
 # Without a period, this many correlation times stand in for the cycle.
 EXCURSION = 2.5
-# That length is cut until windows recur to within this share of the variance, as noise makes long ones
-# unique.
-RECURRENCE = 0.05
 # With fewer cycles, wrong maps fit as well as the right one.
 FEWEST_CYCLES = 6
 # Readings of each window that are matched.
 N_LAGS = 24
-# No two long paths of a random walk are alike, so it is matched over steps of this share of its correlation
-# time.
+# No two long paths of a random walk are alike, so it is matched over steps of this fraction of its
+# correlation time.
 DIFFUSION_STEP = 0.03
 
 
@@ -64,29 +60,46 @@ class Problem:
     settings: Settings
 
     @classmethod
-    def at_rate(cls, source: Sensor, target: Sensor, rate: float, forced: bool, settings: Settings) -> Self:
-        """Resample the target, and set the lengths by the time scales of both sensors."""
+    def of(
+        cls, source: Sensor, target: Sensor, rate: float | None, step_ratio: float, settings: Settings
+    ) -> Self:
+        """Resample the target at the stated or estimated rate, and set the lengths by both time scales."""
+        _run_length(source.signal, target.signal, None)
+        has_cycle = source.has_lasting_cycle() and target.has_lasting_cycle()
+        if forced := not has_cycle and source.is_like_noise() and target.is_like_noise():
+            source, target = source.as_recorded, target.as_recorded
+        has_period, cycle = _cycle(source, target, step_ratio, forced)
+        # Noise never returns to a state, so it shows no rate.
+        if not (rate or forced or (source.time_scale.diffusive and not has_period)):
+            rate = estimate_rate(source.signal, target.signal, max(SHORTEST_CYCLE, cycle), step_ratio)
+        rate = rate or step_ratio
         if rate != 1:
             target = target.with_readings(resampled(target.readings, rate), rate)
+        cycle = _cycle(source, target, 1.0, forced)[1]
         if settings.histories:
             source, target = _equally_long(source, target)
         run_length = _run_length(source.signal, target.signal, settings.window)
-        has_period, cycle = _cycle(source, target, 1.0, forced)
-        _refuse_few_cycles(source.signal, "X", cycle, 1.0)
-        _refuse_few_cycles(target.signal, "target", max(cycle, 1), rate)
+        # Anchors tell the right map from others, or do without one.
+        if not settings.anchored:
+            _refuse_few_cycles(source.signal, "X", cycle, 1.0)
+            _refuse_few_cycles(target.signal, "target", max(cycle, 1), rate)
 
         if diffusive := not has_period and source.time_scale.diffusive:
             shorter = min(source.time_scale.correlation_time, target.time_scale.correlation_time)
             step = max(1, round(DIFFUSION_STEP * shorter))
             cycle, windows, span, n_lags = 2 * step, [1, 2 * step, 8 * step], 2 * step + 1, 3
         else:
-            cycle = max(SHORTEST_CYCLE, round(cycle if has_period else _recurring(target.signal, cycle)))
+            cycle = max(SHORTEST_CYCLE, round(cycle))
             # It takes a whole cycle to tell the baseline from the waveform.
-            windows = [cycle] if source.drifts else [1, *(max(2, round(share * cycle)) for share in WINDOWS)]
+            windows = [cycle] if source.drifts else [1, *(max(2, round(part * cycle)) for part in WINDOWS)]
             span, n_lags = round(SPAN * cycle), N_LAGS
         windows = sorted({settings.window or min(length, (run_length + 1) // 2) for length in windows})
         lags = (spaced_lags if diffusive else uneven_lags)(min(span, run_length + 1 - windows[-1]), n_lags)
         return cls(source, target, rate, forced, diffusive, cycle, tuple(windows), lags, run_length, settings)
+
+    def window_near(self, length: int) -> int:
+        """Return the stated window, or else as much of `length` as the runs leave room for."""
+        return self.settings.window or min(length, (self.run_length + 1) // 2)
 
     @property
     def depth(self) -> int:
@@ -99,25 +112,6 @@ class Problem:
         return min(self.cycle, (self.run_length - self.depth - 1) // 4)
 
 
-def at_one_rate(
-    source: Sensor, target: Sensor, rate: float | None, step_ratio: float, settings: Settings
-) -> Iterator[Problem]:
-    """Yield the problem at the stated `rate`, or else at the estimated one and then at `step_ratio`."""
-    _run_length(source.signal, target.signal, None)
-    has_cycle = source.has_lasting_cycle() and target.has_lasting_cycle()
-    forced = not has_cycle and source.is_like_noise() and target.is_like_noise()
-    if forced:
-        source, target = source.as_recorded, target.as_recorded
-    has_period, cycle = _cycle(source, target, step_ratio, forced)
-    # Noise never returns to a state, so it shows no rate.
-    if rate or forced or (source.time_scale.diffusive and not has_period):
-        rates = [rate or step_ratio]
-    else:
-        estimate = estimate_rate(source.signal, target.signal, max(SHORTEST_CYCLE, cycle), step_ratio)
-        rates = [estimate, step_ratio]
-    return (Problem.at_rate(source, target, rate, forced, settings) for rate in dict.fromkeys(rates))
-
-
 def _cycle(source: Sensor, target: Sensor, rate: float, forced: bool) -> tuple[bool, float]:
     """Tell whether there is a period, and return the cycle. Either sensor alone may show a multiple of it."""
     scales = (source.time_scale, 1.0), (target.time_scale, rate)
@@ -125,17 +119,6 @@ def _cycle(source: Sensor, target: Sensor, rate: float, forced: bool) -> tuple[b
     return bool(periods), gmean(
         periods or [EXCURSION * scale.correlation_time * unit for scale, unit in scales]
     )
-
-
-def _recurring(signal: Recording, cycle: float) -> float:
-    """Shorten a cycle until the windows that span it recur."""
-    run_length = signal.typical_length()
-    while cycle > SHORTEST_CYCLE:
-        windows = probes(signal, spaced_lags(min(round(SPAN * cycle), run_length)))
-        if recurrences(windows)[1].mean() < RECURRENCE:
-            break
-        cycle /= np.sqrt(2)
-    return cycle
 
 
 def _equally_long(*sensors: Sensor) -> list[Sensor]:
@@ -164,5 +147,5 @@ def _refuse_few_cycles(signal: Recording, name: str, cycle: float, rate: float) 
         raise ValueError(
             f"{name} has {n_readings / rate:.0f} samples, and a cycle takes about {cycle / rate:.0f}. That "
             f"is too few cycles to tell the right map from others. Record at least {FEWEST_CYCLES}, and "
-            "better some dozens."
+            "better some dozens, or pass anchors."
         )

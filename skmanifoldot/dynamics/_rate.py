@@ -19,7 +19,7 @@ RATES = np.exp(0.005 * np.arange(-72, 73))
 # In cycles: the length of a window, and the shortest and longest time after which it may recur.
 WINDOW, SOONEST, LATEST = 1.5, 0.6, 7.5
 N_WINDOWS, N_LAGS, N_TIMES = 512, 16, 192
-# A window recurs if it is within this share of its mean squared distance from the others.
+# A window recurs if it is within this fraction of its mean squared distance from the others.
 CLOSE = 0.15
 # A rate must raise the correlation between the recurrence times by this much, or it may be chance.
 LEAST_GAIN = 0.05

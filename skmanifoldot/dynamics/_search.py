@@ -32,7 +32,7 @@ from skmanifoldot.dynamics._problem import Problem
 N_CELLS = 128
 # Windows that are matched, and single rows on which cells, starts and shifts are found.
 N_WINDOWS, N_ROWS = 1024, 4096
-# Shares of the readings below the place where a start folds. A fold at 0 is a monotone map. Long windows
+# Fractions of the readings below the place where a start folds. A fold at 0 is a monotone map. Long windows
 # need only two starting folds.
 FOLDS, LONG_FOLDS = (0, 0.25, 0.5, 0.75), (0, 0.5)
 # The levels at which a start matches the two histograms.
@@ -41,17 +41,16 @@ N_LEVELS = 40
 RELAXATION = 1.3
 # Added to each cell's weight in an update, so that a nearly empty cell keeps its value.
 LEAST_MASS = 0.5
-# A longer window must cut the cost by this share, since it also lets the map shift by a fraction of a step.
+# A longer window must cut the cost by this fraction, since it also lets the map shift by a fraction of a
+# step.
 WINDOW_PENALTY = 0.1
-# A map that rises with the source may cost this share more than one that does neither. Between equally good
-# maps, chance makes about that difference.
+# A map that rises with the source may cost this fraction more than one that does neither. Between equally
+# good maps, chance makes about that difference.
 RISING_BONUS = 0.15
-# Among shifts, rising is worth this share of the variance: enough to settle a tie, as on a sine.
+# Among shifts, rising is worth this fraction of the variance: enough to settle a tie, as on a sine.
 RISING_SHIFT = 0.03
-# Costs below this share of the variance are all as good as none.
+# Costs below this fraction of the variance are all as good as none.
 LEAST_COST = 1e-4
-# With a correlation time of this many steps, readings between two steps can be interpolated.
-SMOOTH_CORRELATION_TIME = 3
 
 
 class Stage(NamedTuple):
@@ -67,7 +66,7 @@ EXPLORE = Stage("Trying starts", pair_by_transport, n_batches=8, n_rounds=6)
 REFINE = Stage("Refining the best", pair_by_transport, n_batches=4, n_rounds=8)
 COMPARE = Stage("Comparing them", pair_with_nearest, n_batches=1, n_rounds=3)
 N_REFINED, N_COMPARED = 5, 3
-# Maps are the same if they differ by this share of the variance, and fit alike within this loss.
+# Maps are the same if they differ by this fraction of the variance, and fit alike within this loss.
 SAME_MAP, ALIKE = 0.03, 0.8
 
 
@@ -224,11 +223,5 @@ class Search:
         loss = -explained.reshape(len(shifts), -1).mean(axis=1) - RISING_SHIFT * rise(
             present, shifted.swapaxes(0, 1)
         )
-
-        best, fraction = loss.argmin(), 0.0
-        if target.time_scale.correlation_time >= SMOOTH_CORRELATION_TIME and 0 < best < len(shifts) - 1:
-            before, at, after = loss[best - 1 : best + 2]
-            fraction = (before - after) / (2 * (before - 2 * at + after))
-        rows = partners[usable] + shifts[best]
-        here, beside = target.signal.values[rows], target.signal.values[rows + int(np.sign(fraction))]
-        return self.fitted(candidate.window, here + abs(fraction) * (beside - here), positions[usable])
+        readings = target.signal.values[partners[usable] + shifts[loss.argmin()]]
+        return self.fitted(candidate.window, readings, positions[usable])

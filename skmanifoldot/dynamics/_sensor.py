@@ -20,7 +20,7 @@ from skmanifoldot.dynamics._signal import bridge_dropouts, fit_scaler, refuse_se
 
 # Windows that are compared with those in the other half of the recording.
 N_PROBES = 1024
-# A baseline is drift if the part that the waveform cannot predict holds this share of the variance.
+# A baseline is drift if the part that the waveform cannot predict holds this fraction of the variance.
 LEAST_DRIFT = 0.1
 # Windows of noise are about as far apart as their surrogates. Those of cycles and chaos are under 0.7 times
 # as far.
@@ -72,8 +72,7 @@ class Sensor:
 
     def input_scaler(self) -> ChannelScaler:
         """Return the scaler for new readings. Drift may carry those to any level, so it clips none."""
-        unbounded = np.full_like(self.scaler.low, np.inf)
-        return replace(self.scaler, low=-unbounded, high=unbounded) if self.drifts else self.scaler
+        return self.scaler.without_clipping() if self.drifts else self.scaler
 
     def with_readings(self, readings: Recording, rate: float = 1.0) -> Self:
         """Return the same sensor with other readings, `rate` times as many for each cycle."""
@@ -122,21 +121,23 @@ class WindowMap:
         """Return the function of the scaled windows that end at `places`; NaN where one has no reading."""
 
         def apply_to_block(block: slice) -> Floats:
-            ends = places[block]
-            windows = recording.values.take(ends[:, None] - self.lags, axis=0, mode="clip")
-            early = np.flatnonzero(recording.age[ends] < self.lags[-1])
-            windows[early] = np.where(
-                (recording.age[ends[early], None] < self.lags)[..., None], np.nan, windows[early]
-            )
-            blank = np.flatnonzero(np.isnan(windows[:, 0]).all(axis=1))
-            windows[blank] = 0
-            if len(partial := np.flatnonzero(np.isnan(windows.sum(axis=(1, 2))))):
-                windows[partial] = self._completed(windows[partial])
-            result = self.function(windows)
-            result[blank] = np.nan
+            result = self.function(self.windows(recording, places[block]))
+            result[np.isnan(recording.values[places[block]]).all(axis=1)] = np.nan
             return result
 
         return np.concatenate(thread_map(apply_to_block, blocks(len(places), ROWS_PER_JOB), n_threads))
+
+    def windows(self, recording: Recording, ends: Integers) -> Floats:
+        """Return the completed windows. One whose newest row has no reading is all zeros."""
+        windows = recording.values.take(ends[:, None] - self.lags, axis=0, mode="clip")
+        early = np.flatnonzero(recording.age[ends] < self.lags[-1])
+        windows[early] = np.where(
+            (recording.age[ends[early], None] < self.lags)[..., None], np.nan, windows[early]
+        )
+        windows[np.isnan(windows[:, 0]).all(axis=1)] = 0
+        if len(partial := np.flatnonzero(np.isnan(windows.sum(axis=(1, 2))))):
+            windows[partial] = self._completed(windows[partial])
+        return windows
 
     def _completed(self, windows: Floats) -> Floats:
         level, donor_level = (each[:, :1] if self.drifts else 0 for each in (windows, self.donors))

@@ -3,7 +3,7 @@
 Each solver takes a `Problem`, and returns a `Solution`, or None where it does not apply.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,16 +16,17 @@ from skmanifoldot.dynamics._basis import CellBasis, LinearMap, LocalLinearMap, s
 from skmanifoldot.dynamics._curves import at_ranks, count_levels, level_means, matching_ranks
 from skmanifoldot.dynamics._filter import impulse_response
 from skmanifoldot.dynamics._matching import in_spatial_order, pair_with_nearest, rise
-from skmanifoldot.dynamics._mismatch import LARGE_MISMATCH, Judge, hold_out
+from skmanifoldot.dynamics._mismatch import LARGE_MISMATCH, MismatchScorer, hold_out
 from skmanifoldot.dynamics._pairwise import maximum_likelihood_maps
 from skmanifoldot.dynamics._problem import Problem
 from skmanifoldot.dynamics._rate import measured_weights
 from skmanifoldot.dynamics._search import N_CELLS, N_REFINED, N_WINDOWS, RISING_BONUS, Candidate, Search
 from skmanifoldot.dynamics._sensor import WindowMap
 
-# The last rounds match this share of the span. Once the map is nearly right, short windows pair more exactly.
+# The last rounds match this fraction of the span. Once the map is nearly right, short windows pair more
+# exactly.
 FINAL_SPAN = 0.5
-# The least mean squared change across a window, as a share of the variance: that of a sine over a ninth of
+# The least mean squared change across a window, as a fraction of the variance: that of a sine over a ninth of
 # its period.
 LEAST_MOTION = 0.5
 # Ranks among this many histories are as exact as the cells can follow.
@@ -42,24 +43,22 @@ class Solution:
     solver: str
     maps: list[WindowMap]
     """The best first. Others, such as its mirror image, follow where there are anchors to choose by."""
-    judge: Judge
+    scorer: MismatchScorer
     misfit: float
     """That of the best map, on held-out rows."""
 
 
-Solver = Callable[[Problem, Judge], Solution | None]
+Solver = Callable[[Problem, MismatchScorer], Solution | None]
 
 
-def solve(problems: Iterable[Problem]) -> Solution:
-    """Try each problem with the solvers that apply, until one fits. Return the best solution."""
-    tried = []
-    for problem in problems:
-        judge = Judge.of(problem)
-        for solver in _solvers_for(problem):
-            if solution := solver(problem, judge):
-                if solution.misfit < LARGE_MISMATCH:
-                    return solution
-                tried.append(solution)
+def solve(problem: Problem) -> Solution:
+    """Try the solvers that apply, until one fits. Return the best solution."""
+    scorer, tried = MismatchScorer.of(problem), []
+    for solver in _solvers_for(problem):
+        if solution := solver(problem, scorer):
+            if solution.misfit < LARGE_MISMATCH:
+                return solution
+            tried.append(solution)
     return min(tried, key=lambda solution: solution.misfit)
 
 
@@ -72,28 +71,27 @@ def _solvers_for(problem: Problem) -> list[Solver]:
     return [by_curve, *solvers] if problem.settings.histories else solvers
 
 
-def by_matching(problem: Problem, judge: Judge, evenly: bool = False) -> Solution:
+def by_matching(problem: Problem, scorer: MismatchScorer, evenly: bool = False) -> Solution:
     """Search for the map whose windows match the target's; `evenly`, whatever the shares of the regimes."""
     search = Search.among(_split(problem)[0], problem, evenly)
     if not (problem.settings.anchored or problem.longest_shift or problem.diffusive):
         _require_motion(problem.target.signal.windows(search.target_ends, problem.lags), problem.run_length)
     starts = _likeliest(search) if problem.diffusive else []
-    return _finish("matching", search, search.run(starts + search.folded_starts()), judge)
+    return _finish("matching", search, search.run(starts + search.folded_starts()), scorer)
 
 
-def by_likelihood(problem: Problem, judge: Judge) -> Solution:
+def by_likelihood(problem: Problem, scorer: MismatchScorer) -> Solution:
     """Find the function of a random walk that makes the target's pairs of readings likeliest."""
     search = Search.among(_split(problem)[0], problem)
-    return _finish("likelihood", search, search.distinct(_likeliest(search))[:2], judge)
+    return _finish("likelihood", search, search.distinct(_likeliest(search))[:2], scorer)
 
 
-def by_filter(problem: Problem, judge: Judge) -> Solution:
+def by_filter(problem: Problem, scorer: MismatchScorer) -> Solution:
     """Give the source the target's spectrum."""
     source, target, settings = problem.source.signal, problem.target, problem.settings
-    length = settings.window or min(LONGEST_FILTER, (problem.run_length + 1) // 2)
-    response = impulse_response(source, target.signal, length)
+    response = impulse_response(source, target.signal, problem.window_near(LONGEST_FILTER))
     rows = thin(np.flatnonzero(target.signal.age >= 0), MAX_RANKED)
-    to_units = LinearMap.fit(target.signal.values[rows], target.readings.values[rows], np.ones(len(rows)))
+    to_units = LinearMap.fit(target.signal.values[rows], target.readings.values[rows])
     function = replace(to_units, coefficients=np.concatenate(response) @ to_units.coefficients)
     found, held_out = WindowMap.of(function, problem.source, np.arange(len(response))), _split(problem)[1]
     # The other solvers give the target's histogram by design. A filter misses it if a sensor is not linear.
@@ -101,11 +99,11 @@ def by_filter(problem: Problem, judge: Judge) -> Solution:
     ours, theirs = (
         np.quantile(each, np.arange(0.5, 100) / 100, axis=0) for each in (output, target.signal.values[rows])
     )
-    misfit = max(judge.misfit(found, source, held_out, settings.n_threads), np.square(ours - theirs).mean())
-    return Solution(problem, "filter", [found], judge, float(misfit))
+    misfit = max(scorer.misfit(found, source, held_out, settings.n_threads), np.square(ours - theirs).mean())
+    return Solution(problem, "filter", [found], scorer, float(misfit))
 
 
-def by_curve(problem: Problem, judge: Judge) -> Solution | None:
+def by_curve(problem: Problem, scorer: MismatchScorer) -> Solution | None:
     """Match whole histories by their rank, if those of both sensors lie on curves that move alike."""
     source, target, length = problem.source.signal, problem.target.signal, problem.run_length
     ends, target_ends = (thin(np.flatnonzero(x.age >= length - 1), MAX_RANKED) for x in (source, target))
@@ -114,7 +112,7 @@ def by_curve(problem: Problem, judge: Judge) -> Solution | None:
         return None
     (directions, target_ranks), n_levels = found, count_levels(len(target_ends))
     readings = level_means(target_ranks, problem.target.readings.values[target_ends], n_levels)
-    pasts = level_means(target_ranks, target.windows(target_ends, judge.lags), n_levels)
+    pasts = level_means(target_ranks, target.windows(target_ends, scorer.lags), n_levels)
     directions.sort(
         key=lambda way: way.error - RISING_BONUS * rise(source.values[ends], at_ranks(way.ranks, pasts[:, 0]))
     )
@@ -127,9 +125,9 @@ def by_curve(problem: Problem, judge: Judge) -> Solution | None:
 
     maps = [learn(at_ranks(way.ranks, readings), np.ones(len(ends))) for way in directions]
     past = at_ranks(directions[0].ranks, pasts).reshape(len(ends), -1)
-    judge = replace(judge, earlier=learn(past, np.where(np.isin(ends, held_out), 0.0, 1.0)))
+    scorer = replace(scorer, earlier=learn(past, np.where(np.isin(ends, held_out), 0.0, 1.0)))
     return Solution(
-        problem, "curve", maps, judge, judge.misfit(maps[0], source, held_out, problem.settings.n_threads)
+        problem, "curve", maps, scorer, scorer.misfit(maps[0], source, held_out, problem.settings.n_threads)
     )
 
 
@@ -146,7 +144,7 @@ def _likeliest(search: Search) -> list[Candidate]:
     return [search.fitted(problem.windows[0], values) for values in maps[:N_REFINED]]
 
 
-def _finish(solver: str, search: Search, candidates: list[Candidate], judge: Judge) -> Solution:
+def _finish(solver: str, search: Search, candidates: list[Candidate], scorer: MismatchScorer) -> Solution:
     """Refine the best candidate to a local linear map, and the others if there are anchors to choose by."""
     problem, (training, held_out) = search.problem, _split(search.problem)
     source, ends = problem.source.signal, np.flatnonzero(problem.source.signal.age >= problem.depth)
@@ -158,7 +156,7 @@ def _finish(solver: str, search: Search, candidates: list[Candidate], judge: Jud
         lambda k: _refit(search, *jobs[k], generators[k]), range(len(jobs)), settings.n_threads
     )
     maps = [_refit(search, best, ends, settings.rng, first), *rest]
-    return Solution(problem, solver, maps, judge, judge.misfit(first, source, held_out, settings.n_threads))
+    return Solution(problem, solver, maps, scorer, scorer.misfit(first, source, held_out, settings.n_threads))
 
 
 def _refit(

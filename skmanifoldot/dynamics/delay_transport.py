@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,18 +16,16 @@ from skmanifoldot._parallel import single_threaded_blas, thread_count
 from skmanifoldot._typing import Floats
 from skmanifoldot._validation import (
     check_generator,
-    check_length,
     check_number,
-    check_sample,
     check_weights,
-    select_by_name,
     warn_user,
 )
 from skmanifoldot.delay._base import SeriesTransformer
 from skmanifoldot.delay._recording import Recording
-from skmanifoldot.dynamics._calibration import calibrate, without_glitches
+from skmanifoldot.dynamics._anchors import read_anchors, refuse_codes
+from skmanifoldot.dynamics._calibration import calibrate
 from skmanifoldot.dynamics._mismatch import LARGE_MISMATCH
-from skmanifoldot.dynamics._problem import Settings, at_one_rate
+from skmanifoldot.dynamics._problem import Problem, Settings
 from skmanifoldot.dynamics._sensor import Sensor
 from skmanifoldot.dynamics._signal import bridge_dropouts
 from skmanifoldot.dynamics._solvers import solve
@@ -44,7 +43,10 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
     recent readings whose windows are distributed like the target's. It needs no simultaneous readings.
 
     If a map fits, so does the same map some steps later, and nothing shows whether the target's gain or
-    waveform was the same on the source's day. A few dozen anchors, passed to `fit`, settle both.
+    waveform was the same on the source's day. A few dozen anchors, passed to `fit`, settle both. They also
+    weigh the translation against regressions on the source's windows, which suit slow sensors better.
+
+    Read more in the :doc:`guide </guide/two_sensors>`.
 
     Parameters
     ----------
@@ -58,7 +60,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
     window : int or "auto", default="auto"
         How many steps the map reads, the present one included. "auto" tries the present reading alone,
         0.3 cycles and 0.8 cycles, and takes a longer window only if it fits clearly better. Histories that
-        lie on a curve are read whole.
+        lie on a curve are read whole. Anchors may choose up to a cycle, or 25 steps if that is more.
     layout : {"series", "histories"}, default="series"
         As in `DelayEmbedder`. A history is translated into the target's reading at its last step.
     group, time : column names, optional
@@ -82,12 +84,15 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
     cycle_ : int
         The steps of `X` in a typical cycle of the system, or what stands in for it where there is none.
     anchor_score_ : float
-        R² on anchors that were held out, averaged over the channels; NaN with fewer than five anchors.
-        Below 0.5, `fit` warns.
+        R² on anchors that were held out, averaged over the channels. Those within a window or a cycle of
+        each other are held out together, and with fewer than five such stretches it is NaN. Below 0.5, `fit`
+        warns.
+    wrong_anchors_ : ndarray of int
+        The positions in `X` of the anchors that the others contradict. They are neither fitted nor scored.
     mismatch_ : float
         How much worse held-out rows of the translation, before any calibration, follow the target's motion
-        than the target's own do, as a share of its variance. It is about 0 where the map exists. Above 0.15,
-        `fit` warns, unless there is an `anchor_score_`.
+        than the target's own do, as a fraction of its variance. It is about 0 where the map exists. Above
+        0.15, `fit` warns, unless there is an `anchor_score_`.
     n_channels_ : int
         The source's readings at each time step.
     n_features_in_ : int
@@ -98,6 +103,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
     See Also
     --------
     CumulativeTransport1D : The monotone map, for sensors whose readings rise together.
+    DiffusionRegressor : Prediction from a few labels, without a recording of the second sensor.
 
     References
     ----------
@@ -153,28 +159,35 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
         X : array-like or data frame
             A recording of the first sensor. NaN is a missing reading.
         y : ignored
+            One that looks like anchors, with blanks or fewer rows, is refused.
         anchors : array-like of shape (n_rows,) or (n_rows, n_target_channels), optional
             The target sensor's readings at the rows of `X` where they are known, and NaN elsewhere. A few
-            dozen calibrate the shift, gain, offset and waveform, and all give a regression.
-            A shorter pandas frame is placed by its index.
+            dozen calibrate the shift, gain, offset and waveform, and all give a regression. A frame may hold
+            those rows alone. Each then goes to the row of `X` that has its index label, or to the nearest
+            within half a step, by the times in its index or by its `time` and `group` columns.
 
         Returns
         -------
         self
         """
-        settings = self._settings(anchored=anchors is not None)
         recording, other = self._read(X, reset=True), self._read_target()
+        known = self._read_anchors(anchors, X, y, recording)
+        settings = self._settings(anchored=known is not None)
         source = Sensor.of(recording, "X", settings.window)
         target = Sensor.of(other, "target", settings.window)
-        known = self._read_anchors(_at_rows_of(X, anchors), recording, target)
 
         rate = None if self.rate == "auto" else float(self.rate)
         step_ratio = rate or _step_ratio(recording.step, other.step)
-        solution = solve(at_one_rate(source, target, rate, step_ratio, settings))
-        problem = solution.problem
-        self._scaler, self._judge = problem.source.input_scaler(), solution.judge
-        self._uncalibrated = solution.maps[0]
-        self._map, self.anchor_score_ = calibrate(problem, solution.maps, known)
+        problem = Problem.of(source, target, rate, step_ratio, settings)
+        solution = solve(problem)
+        self._scaler, self._scorer = problem.source.input_scaler(), solution.scorer
+        self._uncalibrated = self._map = solution.maps[0]
+        self._map_scaler, self.anchor_score_, wrong = self._scaler, np.nan, np.empty(0, np.intp)
+        if known is not None:
+            refuse_codes(known, target.as_recorded.scaler)
+            self._map, self.anchor_score_, wrong = calibrate(solution, known)
+            self._map_scaler = self._scaler.without_clipping()
+        self.wrong_anchors_ = np.flatnonzero(np.isin(recording.places, wrong))
 
         self.rate_, self.cycle_, self.solver_ = problem.rate, problem.cycle, solution.solver
         self.window_, self.mismatch_ = int(self._map.lags[-1]) + 1, max(0.0, solution.misfit)
@@ -191,7 +204,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
         check_is_fitted(self)
         recording = self._read(X)
         self._refuse_made_up_lags(recording)
-        scaled = recording.with_values(self._scaler(recording.values))
+        scaled = recording.with_values(self._map_scaler(recording.values))
         return self._map.apply(scaled, scaled.places, thread_count(self.n_jobs))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -208,7 +221,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
         if sample_weight is not None:
             weights = recording.at_places(check_weights(sample_weight, len(rows)))[rows]
             rows = np.sort(np.random.default_rng(0).choice(rows, len(rows), p=weights / weights.sum()))
-        return -self._judge.misfit(self._uncalibrated, signal, rows, thread_count(self.n_jobs))
+        return -self._scorer.misfit(self._uncalibrated, signal, rows, thread_count(self.n_jobs))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the target's column names, or ``delaytransport0, delaytransport1, ...`` if it has none."""
@@ -237,23 +250,28 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
         self._names = names if names and all(isinstance(name, str) and name for name in names) else None
         return target
 
-    def _read_anchors(self, anchors: Any, recording: Recording, target: Sensor) -> Floats | None:
+    def _read_anchors(self, anchors: Any, X: Any, y: Any, recording: Recording) -> Floats | None:
         """Return the anchors at each place of the recording, if there are any."""
         if anchors is None:
+            blanks = None if y is None or issparse(y) else pd.isna(np.atleast_1d(np.asarray(y)))
+            if blanks is not None and (len(blanks) != len(recording.places) or blanks.any()):
+                raise ValueError(
+                    "y lacks values for some rows of X, as anchors do, but it is ignored. Use fit(X, anchors="
+                    "...). If y is for a later pipeline step, pass anchors too: all NaN if there are none."
+                )
             return None
-        if self._names is not None:
-            anchors = select_by_name(anchors, self._names, "anchors", "target")
-        known = check_sample(anchors, "anchors", ensure_all_finite="allow-nan")
-        n_channels = self._n_features_out
-        check_length(known, len(recording.places), "anchors")
-        if known.shape[1] != n_channels:
-            raise ValueError(
-                f"anchors has {known.shape[1]} columns, but target has {n_channels} channels. "
-                "Pass one column for each, with NaN for the readings that are not known."
-            )
+        known = read_anchors(anchors, X, recording, self.group, self.time, self._names)
         if np.isnan(known).all():
             return None
-        return recording.at_places(without_glitches(known, target.as_recorded.scaler))
+        if known.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"anchors has {known.shape[1]} columns, but target has {self._n_features_out} channels. "
+                "Pass one column for each, with NaN for the readings that are not known."
+            )
+        known = np.where(np.isnan(recording.values).all(axis=1, keepdims=True), np.nan, known)
+        if np.isnan(known).all():
+            raise ValueError("X has no reading at any row that has an anchor. Pass anchors at other rows.")
+        return known
 
     def _warn_if_poor(self) -> None:
         if self.anchor_score_ < LOW_ANCHOR_SCORE:
@@ -281,21 +299,3 @@ def _step_ratio(source: Any, target: Any) -> float:
             "the same kind of times, or state `rate`."
         )
     return float(target / source) if abs(target / source - 1) > SAME_STEP else 1.0
-
-
-def _at_rows_of(X: Any, anchors: Any) -> Any:
-    """Place a few labelled anchors at their rows of `X`. With all rows, position and label must agree."""
-    if not (isinstance(X, pd.DataFrame) and isinstance(anchors, pd.DataFrame | pd.Series)):
-        return anchors
-    index, anchor_index = X.index, anchors.index
-    is_shared = anchor_index.isin(index)
-    if index.equals(anchor_index) or not (index.is_unique and anchor_index.is_unique and is_shared.any()):
-        return anchors
-    if len(anchor_index) != len(index):
-        return anchors.reindex(index)
-    if is_shared.all():
-        raise ValueError(
-            "anchors has the index of X in another order. Pass anchors.reindex(X.index) to match the rows by "
-            "label, or anchors.to_numpy() to match them by position."
-        )
-    return anchors

@@ -235,10 +235,6 @@ def test_threads_and_a_progress_bar_do_not_change_the_result(capsys):
         (lambda: DelayTransport(z_of(1), window=9000).fit(x_of(0)), "at least 9001 consecutive"),
         (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=np.ones(9)), "one entry for each row"),
         (lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=np.ones((8000, 2))), "2 columns"),
-        (
-            lambda: DelayTransport(z_of(1)).fit(x_of(0), anchors=np.r_[1, np.full(7999, np.nan)]),
-            "later in the runs",
-        ),
         (lambda: DelayTransport(z_of(1), group="run").fit(runs(x_of(0))[["x", "run"]]), "column of target"),
         (
             lambda: DelayTransport(runs(z_of(1), 2), group="run", time="at").fit(runs(x_of(0))),

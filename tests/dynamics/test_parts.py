@@ -1,5 +1,3 @@
-from itertools import product
-
 import numpy as np
 import ot
 import pytest
@@ -7,12 +5,10 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
-from scipy.stats import multivariate_normal
 
 from skmanifoldot.delay._recording import Recording
-from skmanifoldot.delay._time_scale import _variogram
-from skmanifoldot.dynamics import _evidence, _pairwise
+from skmanifoldot.delay._time_scale import _variogram, standardise, time_scale
+from skmanifoldot.dynamics import _pairwise
 from skmanifoldot.dynamics._filter import impulse_response
 from skmanifoldot.dynamics._matching import pair_by_transport, pair_with_nearest
 from skmanifoldot.dynamics._mismatch import hold_out
@@ -79,28 +75,10 @@ def test_the_filter_between_two_autoregressions_is_their_ratio():
     assert_allclose(response, lfilter([1, -0.3], [1, -0.8], np.eye(10)[0]), atol=0.03)
 
 
-def test_the_average_by_evidence_and_its_left_out_forecasts_agree_with_conditioning_each_model():
-    rng = np.random.default_rng(0)
-    regressors, features = rng.normal(size=(8, 3)), rng.normal(size=(2, 8, 2))
-    y, kernels, prior = regressors[:, 1] + rng.normal(0, 0.4, 8), features @ features.mT, [0.2, 0.3, 0.5]
-    y /= y.std()
-    posterior = _evidence.Posterior.of(y[:, None], regressors[..., None], prior, kernels, np.ones(1))
-
-    def forecast(row, given):
-        logs, means = [], []
-        for (x, chance), kernel, size, noise, (gain, error, odds) in product(
-            zip(regressors.T, prior, strict=True),
-            kernels,
-            _evidence.SIZES,
-            _evidence.NOISES,
-            [(1, _evidence.GAIN_ERROR, _evidence.SAME_GAIN), (0, 1, 1 - _evidence.SAME_GAIN)],
-        ):
-            signal = size * kernel + y.mean() ** 2 + _evidence.LEAST_OFFSET + error**2 * np.outer(x, x)
-            covariance, rest = (signal + noise * np.eye(8))[np.ix_(given, given)], (y - gain * x)[given]
-            logs.append(np.log(chance * odds) + multivariate_normal.logpdf(rest, cov=covariance))
-            means.append(gain * x[row] + signal[row, given] @ np.linalg.solve(covariance, rest))
-        return softmax(logs) @ means
-
-    fitted = regressors @ posterior.gains + (kernels @ posterior.weights).sum(axis=0) + posterior.offset
-    assert fitted[2, 0] == pytest.approx(forecast(2, np.arange(8)))
-    assert posterior.left_out[2, 0] == pytest.approx(forecast(2, np.delete(np.arange(8), 2)))
+@pytest.mark.parametrize("seed", [1, 3])
+def test_tall_uneven_spikes_do_not_hide_their_period(seed):
+    rng = np.random.default_rng(seed)
+    turns = np.interp(np.arange(6000), np.cumsum(rng.uniform(75, 125, 90)) - 125, np.arange(90)) % 1
+    beats = np.exp(-(((turns - 0.2) / 0.02) ** 2)) + 0.3 * np.exp(-(((turns - 0.5) / 0.07) ** 2))
+    series = standardise(rng.normal(beats, 0.02)[:, None])
+    assert time_scale(series, np.arange(6000)).period == pytest.approx(100, rel=0.15)

@@ -121,3 +121,15 @@ def test_the_recordings_may_hold_other_shares_of_motion_and_rest():
     model = DelayTransport(with_rests(heart(1)[1], 0.3)).fit(with_rests(heart(0)[0], 0.8))
     spikes, pulse = heart(2)
     assert r2(model.transform(with_rests(spikes, 0.5)), with_rests(pulse, 0.5), shifts=40) > 0.85
+
+
+def test_a_noisy_wave_is_not_taken_for_noise_and_shows_its_rate():
+    rng, angles = np.random.default_rng(0), 2 * np.pi * np.arange(4000)[:, None] / 40.3
+    model = DelayTransport(rng.normal(np.sin(1.2 * angles + 1), 0.6)).fit(rng.normal(np.sin(angles), 0.6))
+    assert model.rate_ == pytest.approx(1.2, rel=0.02)
+
+
+def test_a_coarsely_sampled_target_keeps_the_height_of_its_peaks():
+    (spikes, _), (new, truth) = heart(0)[::-1], heart(2)[::-1]
+    out = DelayTransport(heart(1)[0][::4], rate=4).fit(spikes).transform(new)
+    assert np.quantile(out, 0.99) > 0.9 * np.quantile(truth, 0.99)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
+from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct
 
 from skmanifoldot._geometry import gaussian_process
-from skmanifoldot._geometry.gaussian_process import REGRESSION, GaussianProcess
+from skmanifoldot._geometry.gaussian_process import REGRESSION, Evidence, GaussianProcess, Regressors
 
 
 def sample(n_rows, seed=0, noise=0.1):
@@ -98,3 +99,37 @@ def test_a_rare_stratum_is_among_the_inducing_rows(monkeypatch):
     process = GaussianProcess.fit([X], np.eye(2)[strata], np.ones(3000), strata=strata)
     assert (process.inducing[0].rows.mean(axis=1) > 0.5).sum() == 3
     assert (process.predict([X]).argmax(axis=1) == strata).all()
+
+
+def candidates(rng, n_rows, n_columns):
+    """Three candidates, each with a gain near 1 or a free one."""
+    chances, means, variances = rng.dirichlet(np.ones(6)).reshape(2, 3), [1.0, 0.0], [0.02, 1.0]
+    values = rng.normal(size=(n_columns, n_rows, 3))
+    return Regressors(values, np.log(chances), *np.reshape([means, variances], (2, 2, 1, 1)))
+
+
+def test_the_evidence_of_regressors_is_that_of_a_mixture_of_normal_distributions():
+    rng = np.random.default_rng(0)
+    regressors, matrix = candidates(rng, 8, 1), np.cov(rng.normal(size=(8, 30)))
+    y, masses, gains = rng.normal(regressors.values[0, :, 1], 0.8), np.zeros((2, 3)), np.zeros((2, 3))
+    for prior, candidate in np.ndindex(2, 3):
+        x, mean, variance = (
+            regressors.values[0, :, candidate],
+            *(each[prior].item() for each in regressors[2:]),
+        )
+        total = matrix + variance * np.outer(x, x)
+        masses[prior, candidate] = multivariate_normal.pdf(y, mean * x, total)
+        gains[prior, candidate] = mean + variance * x @ np.linalg.solve(total, y - mean * x)
+    masses *= np.exp(regressors.log_chances)
+    evidence = Evidence.of(matrix, y[:, None], regressors)
+    assert evidence.log == pytest.approx(np.log(masses.sum()) + 4 * np.log(2 * np.pi))
+    assert_allclose(evidence.chances, masses.sum(axis=0) / masses.sum())
+    assert_allclose(evidence.gains[0], (masses * gains).sum(axis=0) / masses.sum())
+
+
+def test_the_slope_of_the_evidence_of_regressors_agrees_with_finite_differences():
+    rng = np.random.default_rng(0)
+    regressors, y = candidates(rng, 8, 2), rng.normal(size=(8, 2))
+    matrix, change = (np.cov(rng.normal(size=(8, 30))) for _ in range(2))
+    before, after = (Evidence.of(matrix + step * change, y, regressors) for step in (0, 1e-7))
+    assert np.vdot(before.slope, change) == pytest.approx((after.log - before.log) / 1e-7, rel=1e-4)

@@ -95,9 +95,10 @@ anchored = Case(
     0.2,
     fit={"anchors": np.where(np.arange(700)[:, None] % 10, np.nan, np.sin(7 * source))},
     close={
-        "dynamics._calibration.KERNEL_ANCHORS": 20,
         "dynamics._calibration.MAX_ANCHORS": 30,
-        "dynamics._calibration.N_ROWS": 300,
+        "dynamics._models.EVIDENCE_ANCHORS": 20,
+        "dynamics._models.INDUCING_ANCHORS": 20,
+        "dynamics._shifts.N_ROWS": 300,
     },
 )
 
