@@ -1,14 +1,14 @@
 """The smallest eigenpairs of a normalised graph Laplacian, with every copy of a repeated eigenvalue.
 
 Lanczos methods follow one vector, and can miss copies, so both methods here iterate a block. Where the
-eigenvalues reach well above 0, as on clusters and in many dimensions, a Chebyshev filter (Zhou et al. 2006)
-needs a few dozen sparse products and little else. On a long graph it would need thousands. LOBPCG (Knyazev
+eigenvalues reach well above 0, as on clusters and in many dimensions, a Chebyshev filter
+needs only a few dozen sparse products and little else. On a long graph it would need thousands. LOBPCG (Knyazev
 2001) with a multilevel preconditioner takes a number of steps that does not grow with the graph.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.graphs import with_entries
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
@@ -30,7 +31,10 @@ _TINY = 1e-12
 _FACTOR_COST = 1000
 # Strength threshold for aggregation: the fraction of the strongest edge at each end that an edge must have.
 _STRONG = 0.15
-# Ten to forty steps are usual.
+# A Jacobi step is damped so that it also smooths a bipartite graph. A coarse correction is enlarged, as its
+# steps between groups have more energy than the smooth function that they stand for.
+_DAMPING, _OVERCORRECTION = 0.8, 1.8
+# Five to twenty steps are usual.
 _MAX_STEPS = 2000
 # The filter is the faster method while the block's largest eigenvalue is above this, unless a node has
 # so many links that products cost more than all else.
@@ -42,7 +46,7 @@ _MAX_PASSES = 12
 # Beyond this many links it runs in single precision, which resolves no eigenvalue below the second number.
 _SINGLE_LINKS, _TINY_SINGLE = 300_000, 1e-6
 # A thread's part of a sparse product has this many multiplications.
-_JOB_PRODUCTS = 10_000_000
+_JOB_PRODUCTS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,9 @@ class Eigensolver:
     def __call__(self, k: int, tolerance: float, guess: Floats | None) -> tuple[Floats, Floats]:
         """Return `k` pairs. `tolerance` bounds each vector's relative error in the energy norm."""
         S, (n_nodes, n_null), width = self.S, self.null.shape, k + _GUARDS + k // 4
+        if k > 3:
+            # The processor multiplies eight columns as fast as one.
+            width = max(k + 8 - k % 8, 8 * round(width / 8))
         if not k:
             return np.empty(0), np.empty((n_nodes, 0))
         if n_nodes - n_null <= max(_DENSE_NODES, 5 * width):
@@ -67,19 +74,22 @@ class Eigensolver:
         rng = np.random.default_rng(self.seed)
         # Weyl's law estimates the last eigenvalue. A kernel's links cover about nine times its volume.
         last = (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension)
-        if last < _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
+        # It knows of no bottlenecks, and so runs high.
+        if last < 3 * _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
             start = self._precondition(self._deflated(rng.standard_normal((n_nodes, width))))
             return self._lobpcg(_with_guess(start, guess), k, tolerance)
-        # The processor multiplies eight columns as fast as one.
-        shape = n_nodes, max(k + 8 - k % 8, 8 * round(width / 8))
-        noise = rng.random(shape, np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
+        noise = rng.random((n_nodes, width), np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
         return self._filtered(_with_guess(noise, guess), k, tolerance)
 
     def _filtered(self, block: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
         """Filter a block in place and in its own precision, until its first `k` Ritz vectors converge."""
-        entries, cutoff, growth = self.S.data.astype(block.dtype, copy=False), self._largest / 4, _GROWTH
+        S, cutoff, growth = (
+            with_entries(self.S, self.S.data.astype(block.dtype, copy=False)),
+            self._largest / 4,
+            _GROWTH,
+        )
         for _ in range(_MAX_PASSES):
-            self._damp(block, entries, cutoff, growth)
+            self._damp(block, S, cutoff, growth)
             basis = _orthonormal(block.astype(float), np.empty((0, len(block))), self._deflated)
             if basis.shape != block.shape:
                 break
@@ -97,13 +107,13 @@ class Eigensolver:
             growth = min(_GROWTH, 30 * excess / cutoff)
         return self._lobpcg(block.astype(float), k, tolerance)
 
-    def _damp(self, block: Any, entries: Any, cutoff: float, growth: float) -> None:
+    def _damp(self, block: Any, S: csr_array, cutoff: float, growth: float) -> None:
         """Apply the Chebyshev polynomial that stays within ±1 from `cutoff` up, and nears `growth` at 0."""
         middle, radius = (self._largest + cutoff) / 2, (self._largest - cutoff) / 2
         current, previous = block, np.zeros_like(block)
         for step in range(int(np.ceil(np.log(growth) / np.arccosh(middle / radius)))):
             scale = (2 if step else 1) / radius
-            self._recur(entries, current, scale, scale * (middle - 1), previous)
+            _recur(S, current, scale, scale * (middle - 1), previous, self.n_threads)
             current, previous = previous, current
         block[:] = current
 
@@ -143,28 +153,9 @@ class Eigensolver:
         _deflate(self.null.indices, self.null.data, self.null.shape[1], vectors)
         return vectors
 
-    def _laplacian(self, vectors: Floats) -> Floats:
-        if self._dense is not None:
-            return vectors - self._dense @ vectors
-        image = np.zeros(vectors.shape)
-        self._recur(self.S.data, np.ascontiguousarray(vectors), -1.0, 1.0, image)
-        return image
-
-    def _recur(self, entries: Any, current: Any, scale: float, shift: float, previous: Any) -> None:
-        """Replace `previous` by ``scale * S @ current + shift * current - previous``."""
-        S, size = self.S, 1 + _JOB_PRODUCTS * len(current) // (self.S.nnz * current.shape[1])
-        scale, shift = entries.dtype.type(scale), entries.dtype.type(shift)
-        # Unsigned indices spare numba the test for negative ones.
-        bounds, columns = (part.view(f"u{part.itemsize}") for part in (S.indptr, S.indices))
-
-        def multiply(rows: slice) -> None:
-            _recur(bounds, columns, entries, current, scale, shift, previous, rows.start, rows.stop)
-
-        thread_map(multiply, blocks(len(current), size), self.n_threads)
-
     @cached_property
-    def _dense(self) -> Floats | None:
-        return self.S.toarray() if self.S.nnz > self.S.shape[0] ** 2 / 3 else None
+    def _laplacian(self) -> Callable[[Floats], Floats]:
+        return _laplacian_of(self.S, self.n_threads)
 
     @cached_property
     def _largest(self) -> float:
@@ -173,7 +164,7 @@ class Eigensolver:
 
     @cached_property
     def _precondition(self) -> Callable[[Floats], Floats]:
-        return _multilevel(self.S, self.null.data, _FACTOR_COST * self.S.nnz)
+        return _multilevel(self.S, self._laplacian, self.null.data, _FACTOR_COST * self.S.nnz)
 
 
 def _with_guess(start: Any, guess: Floats | None) -> Any:
@@ -217,8 +208,25 @@ def _deflate(components: Integers, null: Floats, n_components: int, vectors: Flo
             vectors[node, column] -= null[node] * along[component, column]
 
 
+def _laplacian_of(S: csr_array, n_threads: int) -> Callable[[Floats], Floats]:
+    """Return the product with ``I - S``."""
+    if S.nnz > S.shape[0] ** 2 / 3:
+        return (np.eye(S.shape[0]) - S.toarray()).__matmul__
+    return lambda vectors: _recur(S, np.ascontiguousarray(vectors), -1, 1, np.zeros(vectors.shape), n_threads)
+
+
+def _recur(S: csr_array, current: Any, scale: float, shift: float, previous: Any, n_threads: int) -> Any:
+    """Replace `previous` by ``scale * S @ current + shift * current - previous``, and return it."""
+    # Unsigned indices spare numba the test for negative ones.
+    indices = [part.view(f"u{part.itemsize}") for part in (S.indptr, S.indices)]
+    job = partial(_recur_rows, *indices, S.data, current, S.dtype.type(scale), S.dtype.type(shift), previous)
+    size = 1 + _JOB_PRODUCTS * len(current) // (S.nnz * current.shape[1])
+    thread_map(lambda rows: job(rows.start, rows.stop), blocks(len(current), size), n_threads)
+    return previous
+
+
 @compiled(fastmath={"reassoc", "contract"})
-def _recur(
+def _recur_rows(
     bounds: Integers,
     columns: Integers,
     entries: Any,
@@ -248,8 +256,10 @@ def _recur(
                 previous[node, place] += entry * current[other, place]
 
 
-def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats]:
-    """Return an additive multilevel preconditioner for ``I - S``: Jacobi plus a coarse-grid correction."""
+def _multilevel(
+    S: csr_array, laplacian: Callable[[Floats], Floats], null: Floats, budget: float
+) -> Callable[[Floats], Floats]:
+    """Return a multigrid V-cycle for ``I - S``: a coarse-grid correction between two Jacobi steps."""
     labels = np.empty(len(null), np.intp)
     n_coarse = _aggregate(S.indptr, S.indices, S.data, labels)
     coarse_null = np.sqrt(np.bincount(labels, null**2))
@@ -257,9 +267,20 @@ def _multilevel(S: csr_array, null: Floats, budget: float) -> Callable[[Floats],
     prolongation = csr_array((fractions, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
     restriction = prolongation.T.tocsr()
     coarse = restriction @ S @ prolongation
-    solve = _banded_inverse(coarse, coarse_null, budget) or _multilevel(coarse, coarse_null, budget)
-    inverse_diagonal = 1 / np.maximum(1 - S.diagonal(), _TINY)[:, None]
-    return lambda residuals: inverse_diagonal * residuals + prolongation @ solve(restriction @ residuals)
+    solve = _banded_inverse(coarse, coarse_null, budget) or _multilevel(
+        coarse, _laplacian_of(coarse, 1), coarse_null, budget
+    )
+    jacobi = _DAMPING / np.maximum(1 - S.diagonal(), _TINY)[:, None]
+
+    def cycle(residuals: Floats) -> Floats:
+        corrections = jacobi * residuals
+        corrections += prolongation @ (
+            _OVERCORRECTION * solve(restriction @ (residuals - laplacian(corrections)))
+        )
+        corrections += jacobi * (residuals - laplacian(corrections))
+        return corrections
+
+    return cycle
 
 
 def _banded_inverse(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats] | None:

@@ -1,6 +1,6 @@
 """Approximate Euclidean neighbours among many rows, in a time per row that hardly grows with their number.
 
-An inverted file (Jégou et al. 2011) compares a point with the nodes in its few nearest k-means cells. A rare
+An inverted file compares a point with the nodes in its few nearest k-means cells. A rare
 group has no cell of its own and is scattered over many, so the search goes on through neighbours' neighbours.
 """
 

@@ -14,7 +14,7 @@ from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
 
 # Pairs of a row and a node that are held at once.
-_BLOCK_PAIRS = 1_000_000
+_BLOCK_PAIRS = 300_000
 # Rows are compared with nodes in blocks of this many numbers, which stay in the cache.
 _COMPARED = 50_000
 
@@ -44,7 +44,7 @@ class TruncatedKernel:
         self, rows: Any, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
     ) -> tuple[Floats, Floats, Floats]:
         def average_block(block: slice) -> tuple[Floats, Floats, Floats]:
-            squared, found = self._lists(rows[block], n_threads)
+            squared, found = self._lists(rows[block], n_threads // n_jobs)
             # A row of sparse distances may list no node at all. It gets the mean, and no density.
             listed = np.isfinite(squared[:, 0])
             squared[~listed, 0] = 0
@@ -53,8 +53,9 @@ class TruncatedKernel:
             means = from_lists(kernel, found, len(values)) @ values * (listed / total)[:, None]
             return means, np.where(listed, np.log(total) + log_peak, -np.inf), bandwidths
 
-        n_rows = positions_of(rows).shape[0]
-        parts = thread_map(average_block, blocks(n_rows, 1 + _BLOCK_PAIRS // self.k), 1, progress)
+        jobs = blocks(positions_of(rows).shape[0], 1 + _BLOCK_PAIRS // self.k)
+        n_jobs = n_threads if len(jobs) >= 2 * n_threads else 1
+        parts = thread_map(average_block, jobs, n_jobs, progress)
         means, log_totals, bandwidths = map(np.concatenate, zip(*parts, strict=True))
         return means, log_totals, bandwidths
 
