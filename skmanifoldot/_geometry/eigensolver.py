@@ -76,7 +76,7 @@ class Eigensolver:
         last = (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension)
         # It knows of no bottlenecks, and so runs high.
         if last < 3 * _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
-            start = self._precondition(self._deflated(rng.standard_normal((n_nodes, width))))
+            start = self._precondition(self._deflated(rng.random((n_nodes, width)) - 0.5))
             return self._lobpcg(_with_guess(start, guess), k, tolerance)
         noise = rng.random((n_nodes, width), np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
         return self._filtered(_with_guess(noise, guess), k, tolerance)
@@ -139,7 +139,9 @@ class Eigensolver:
             vectors = basis[:width].T
             residuals = self._deflated(np.subtract(image[:width].T, vectors * values, order="C"))
             corrections = self._precondition(residuals)
-            is_active = np.einsum("ij,ij->j", residuals, corrections) > _allowed(values, tolerance)
+            # The preconditioner overstates the energy of an error about as much as it overcorrects.
+            energies = np.einsum("ij,ij->j", residuals, corrections) / _OVERCORRECTION**2
+            is_active = energies > _allowed(values, tolerance)
             if not is_active[:k].any():
                 return values[:k], vectors[:, :k].copy()
             fresh = _orthonormal(corrections[:, is_active], basis[:known], self._deflated)
@@ -266,7 +268,7 @@ def _multilevel(
     fractions = null / coarse_null[labels]
     prolongation = csr_array((fractions, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
     restriction = prolongation.T.tocsr()
-    coarse = restriction @ S @ prolongation
+    coarse = restriction @ (S @ prolongation)
     solve = _banded_inverse(coarse, coarse_null, budget) or _multilevel(
         coarse, _laplacian_of(coarse, 1), coarse_null, budget
     )

@@ -24,7 +24,7 @@ _SAMPLED = 16
 # The search goes on from a point's nearest this many nodes, to this many neighbours of each.
 _EXPANDED, _FOLLOWED = 6, 12
 # The nodes' own lists are as long as a neighbour graph needs. A longer query of the nodes searches again.
-_LISTED = 18
+_LISTED = 16
 # A thread takes this many points at a time, enough for large matrix products in each cell.
 _POINTS_PER_JOB = 10_000
 # A key is the bits of a squared distance with a node's number in these last ones, so keys sort by distance.
@@ -117,7 +117,9 @@ class InvertedFile:
 
 
 def _nearest_cells(centres: Sieve, points: Floats, n_threads: int) -> Indices:
-    return centres.query(points, min(_PROBES, len(centres.nodes)), n_threads)[1].astype(np.int32)
+    # In few columns, few cells border on a point's own.
+    n_probes = min(_PROBES, max(4, points.shape[1] - 2), len(centres.nodes))
+    return centres.query(points, n_probes, n_threads)[1].astype(np.int32)
 
 
 def _jobs(probes: Indices, n_threads: int) -> list[Integers]:

@@ -105,7 +105,7 @@ class KNNKernel(TruncatedKernel):
         keys, (known, order) = projection(positions), self._keys
         places = np.searchsorted(known, keys).clip(max=len(known) - 1)
         is_node, places = known[places] == keys, order[places]
-        squared, found = (part[places] for part in self.own_lists)
+        squared, found = (part.take(places, axis=0) for part in self.own_lists)
         is_node &= (found >= 0).all(axis=1)
         for some in np.array_split(np.flatnonzero(is_node), 1 + positions.size // _COMPARED):
             is_node[some] = ~rows_differ(positions[some], nodes[places[some]])
@@ -117,7 +117,10 @@ class KNNKernel(TruncatedKernel):
     def _keys(self) -> tuple[Floats, Integers] | None:
         """The sorted projections of the nodes, and their order. Given distances have no rows to project."""
         nodes = positions_of(self.nodes)
-        return np.unique(projection(nodes), return_index=True) if nodes.ndim == 2 else None
+        if nodes.ndim != 2:
+            return None
+        order = np.argsort(keys := projection(nodes))
+        return keys[order], order
 
     def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
         heights = self.heights(squared)

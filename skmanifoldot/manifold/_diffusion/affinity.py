@@ -115,14 +115,21 @@ class Affinity:
 
     def components(self, among: Mask) -> Integers:
         """Number the connected components of some nodes from 1. The other nodes get 0."""
-        if (key := among.tobytes()) not in self._components:
-            labels = self._components[key] = np.zeros(len(among), np.intp)
+        labels = np.zeros(len(among), np.intp)
+        labels[among] = 1 + self.subgraph(among)[1]
+        return labels
+
+    def subgraph(self, among: Mask) -> tuple[csr_array, Integers]:
+        """Return the links among some nodes, and their components. The last answer is kept for reuse."""
+        if (key := among.tobytes()) not in self._last:
+            self._last.clear()
+            links = submatrix(self.links, among)
             # On a symmetric matrix the strong components are the weak ones, found without a transpose.
-            labels[among] = 1 + connected_components(submatrix(self.links, among), connection="strong")[1]
-        return self._components[key]
+            self._last[key] = links, connected_components(links, connection="strong")[1]
+        return self._last[key]
 
     @cached_property
-    def _components(self) -> dict[bytes, Integers]:
+    def _last(self) -> dict[bytes, tuple[csr_array, Integers]]:
         return {}
 
     def large_among(self, among: Mask) -> Mask:

@@ -49,7 +49,7 @@ _LISTED_PAIRS, _SHORTEST_LIST = 1_000_000, 150
 # The neighbour graph links each of up to 70 nodes to 4 others, and to 8 more for each tenfold increase.
 _FEWEST_LINKS, _FEW_NODES, _LINKS_PER_DECADE = 4, 70, 8
 # More links than this would tie a group of a few dozen rows to the rows around it.
-_MOST_LINKS = 16
+_MOST_LINKS = 14
 # Its kernel's exponent at the first neighbour that is not linked, where the kernel is cut off.
 _NEIGHBOR_CUTOFF = 2.0
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.eigensolver import Eigensolver
-from skmanifoldot._geometry.graphs import submatrix, with_entries
+from skmanifoldot._geometry.graphs import with_entries
 from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import Affinity
@@ -43,11 +43,11 @@ class DiffusionOperator:
 
     @cached_property
     def links(self) -> csr_array:
-        return submatrix(self.affinity.links, self.kept)
+        return self.affinity.subgraph(self.kept)[0]
 
     @cached_property
     def components(self) -> Integers:
-        return self.affinity.components(self.kept)[self.kept] - 1
+        return self.affinity.subgraph(self.kept)[1]
 
     @property
     def n_contrasts(self) -> int:
