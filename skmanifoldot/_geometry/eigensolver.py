@@ -1,13 +1,13 @@
 """The smallest eigenpairs of a normalised graph Laplacian, with every copy of a repeated eigenvalue.
 
 Lanczos methods follow one vector, and can miss copies, so both methods here iterate a block. Where the
-eigenvalues reach well above 0, as on clusters and in many dimensions, a Chebyshev filter
-needs only a few dozen sparse products and little else. On a long graph it would need thousands. LOBPCG (Knyazev
-2001) with a multilevel preconditioner takes a number of steps that does not grow with the graph.
+eigenvalues reach well above 0, as on clusters and in many dimensions, a Chebyshev filter needs a few dozen
+sparse products and little else. On a long graph it would need thousands. LOBPCG (Knyazev 2001) with a
+multigrid preconditioner takes a number of steps that hardly grows with the graph.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -34,6 +34,8 @@ _STRONG = 0.15
 # A Jacobi step is damped so that it also smooths a bipartite graph. A coarse correction is enlarged, as its
 # steps between groups have more energy than the smooth function that they stand for.
 _DAMPING, _OVERCORRECTION = 0.8, 1.8
+# LOBPCG starts from the eigenvectors of a coarse graph of more nodes than this, solved to this tolerance.
+_COARSE_START, _ROUGH = 2000, 0.3
 # Five to twenty steps are usual.
 _MAX_STEPS = 2000
 # The filter is the faster method while the block's largest eigenvalue is above this, unless a node has
@@ -45,8 +47,8 @@ _GROWTH = 1e4
 _MAX_PASSES = 12
 # Beyond this many links it runs in single precision, which resolves no eigenvalue below the second number.
 _SINGLE_LINKS, _TINY_SINGLE = 300_000, 1e-6
-# A thread's part of a sparse product has this many multiplications.
-_JOB_PRODUCTS = 4_000_000
+# A thread's part of a sparse product has this many multiplications, and of a dense one this many nodes.
+_JOB_PRODUCTS, _JOB_NODES = 4_000_000, 6000
 
 
 @dataclass(frozen=True)
@@ -71,14 +73,17 @@ class Eigensolver:
             # The shift lifts the null space above all other eigenvalues.
             shift = (self._largest + 1) * (self.null @ self.null.T).toarray()
             return eigh(np.eye(n_nodes) - S.toarray() + shift, subset_by_index=[0, k - 1])
-        rng = np.random.default_rng(self.seed)
         # Weyl's law estimates the last eigenvalue. A kernel's links cover about nine times its volume.
         last = (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension)
         # It knows of no bottlenecks, and so runs high.
         if last < 3 * _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
-            start = self._precondition(self._deflated(rng.random((n_nodes, width)) - 0.5))
-            return self._lobpcg(_with_guess(start, guess), k, tolerance)
-        noise = rng.random((n_nodes, width), np.float32 if S.nnz > _SINGLE_LINKS else float) - 0.5
+            return self._lobpcg(self._start(width, guess), k, tolerance)
+        noise = (
+            np.random.default_rng(self.seed).random(
+                (n_nodes, width), np.float32 if S.nnz > _SINGLE_LINKS else float
+            )
+            - 0.5
+        )
         return self._filtered(_with_guess(noise, guess), k, tolerance)
 
     def _filtered(self, block: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
@@ -123,28 +128,44 @@ class Eigensolver:
         values, vectors = np.linalg.eigh(basis.T @ image)
         return values, vectors, np.einsum("ij,ij->j", vectors, image.T @ image @ vectors) - values**2
 
+    def _start(self, width: int, guess: Floats | None) -> Floats:
+        """Return smoothed noise about a guess, which a large graph otherwise takes from its coarse one."""
+        prolongation, coarse = self._coarse
+        n_groups, n_null = coarse.null.shape
+        if guess is None and n_groups - n_null > max(_COARSE_START, 5 * width):
+            guess = prolongation @ coarse._lobpcg(coarse._start(width, None), width, _ROUGH)[1]
+        noise = np.random.default_rng(self.seed).random((self.S.shape[0], width)) - 0.5
+        return _with_guess(self._precondition(self._deflated(noise)), guess)
+
     def _lobpcg(self, start: Floats, k: int, tolerance: float) -> tuple[Floats, Floats]:
         n_nodes, width = start.shape
         # The rows of the basis are this step's vectors, the last step's, and corrections.
         basis, image = np.empty((2, 3 * width, n_nodes))
         fresh, known = qr(self._deflated(start), mode="economic", check_finite=False)[0], 0
+        residuals, parts = np.empty(start.shape), blocks(n_nodes, _JOB_NODES)
+
+        def project(part: slice) -> Floats:
+            basis[known:end, part], image[known:end, part] = fresh[part].T, product[part].T
+            return basis[:end, part] @ image[:end, part].T
+
+        def rotate(part: slice) -> None:
+            basis[:known, part], image[:known, part] = kept @ basis[:end, part], kept @ image[:end, part]
+            residuals[part] = (image[:width, part] - values[:, None] * basis[:width, part]).T
+
         for _ in range(_MAX_STEPS):
-            end = known + fresh.shape[1]
-            basis[known:end], image[known:end] = fresh.T, self._laplacian(fresh).T
-            values, ritz_vectors = np.linalg.eigh(basis[:end] @ image[:end].T)
+            end, product = known + fresh.shape[1], self._laplacian(fresh)
+            values, ritz_vectors = np.linalg.eigh(np.sum(thread_map(project, parts, self.n_threads), axis=0))
             values, ritz_vectors = values[:width], ritz_vectors[:, :width]
             kept = np.linalg.qr(np.c_[ritz_vectors, np.eye(len(ritz_vectors), width)])[0].T
             known = len(kept)
-            basis[:known], image[:known] = kept @ basis[:end], kept @ image[:end]
-            vectors = basis[:width].T
-            residuals = self._deflated(np.subtract(image[:width].T, vectors * values, order="C"))
-            corrections = self._precondition(residuals)
+            thread_map(rotate, parts, self.n_threads)
+            corrections = self._precondition(self._deflated(residuals))
             # The preconditioner overstates the energy of an error about as much as it overcorrects.
             energies = np.einsum("ij,ij->j", residuals, corrections) / _OVERCORRECTION**2
             is_active = energies > _allowed(values, tolerance)
             if not is_active[:k].any():
-                return values[:k], vectors[:, :k].copy()
-            fresh = _orthonormal(corrections[:, is_active], basis[:known], self._deflated)
+                return values[:k], basis[:k].T.copy()
+            fresh = _orthonormal(corrections.compress(is_active, axis=1), basis[:known], self._deflated)
         raise RuntimeError(
             f"The eigenvectors did not converge in {_MAX_STEPS} steps. Link each row to more neighbours, "
             "which spreads the eigenvalues apart."
@@ -157,7 +178,13 @@ class Eigensolver:
 
     @cached_property
     def _laplacian(self) -> Callable[[Floats], Floats]:
-        return _laplacian_of(self.S, self.n_threads)
+        """The product with ``I - S``."""
+        S, n_threads = self.S, self.n_threads
+        if S.nnz > S.shape[0] ** 2 / 3:
+            return (np.eye(S.shape[0]) - S.toarray()).__matmul__
+        return lambda vectors: _recur(
+            S, np.ascontiguousarray(vectors), -1, 1, np.zeros(vectors.shape), n_threads
+        )
 
     @cached_property
     def _largest(self) -> float:
@@ -165,8 +192,31 @@ class Eigensolver:
         return max(float(2 - 2 * self.S.diagonal().min()), _TINY)
 
     @cached_property
+    def _coarse(self) -> tuple[csr_array, "Eigensolver"]:
+        """The prolongation from groups of strongly linked nodes, and the solver for the graph of those."""
+        S, null, labels = self.S, self.null, np.empty(self.S.shape[0], np.intp)
+        components = np.empty(_aggregate(S.indptr, S.indices, S.data, labels), null.indices.dtype)
+        components[labels], lengths = null.indices, np.sqrt(np.bincount(labels, null.data**2))
+        prolongation = csr_array((null.data / lengths[labels], labels, null.indptr))
+        coarse_null = csr_array((lengths, components, np.arange(len(lengths) + 1)))
+        return prolongation, replace(self, S=prolongation.T.tocsr() @ (S @ prolongation), null=coarse_null)
+
+    @cached_property
     def _precondition(self) -> Callable[[Floats], Floats]:
-        return _multilevel(self.S, self._laplacian, self.null.data, _FACTOR_COST * self.S.nnz)
+        """A multigrid V-cycle for ``I - S``: a coarse-grid correction between two Jacobi steps."""
+        (prolongation, coarse), laplacian = self._coarse, self._laplacian
+        solve = _banded_inverse(coarse.S, coarse.null.data, _FACTOR_COST * self.S.nnz) or coarse._precondition
+        restriction, jacobi = prolongation.T, _DAMPING / np.maximum(1 - self.S.diagonal(), _TINY)[:, None]
+
+        def cycle(residuals: Floats) -> Floats:
+            corrections = jacobi * residuals
+            corrections += prolongation @ (
+                _OVERCORRECTION * solve(restriction @ (residuals - laplacian(corrections)))
+            )
+            corrections += jacobi * (residuals - laplacian(corrections))
+            return corrections
+
+        return cycle
 
 
 def _with_guess(start: Any, guess: Floats | None) -> Any:
@@ -210,13 +260,6 @@ def _deflate(components: Integers, null: Floats, n_components: int, vectors: Flo
             vectors[node, column] -= null[node] * along[component, column]
 
 
-def _laplacian_of(S: csr_array, n_threads: int) -> Callable[[Floats], Floats]:
-    """Return the product with ``I - S``."""
-    if S.nnz > S.shape[0] ** 2 / 3:
-        return (np.eye(S.shape[0]) - S.toarray()).__matmul__
-    return lambda vectors: _recur(S, np.ascontiguousarray(vectors), -1, 1, np.zeros(vectors.shape), n_threads)
-
-
 def _recur(S: csr_array, current: Any, scale: float, shift: float, previous: Any, n_threads: int) -> Any:
     """Replace `previous` by ``scale * S @ current + shift * current - previous``, and return it."""
     # Unsigned indices spare numba the test for negative ones.
@@ -256,33 +299,6 @@ def _recur_rows(
             other, entry = columns[rest], scale * entries[rest]
             for place in range(width):
                 previous[node, place] += entry * current[other, place]
-
-
-def _multilevel(
-    S: csr_array, laplacian: Callable[[Floats], Floats], null: Floats, budget: float
-) -> Callable[[Floats], Floats]:
-    """Return a multigrid V-cycle for ``I - S``: a coarse-grid correction between two Jacobi steps."""
-    labels = np.empty(len(null), np.intp)
-    n_coarse = _aggregate(S.indptr, S.indices, S.data, labels)
-    coarse_null = np.sqrt(np.bincount(labels, null**2))
-    fractions = null / coarse_null[labels]
-    prolongation = csr_array((fractions, labels, np.arange(len(null) + 1)), shape=(len(null), n_coarse))
-    restriction = prolongation.T.tocsr()
-    coarse = restriction @ (S @ prolongation)
-    solve = _banded_inverse(coarse, coarse_null, budget) or _multilevel(
-        coarse, _laplacian_of(coarse, 1), coarse_null, budget
-    )
-    jacobi = _DAMPING / np.maximum(1 - S.diagonal(), _TINY)[:, None]
-
-    def cycle(residuals: Floats) -> Floats:
-        corrections = jacobi * residuals
-        corrections += prolongation @ (
-            _OVERCORRECTION * solve(restriction @ (residuals - laplacian(corrections)))
-        )
-        corrections += jacobi * (residuals - laplacian(corrections))
-        return corrections
-
-    return cycle
 
 
 def _banded_inverse(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats] | None:

@@ -68,10 +68,12 @@ fixed_bandwidth = on_a_sheet(
     1000,
     given={"_geometry.gaussian._TILES_PER_JOB": 2},
     same={
+        "_geometry.eigensolver._JOB_NODES": 300,
         "_geometry.gaussian._THREADED_POINTS": 10,
         "_geometry.gaussian._TILES_PER_JOB": NEVER,
     },
     close={
+        "_geometry.eigensolver._COARSE_START": 1,
         "_geometry.eigensolver._FACTOR_COST": 0,
         "manifold._diffusion.route._EXACT_ROWS_FIXED": 100,
     },
