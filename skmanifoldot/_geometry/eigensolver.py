@@ -18,6 +18,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.graphs import with_entries
+from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
 
@@ -36,6 +37,8 @@ _STRONG = 0.15
 _DAMPING, _OVERCORRECTION = 0.8, 1.8
 # LOBPCG starts from the eigenvectors of a coarse graph of more nodes than this, solved to this tolerance.
 _COARSE_START, _ROUGH = 2000, 0.3
+# Blocks of vectors that each method holds at its peak.
+_FILTER_BLOCKS, _LOBPCG_BLOCKS = 5, 16
 # Five to twenty steps are usual.
 _MAX_STEPS = 2000
 # The filter is the faster method while the block's largest eigenvalue is above this, unless a node has
@@ -69,7 +72,9 @@ class Eigensolver:
             width = max(k + 8 - k % 8, 8 * round(width / 8))
         if not k:
             return np.empty(0), np.empty((n_nodes, 0))
+        check_blocks(k, n_nodes, _FILTER_BLOCKS)
         if n_nodes - n_null <= max(_DENSE_NODES, 5 * width):
+            check_blocks(k, n_nodes)
             # The shift lifts the null space above all other eigenvalues.
             shift = (self._largest + 1) * (self.null @ self.null.T).toarray()
             return eigh(np.eye(n_nodes) - S.toarray() + shift, subset_by_index=[0, k - 1])
@@ -139,6 +144,7 @@ class Eigensolver:
 
     def _lobpcg(self, start: Floats, k: int, tolerance: float) -> tuple[Floats, Floats]:
         n_nodes, width = start.shape
+        check_blocks(k, n_nodes)
         # The rows of the basis are this step's vectors, the last step's, and corrections.
         basis, image = np.empty((2, 3 * width, n_nodes))
         fresh, known = qr(self._deflated(start), mode="economic", check_finite=False)[0], 0
@@ -217,6 +223,11 @@ class Eigensolver:
             return corrections
 
         return cycle
+
+
+def check_blocks(k: int, n_nodes: int, n_blocks: int = _LOBPCG_BLOCKS) -> None:
+    """Refuse a solve whose blocks of `k` vectors would not fit in memory."""
+    check_memory(8 * n_blocks * k * n_nodes, f"n_components={k}", "Lower n_components.")
 
 
 def _with_guess(start: Any, guess: Floats | None) -> Any:

@@ -14,6 +14,7 @@ from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.moments import group_means
 from skmanifoldot._geometry.robust import evenly_spaced
 from skmanifoldot._geometry.sieve import Sieve, insert
+from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers, Mask, Singles
 
@@ -27,6 +28,8 @@ _EXPANDED, _FOLLOWED = 6, 12
 _LISTED = 16
 # A thread takes this many points at a time, enough for large matrix products in each cell.
 _POINTS_PER_JOB = 10_000
+# What a node takes in its lists and in a graph of those, beside its position in both precisions.
+_NODE_BYTES = 1200
 # A key is the bits of a squared distance with a node's number in these last ones, so keys sort by distance.
 _NODE_BITS = 2**30 - 1
 
@@ -43,6 +46,10 @@ class Cells:
     @classmethod
     def of(cls, points: Floats, rows: Integers, n_threads: int) -> tuple["Cells", Integers, Floats]:
         """Return the cells of some `rows` of the points, the order that sorts those, and them as nodes."""
+        n_bytes = len(rows) * (12 * points.shape[1] + _NODE_BYTES)
+        check_memory(
+            n_bytes, f"A neighbour graph of {len(rows):,} rows", "Fit fewer rows, or reduce them with PCA."
+        )
         # Beyond 150,000 nodes the cells grow, or choosing some would cost more than searching them.
         n_cells = int(min(np.ceil(len(rows) / _CELL_NODES), 3 * np.sqrt(len(rows))))
         sample = points[rows[evenly_spaced(len(rows), _SAMPLED * n_cells)]]

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from skmanifoldot._geometry.eigensolver import check_blocks
 from skmanifoldot._geometry.kernels import positions_of
 from skmanifoldot._geometry.moments import centroids
 from skmanifoldot._geometry.neighbors import NeighborIndex
@@ -20,7 +21,7 @@ from skmanifoldot.manifold._diffusion.affinity import Affinity
 from skmanifoldot.manifold._diffusion.coordinates import Extension, Selection, is_loop, select_coordinates
 from skmanifoldot.manifold._diffusion.metrics import LARGEST, MAX_NODES, Metric
 from skmanifoldot.manifold._diffusion.route import Router
-from skmanifoldot.manifold._diffusion.spectrum import check_components, leading_spectrum
+from skmanifoldot.manifold._diffusion.spectrum import leading_spectrum
 
 
 class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -114,7 +115,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         wanted, seed = self._wanted, check_random_state(self.random_state).randint(2**31 - 1)
         # Refuse what is surely too large before the graph is built.
-        check_components(min(wanted or 1, X.shape[0]), min(X.shape[0], max(4 * (wanted or 1), MAX_NODES)))
+        check_blocks(min(wanted or 1, X.shape[0]), min(X.shape[0], max(4 * (wanted or 1), MAX_NODES)))
 
         affinity, self.solver_ = self._router().affinity(metric, X, weights)
         self.alpha_ = affinity.usual_alpha if isinstance(self.alpha, str) else float(self.alpha)

@@ -41,6 +41,12 @@ def test_order_unit_and_threads_do_not_change_an_approximate_graph():
         assert_allclose(DiffusionMap(3, n_jobs=3).fit_transform(1e-5 * (X[order] + 100)), E[order], atol=1e-4)
 
 
+def test_a_graph_too_large_for_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("skmanifoldot._memory.memory_limit", lambda: 2e7)
+    with pytest.raises(ValueError, match="neighbour graph of 30,000 rows needs"):
+        DiffusionMap().fit(with_a_rare_group(30_000))
+
+
 def test_a_local_metric_ranks_approximate_neighbours():
     rng = np.random.default_rng(0)
     hidden = rng.random((2000, 6)) * [4, 1, 1, 1, 1, 1]

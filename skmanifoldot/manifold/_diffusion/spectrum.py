@@ -14,7 +14,6 @@ from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.eigensolver import Eigensolver
 from skmanifoldot._geometry.graphs import with_entries
-from skmanifoldot._memory import check_memory
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.affinity import Affinity
 
@@ -207,7 +206,6 @@ def leading_spectrum(
         )
     # A second vector shows whether the first is half of a loop.
     n_modes = max(n_modes or LEADING_MODES, 2)
-    check_components(n_modes, int(kept.sum()))
     operator = DiffusionOperator(
         affinity, kept, alpha, affinity.tolerance, n_threads, seed, max(n_modes, MAX_EIGENVECTORS)
     )
@@ -217,8 +215,3 @@ def leading_spectrum(
     n_first = LEADING_MODES if affinity.has_tails else max(n_modes, LEADING_MODES)
     spectrum = operator.solve(n_first, affinity.guess).without_localized_modes(keep_clusters=True)
     return spectrum.extended(n_modes) if n_modes > n_first else spectrum
-
-
-def check_components(n_components: int, n_nodes: int) -> None:
-    # The eigensolver holds up to sixteen blocks of vectors on the nodes.
-    check_memory(8 * 16 * n_components * n_nodes, f"n_components={n_components}", "Lower n_components.")
