@@ -133,3 +133,8 @@ def test_a_coarsely_sampled_target_keeps_the_height_of_its_peaks():
     (spikes, _), (new, truth) = heart(0)[::-1], heart(2)[::-1]
     out = DelayTransport(heart(1)[0][::4], rate=4).fit(spikes).transform(new)
     assert np.quantile(out, 0.99) > 0.9 * np.quantile(truth, 0.99)
+
+
+def test_a_map_is_refitted_at_the_shortest_window_that_serves():
+    model = DelayTransport(heart(1)[0]).fit(heart(0)[1])
+    assert model.window_ < model.cycle_ / 2
