@@ -14,6 +14,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from skmanifoldot._geometry.gaussian_process import Covariance
 from skmanifoldot._geometry.moments import about_mean, covariance
+from skmanifoldot._parallel import single_threaded_blas
 from skmanifoldot._typing import Floats
 
 # The directions lie within this many principal axes of the rows.
@@ -24,6 +25,7 @@ _N_ROUNDS = 4
 _NOISE, _SHARPNESS = 0.05, 8.0
 
 
+@single_threaded_blas()
 def discriminants(views: list[Any], weights: Floats, labelled: list[Any], indicators: Floats) -> Floats:
     """Return Fisher's discriminants as columns, given the views of many rows and of the `labelled` ones."""
     rows, mass = views[0], weights / weights.sum()
