@@ -21,7 +21,7 @@ from skmanifoldot.transport.orthogonal import OrthogonalTransport
 from skmanifoldot.transport.polar import polar_factorization
 from skmanifoldot.transport.wasserstein import WassersteinTransport
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "ArcLength",
