@@ -49,7 +49,7 @@ MODULES = {name: module for module in (skmanifoldot, metrics, plotting, datasets
 CLASS_OPTIONS = """
    :members:
    :inherited-members: BaseEstimator, TransformerMixin
-   :exclude-members: get_metadata_routing, set_fit_request, set_output, set_score_request
+   :exclude-members: get_metadata_routing, set_fit_request, set_output, set_predict_request, set_score_request
 """
 
 
