@@ -77,7 +77,7 @@ def learning_curves(cheap, dear, n_delays, delay):
 
 def regression(folder, picture):
     sets = {
-        "9 recordings used in tuning": (HEARTS, WALKS, 1976),
+        "9 pairs used in tuning": (HEARTS, WALKS, 1976),
         "16 others": (UNSEEN_HEARTS, UNSEEN_WALKS, 1994),
     }
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")

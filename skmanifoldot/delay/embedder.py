@@ -154,13 +154,13 @@ class DelayEmbedder(SeriesTransformer):
 
         Parameters
         ----------
-        X : array-like or data frame of shape (n_rows, (n_delays_ + 1) * n_channels_)
+        X : array-like or data frame of shape (n_rows, n_features_out)
             Windows, such as denoised ones. For a long frame, add its `group` and `time` columns, or keep its
             index of times. NaN is left out of the means.
 
         Returns
         -------
-        ndarray of shape (n_rows, n_channels_)
+        ndarray of shape (n_rows, n_channels)
             In the order of `X`. Histories come back in their own shape, with NaN at the steps between lags.
         """
         check_is_fitted(self)
