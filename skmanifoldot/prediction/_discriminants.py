@@ -4,6 +4,7 @@ Classes that the graph joins, such as letters that sound alike, often differ alo
 variance. A few labels cannot find it, but many rows with a rough guess of their class can.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ from skmanifoldot._typing import Floats
 _N_AXES = 100
 # Each round guesses better, and by the fourth the gain is under half a point of accuracy.
 _N_ROUNDS = 4
-# The guesses come from a process with even weights and this noise, through a softmax of this sharpness.
-_NOISE, _SHARPNESS = 0.05, 8.0
+# The guesses come from a process with this noise, through a softmax of this sharpness.
+_NOISE, _SHARPNESS = 0.05, 12.0
+# In it the discriminants weigh as much as this many other views. With less, wrong guesses persist.
+_DISCRIMINANT_WEIGHT = 10.0
 
 
 @single_threaded_blas()
@@ -47,7 +50,10 @@ def discriminants(views: list[Any], weights: Floats, labelled: list[Any], indica
 
 
 def _guess(views: list[Any], labelled: list[Any], indicators: Floats) -> Floats:
+    """Return the indicators that a process predicts. The last view holds the discriminants."""
     even = Covariance.even(labelled, np.ones(len(indicators)))
-    rows, known = even.centred(views), even.centred(labelled)
-    matrix = even.between(known, known) + _NOISE * np.eye(len(indicators))
-    return even.between(rows, known) @ np.linalg.solve(matrix, indicators)
+    variances = even.linear * np.r_[np.ones(len(views) - 1), _DISCRIMINANT_WEIGHT]
+    kernel = replace(even, linear=variances, gaussian=variances)
+    rows, known = kernel.centred(views), kernel.centred(labelled)
+    matrix = kernel.between(known, known) + _NOISE * np.eye(len(indicators))
+    return kernel.between(rows, known) @ np.linalg.solve(matrix, indicators)
