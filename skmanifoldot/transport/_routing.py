@@ -76,7 +76,9 @@ def _owners(
         )
     if (getattr(ours, "tz", None) is None) != (getattr(theirs, "tz", None) is None):
         raise ValueError(f"Only one of X and {name} has a time zone. Give both one, with tz_localize.")
-    span = pd.Series(owners, ours).groupby(level=list(range(ours.nlevels))).agg(["min", "max"])
+    # Sorting the groups of a falling index of times fails in pandas 2.2.
+    by_key = pd.Series(owners, ours).groupby(level=list(range(ours.nlevels)), sort=False)
+    span = by_key.agg(["min", "max"]).sort_index()
     nearest &= is_numeric_dtype(ours) == is_numeric_dtype(theirs) and theirs.dtype.kind in "iufmM"
     found = span.index.get_indexer(theirs, method="nearest" if nearest else None)
     if n_lost := np.count_nonzero((found < 0) | pd.isna(theirs.to_numpy())):
