@@ -103,10 +103,13 @@ def _clean(values: Any, ndims: tuple[int, ...], options: dict[str, Any]) -> Floa
     return np.ascontiguousarray(values) if is_valid and is_plain else None
 
 
-def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Floats:
+def check_rows(
+    estimator: BaseEstimator, X: Any, *, reset: bool, keeps_single: bool = False, **options: Any
+) -> Floats:
     """Return an estimator's input as C-ordered float64, and record or compare its columns.
 
     The result may be the caller's own array, so it is never written to. `options` go to `check_array`.
+    With `keeps_single`, float32 is not converted.
     """
     X = _readings(X, "X")
     if (rows := _clean(X, (2,), options)) is not None:
@@ -116,8 +119,9 @@ def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any)
         elif has_names or rows.shape[1] != getattr(estimator, "n_features_in_", None):
             validate_data(estimator, X, reset=reset, skip_check_array=True)
         return rows
+    dtypes = [np.float64, np.float32] if keeps_single else np.float64
     with _filter_lock:
-        return validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", **options)
+        return validate_data(estimator, X, reset=reset, dtype=dtypes, order="C", **options)
 
 
 def check_sample(sample: Any, name: str, **options: Any) -> Floats:
