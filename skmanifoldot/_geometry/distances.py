@@ -77,17 +77,13 @@ class SparseDistances:
         table = (
             squared_distances(dense, self.dense) if dense.size else np.zeros((len(dense), len(self.dense)))
         )
-        _add_sparse_squares(table, *map(_arrays, (sparse, self.sparse, self.columns)), self.norms)
+        _add_sparse_squares(table, *map(unsigned_parts, (sparse, self.sparse, self.columns)), self.norms)
         return table
 
 
-def _arrays(matrix: csr_array) -> tuple[Any, Any, Floats]:
-    # Unsigned indices spare numba the test for negative ones.
-    return (
-        matrix.indptr.astype(np.int64),
-        matrix.indices.astype(np.int32, copy=False).view(np.uint32),
-        matrix.data,
-    )
+def unsigned_parts(matrix: csr_array) -> tuple[Any, Any, Floats]:
+    """Return the bounds, columns and entries. Unsigned columns spare numba the test for negative ones."""
+    return matrix.indptr, matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.data
 
 
 @compiled(fastmath={"reassoc", "contract"})

@@ -108,8 +108,11 @@ def distinct_rows(
 def projection(X: Any) -> Floats:
     """Return a number for each row, dense or sparse, that other rows hardly ever share."""
     direction = np.random.default_rng(0).normal(size=X.shape[1])
-    # Unlike BLAS, einsum rounds a row the same way wherever it stands.
-    return X @ direction if issparse(X) else np.einsum("nd,d->n", X, direction)
+    if issparse(X):
+        return X @ direction
+    # Unlike BLAS, einsum rounds a row the same way wherever it stands, if it need not convert it.
+    parts = np.array_split(X, 1 + X.size // 2**17)
+    return np.concatenate([np.einsum("nd,d->n", part.astype(float, copy=False), direction) for part in parts])
 
 
 def rows_differ(rows: Any, others: Any) -> Mask:

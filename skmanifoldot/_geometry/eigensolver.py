@@ -8,7 +8,7 @@ multigrid preconditioner takes a number of steps that hardly grows with the grap
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.graphs import with_entries
+from skmanifoldot._geometry.distances import unsigned_parts
 from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers
@@ -38,7 +38,7 @@ _DAMPING, _OVERCORRECTION = 0.8, 1.8
 # LOBPCG starts from the eigenvectors of a coarse graph of more nodes than this, solved to this tolerance.
 _COARSE_START, _ROUGH = 2000, 0.3
 # Blocks of vectors that each method holds at its peak.
-_FILTER_BLOCKS, _LOBPCG_BLOCKS = 5, 16
+_FILTER_BLOCKS, _LOBPCG_BLOCKS = 4, 16
 # Five to twenty steps are usual.
 _MAX_STEPS = 2000
 # The filter is the faster method while the block's largest eigenvalue is above this, unless a node has
@@ -77,39 +77,33 @@ class Eigensolver:
             check_blocks(k, n_nodes)
             # The shift lifts the null space above all other eigenvalues.
             shift = (self._largest + 1) * (self.null @ self.null.T).toarray()
-            return eigh(np.eye(n_nodes) - S.toarray() + shift, subset_by_index=[0, k - 1])
+            return eigh(self._dense + shift, subset_by_index=[0, k - 1])
         # Weyl's law estimates the last eigenvalue. A kernel's links cover about nine times its volume.
         last = (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension)
         # It knows of no bottlenecks, and so runs high.
         if last < 3 * _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
             return self._lobpcg(self._start(width, guess), k, tolerance)
-        noise = (
-            np.random.default_rng(self.seed).random(
-                (n_nodes, width), np.float32 if S.nnz > _SINGLE_LINKS else float
-            )
-            - 0.5
-        )
+        noise = self._noise(width, np.float32 if S.nnz > _SINGLE_LINKS else float)
         return self._filtered(_with_guess(noise, guess), k, tolerance)
+
+    def _noise(self, width: int, precision: Any = float) -> Any:
+        return np.random.default_rng(self.seed).random((self.S.shape[0], width), precision) - 0.5
 
     def _filtered(self, block: Any, k: int, tolerance: float) -> tuple[Floats, Floats]:
         """Filter a block in place and in its own precision, until its first `k` Ritz vectors converge."""
-        S, cutoff, growth = (
-            with_entries(self.S, self.S.data.astype(block.dtype, copy=False)),
-            self._largest / 4,
-            _GROWTH,
-        )
+        cutoff, growth = self._largest / 4, _GROWTH
         for _ in range(_MAX_PASSES):
-            self._damp(block, S, cutoff, growth)
+            self._damp(block, cutoff, growth)
             basis = _orthonormal(block.astype(float), np.empty((0, len(block))), self._deflated)
             if basis.shape != block.shape:
                 break
-            values, ritz_vectors, residuals = self._ritz(basis)
+            values, residuals = self._ritz(basis)
             cutoff = min(values[-1], 0.9 * self._largest)
             is_wide_gap = cutoff > _FILTERED * self._largest / 2
             excess = (residuals / _allowed(values.clip(_TINY_SINGLE), tolerance))[:k].max()
             if is_wide_gap and excess <= cutoff:
-                return values[:k], basis @ ritz_vectors[:, :k]
-            block[:] = basis @ ritz_vectors
+                return values[:k], basis[:, :k]
+            block[:] = basis
             del basis
             if not is_wide_gap:
                 break
@@ -117,21 +111,27 @@ class Eigensolver:
             growth = min(_GROWTH, 30 * excess / cutoff)
         return self._lobpcg(block.astype(float), k, tolerance)
 
-    def _damp(self, block: Any, S: csr_array, cutoff: float, growth: float) -> None:
+    def _damp(self, block: Any, cutoff: float, growth: float) -> None:
         """Apply the Chebyshev polynomial that stays within ±1 from `cutoff` up, and nears `growth` at 0."""
         middle, radius = (self._largest + cutoff) / 2, (self._largest - cutoff) / 2
         current, previous = block, np.zeros_like(block)
         for step in range(int(np.ceil(np.log(growth) / np.arccosh(middle / radius)))):
             scale = (2 if step else 1) / radius
-            _recur(S, current, scale, scale * (middle - 1), previous, self.n_threads)
-            current, previous = previous, current
+            current, previous = self._recur(current, scale, scale * (middle - 1), previous), current
         block[:] = current
 
-    def _ritz(self, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the Ritz values, their vectors in an orthonormal basis, and their squared residuals."""
-        image = self._laplacian(basis)
-        values, vectors = np.linalg.eigh(basis.T @ image)
-        return values, vectors, np.einsum("ij,ij->j", vectors, image.T @ image @ vectors) - values**2
+    def _ritz(self, basis: Floats) -> tuple[Floats, Floats]:
+        """Turn an orthonormal basis into its Ritz vectors. Return their values and squared residuals."""
+
+        def products(rows: slice) -> tuple[Floats, Floats]:
+            image = np.zeros_like(basis[rows])
+            _recur_rows(unsigned_parts(self.S), rows.start, basis, -1.0, 1.0, image)
+            return basis[rows].T @ image, image.T @ image
+
+        projected, gram = np.sum(thread_map(products, blocks(len(basis), _JOB_NODES), self.n_threads), axis=0)
+        values, vectors = np.linalg.eigh(projected)
+        _mix(basis, vectors)
+        return values, np.einsum("ij,ij->j", vectors, gram @ vectors) - values**2
 
     def _start(self, width: int, guess: Floats | None) -> Floats:
         """Return smoothed noise about a guess, which a large graph otherwise takes from its coarse one."""
@@ -139,8 +139,7 @@ class Eigensolver:
         n_groups, n_null = coarse.null.shape
         if guess is None and n_groups - n_null > max(_COARSE_START, 5 * width):
             guess = prolongation @ coarse._lobpcg(coarse._start(width, None), width, _ROUGH)[1]
-        noise = np.random.default_rng(self.seed).random((self.S.shape[0], width)) - 0.5
-        return _with_guess(self._precondition(self._deflated(noise)), guess)
+        return _with_guess(self._precondition(self._deflated(self._noise(width))), guess)
 
     def _lobpcg(self, start: Floats, k: int, tolerance: float) -> tuple[Floats, Floats]:
         n_nodes, width = start.shape
@@ -182,15 +181,24 @@ class Eigensolver:
         _deflate(self.null.indices, self.null.data, self.null.shape[1], vectors)
         return vectors
 
+    def _recur(self, current: Any, scale: float, shift: float, previous: Any) -> Any:
+        """Replace `previous` by ``scale * S @ current + shift * current - previous``, and return it."""
+        S, size = unsigned_parts(self.S), 1 + _JOB_PRODUCTS * len(current) // (self.S.nnz * current.shape[1])
+
+        def job(rows: slice) -> None:
+            _recur_rows(S, rows.start, current, scale, shift, previous[rows])
+
+        thread_map(job, blocks(len(current), size), self.n_threads)
+        return previous
+
+    def _laplacian(self, vectors: Floats) -> Floats:
+        if self.S.nnz > len(vectors) ** 2 / 3:
+            return self._dense @ vectors
+        return self._recur(np.ascontiguousarray(vectors), -1.0, 1.0, np.zeros(vectors.shape))
+
     @cached_property
-    def _laplacian(self) -> Callable[[Floats], Floats]:
-        """The product with ``I - S``."""
-        S, n_threads = self.S, self.n_threads
-        if S.nnz > S.shape[0] ** 2 / 3:
-            return (np.eye(S.shape[0]) - S.toarray()).__matmul__
-        return lambda vectors: _recur(
-            S, np.ascontiguousarray(vectors), -1, 1, np.zeros(vectors.shape), n_threads
-        )
+    def _dense(self) -> Floats:
+        return np.eye(self.S.shape[0]) - self.S.toarray()
 
     @cached_property
     def _largest(self) -> float:
@@ -208,21 +216,21 @@ class Eigensolver:
         return prolongation, replace(self, S=prolongation.T.tocsr() @ (S @ prolongation), null=coarse_null)
 
     @cached_property
-    def _precondition(self) -> Callable[[Floats], Floats]:
-        """A multigrid V-cycle for ``I - S``: a coarse-grid correction between two Jacobi steps."""
-        (prolongation, coarse), laplacian = self._coarse, self._laplacian
-        solve = _banded_inverse(coarse.S, coarse.null.data, _FACTOR_COST * self.S.nnz) or coarse._precondition
-        restriction, jacobi = prolongation.T, _DAMPING / np.maximum(1 - self.S.diagonal(), _TINY)[:, None]
+    def _coarse_solve(self) -> Callable[[Floats], Floats]:
+        coarse, budget = self._coarse[1], _FACTOR_COST * self.S.nnz
+        return _banded_inverse(coarse.S, coarse.null.data, budget) or coarse._precondition
 
-        def cycle(residuals: Floats) -> Floats:
-            corrections = jacobi * residuals
-            corrections += prolongation @ (
-                _OVERCORRECTION * solve(restriction @ (residuals - laplacian(corrections)))
-            )
-            corrections += jacobi * (residuals - laplacian(corrections))
-            return corrections
+    @cached_property
+    def _jacobi(self) -> Floats:
+        return _DAMPING / np.maximum(1 - self.S.diagonal(), _TINY)[:, None]
 
-        return cycle
+    def _precondition(self, residuals: Floats) -> Floats:
+        """Run a multigrid V-cycle for ``I - S``: a coarse-grid correction between two Jacobi steps."""
+        prolongation, corrections = self._coarse[0], self._jacobi * residuals
+        coarse_residuals = prolongation.T @ (residuals - self._laplacian(corrections))
+        corrections += prolongation @ (_OVERCORRECTION * self._coarse_solve(coarse_residuals))
+        corrections += self._jacobi * (residuals - self._laplacian(corrections))
+        return corrections
 
 
 def check_blocks(k: int, n_nodes: int, n_blocks: int = _LOBPCG_BLOCKS) -> None:
@@ -253,11 +261,19 @@ def _orthonormal(vectors: Floats, known: Floats, deflated: Callable[[Floats], Fl
         lengths = np.sqrt(gram.diagonal()) + 1e-150
         variances, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
         independent = variances > _TINY
-        vectors = vectors @ (axes[:, independent] / np.sqrt(variances[independent]) / lengths[:, None])
+        vectors = _mix(vectors, axes[:, independent] / np.sqrt(variances[independent]) / lengths[:, None])
         # A second pass undoes the rounding error of the first, if that has cancelled several digits.
         if variances.min(initial=1) > 1e-3 and (np.abs(along) < 100 * lengths).all():
             break
     return vectors
+
+
+def _mix(vectors: Floats, matrix: Floats) -> Floats:
+    """Return ``vectors @ matrix``. It overwrites the vectors, as a second block would set the peak memory."""
+    mixed = vectors[:, : matrix.shape[1]]
+    for rows in blocks(len(vectors), _JOB_NODES):
+        mixed[rows] = vectors[rows] @ matrix
+    return np.ascontiguousarray(mixed)
 
 
 @compiled(fastmath={"reassoc", "contract"})
@@ -271,45 +287,27 @@ def _deflate(components: Integers, null: Floats, n_components: int, vectors: Flo
             vectors[node, column] -= null[node] * along[component, column]
 
 
-def _recur(S: csr_array, current: Any, scale: float, shift: float, previous: Any, n_threads: int) -> Any:
-    """Replace `previous` by ``scale * S @ current + shift * current - previous``, and return it."""
-    # Unsigned indices spare numba the test for negative ones.
-    indices = [part.view(f"u{part.itemsize}") for part in (S.indptr, S.indices)]
-    job = partial(_recur_rows, *indices, S.data, current, S.dtype.type(scale), S.dtype.type(shift), previous)
-    size = 1 + _JOB_PRODUCTS * len(current) // (S.nnz * current.shape[1])
-    thread_map(lambda rows: job(rows.start, rows.stop), blocks(len(current), size), n_threads)
-    return previous
-
-
 @compiled(fastmath={"reassoc", "contract"})
-def _recur_rows(
-    bounds: Integers,
-    columns: Integers,
-    entries: Any,
-    current: Any,
-    scale: float,
-    shift: float,
-    previous: Any,
-    start: int,
-    stop: int,
-) -> None:
-    width = current.shape[1]
-    for node in range(np.uintp(start), np.uintp(stop)):
+def _recur_rows(S: Any, first: int, current: Any, scale: float, shift: float, previous: Any) -> None:
+    """`previous` holds the rows from `first` on. All products are in its precision."""
+    (bounds, columns, entries), width, rounded = S, current.shape[1], previous.dtype.type
+    for row in range(len(previous)):
         for place in range(width):
-            previous[node, place] = shift * current[node, place] - previous[node, place]
+            previous[row, place] = rounded(shift) * current[first + row, place] - previous[row, place]
         # Four links at a time, or each sum would wait for the last one to be stored.
-        link, end = np.intp(bounds[node]), np.intp(bounds[node + np.uintp(1)])
+        link, end = bounds[first + row], bounds[first + row + 1]
         while link + 4 <= end:
             i, j, k, m = columns[link], columns[link + 1], columns[link + 2], columns[link + 3]
-            a, b, c, d = entries[link], entries[link + 1], entries[link + 2], entries[link + 3]
+            a, b = rounded(entries[link]), rounded(entries[link + 1])
+            c, d = rounded(entries[link + 2]), rounded(entries[link + 3])
             for place in range(width):
                 total = a * current[i, place] + b * current[j, place] + c * current[k, place]
-                previous[node, place] += scale * (total + d * current[m, place])
+                previous[row, place] += rounded(scale) * (total + d * current[m, place])
             link += 4
         for rest in range(link, end):
-            other, entry = columns[rest], scale * entries[rest]
+            other, entry = columns[rest], rounded(scale * entries[rest])
             for place in range(width):
-                previous[node, place] += entry * current[other, place]
+                previous[row, place] += entry * current[other, place]
 
 
 def _banded_inverse(S: csr_array, null: Floats, budget: float) -> Callable[[Floats], Floats] | None:

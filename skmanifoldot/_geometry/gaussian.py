@@ -5,7 +5,7 @@ sparse region never reaches into a dense one. Points go in tiles of near neighbo
 nodes within the cutoff once, and its points then run over those in vectorised loops.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -65,6 +65,7 @@ class GaussianKernel:
         table = self._table(np.c_[weights, values])
         results = np.empty((len(points), values.shape[1] + 2))
         n_threads = n_threads if len(points) > _THREADED_POINTS else 1
+        points = replace(points, positions=np.asarray(points.positions, float))
         todo, slack = np.arange(len(points)), _FIRST_SLACK
         while len(todo):
             tile = _TILE * np.sqrt(slack) * np.sqrt(np.median(self.bandwidths))

@@ -4,8 +4,8 @@ An inverted file compares a point with the nodes in its few nearest k-means cell
 group has no cell of its own and is scattered over many, so the search goes on through neighbours' neighbours.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list, ward
@@ -13,10 +13,10 @@ from scipy.cluster.hierarchy import leaves_list, ward
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.moments import group_means
 from skmanifoldot._geometry.robust import evenly_spaced
-from skmanifoldot._geometry.sieve import Sieve, insert
+from skmanifoldot._geometry.sieve import Bounds, Sieve, insert
 from skmanifoldot._memory import check_memory
 from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
-from skmanifoldot._typing import Floats, Indices, Integers, Mask, Singles
+from skmanifoldot._typing import Floats, Indices, Integers, Mask
 
 # Nodes in a cell, and cells that a point searches. In 50 noisy columns they hold 70% of its true neighbours.
 _CELL_NODES, _PROBES = 128, 8
@@ -28,7 +28,7 @@ _EXPANDED, _FOLLOWED = 6, 12
 _LISTED = 16
 # A thread takes this many points at a time, enough for large matrix products in each cell.
 _POINTS_PER_JOB = 10_000
-# What a node takes in its lists and in a graph of those, beside its position in both precisions.
+# What a node takes in its lists and in a graph of those, beside its position and a rounded copy.
 _NODE_BYTES = 1200
 # A key is the bits of a squared distance with a node's number in these last ones, so keys sort by distance.
 _NODE_BITS = 2**30 - 1
@@ -41,18 +41,17 @@ class Cells:
     centres: Floats
     probes: Indices  # Each node's nearest cells. The first is its own.
     lists: Indices  # Each node's nearest nodes in those cells, or -1.
-    sieves: dict[int, Sieve] = field(default_factory=dict)  # Those of the cells searched so far.
 
     @classmethod
     def of(cls, points: Floats, rows: Integers, n_threads: int) -> tuple["Cells", Integers, Floats]:
         """Return the cells of some `rows` of the points, the order that sorts those, and them as nodes."""
-        n_bytes = len(rows) * (12 * points.shape[1] + _NODE_BYTES)
+        n_bytes = len(rows) * ((points.itemsize + 4) * points.shape[1] + _NODE_BYTES)
         check_memory(
             n_bytes, f"A neighbour graph of {len(rows):,} rows", "Fit fewer rows, or reduce them with PCA."
         )
         # Beyond 150,000 nodes the cells grow, or choosing some would cost more than searching them.
         n_cells = int(min(np.ceil(len(rows) / _CELL_NODES), 3 * np.sqrt(len(rows))))
-        sample = points[rows[evenly_spaced(len(rows), _SAMPLED * n_cells)]]
+        sample = points[rows[evenly_spaced(len(rows), _SAMPLED * n_cells)]].astype(float)
         centres = sample[::_SAMPLED]
         for _ in range(2):
             labels = np.unique(Sieve(centres).query(sample, 1, n_threads)[1][:, 0], return_inverse=True)[1]
@@ -66,9 +65,6 @@ class Cells:
         cells.lists[:] = InvertedFile(nodes, cells).shortlists(nodes, probes, _LISTED, n_threads)
         return cells, order, nodes
 
-    def __reduce__(self) -> Any:
-        return Cells, (self.centres, self.probes, self.lists)
-
     def __getitem__(self, kept: Mask) -> "Cells":
         places = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
         return Cells(self.centres, self.probes[kept], places[self.lists[kept]])
@@ -80,7 +76,8 @@ class InvertedFile:
     def __init__(self, nodes: Floats, cells: Cells) -> None:
         self.nodes, self.cells, self.centres = nodes, cells, Sieve(cells.centres)
         self.labels = cells.probes[:, 0].copy()
-        self.starts = np.searchsorted(self.labels, np.arange(len(cells.centres) + 1))
+        self.starts = starts = np.searchsorted(self.labels, np.arange(len(cells.centres) + 1))
+        self._sieve = cache(lambda cell: Sieve(nodes[starts[cell] : starts[cell + 1]]))
 
     def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
         """Return exact squared distances to `k` near nodes, ascending, and those. Infinity marks none."""
@@ -88,12 +85,10 @@ class InvertedFile:
         is_nodes = points is self.nodes
         probes = self.cells.probes if is_nodes else _nearest_cells(self.centres, points, n_threads)
         first = lists if is_nodes and k <= _LISTED else self.shortlists(points, probes, k, n_threads)
-        squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.intp)
+        squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.int32)
 
         def refine(rows: Integers) -> None:
-            _refine(
-                points, rows, probes, first, self.nodes, self.labels, len(self.starts), lists, squared, found
-            )
+            _refine(points, rows, probes, first, self.nodes, self.labels, lists, squared, found)
 
         thread_map(refine, _jobs(probes, n_threads), n_threads)
         return squared, found
@@ -111,16 +106,11 @@ class InvertedFile:
                     if self.starts[cell] < self.starts[cell + 1]:
                         sieve = self._sieve(cell)
                         for block in sieve.bounds(points, rows[visitors // cells.shape[1]]):
-                            _shortlist(*block, sieve.unit**2, self.starts[cell], keys)
+                            _shortlist(block, sieve.unit**2, self.starts[cell], keys)
 
         with single_threaded_blas():
             thread_map(search, _jobs(probes, n_threads), n_threads)
         return np.where(np.isfinite(keys.view(float)), keys.astype(np.int32) & _NODE_BITS, -1)
-
-    def _sieve(self, cell: int) -> Sieve:
-        if cell not in self.cells.sieves:
-            self.cells.sieves[cell] = Sieve(self.nodes[self.starts[cell] : self.starts[cell + 1]])
-        return self.cells.sieves[cell]
 
 
 def _nearest_cells(centres: Sieve, points: Floats, n_threads: int) -> Indices:
@@ -136,11 +126,9 @@ def _jobs(probes: Indices, n_threads: int) -> list[Integers]:
 
 
 @compiled()
-def _shortlist(
-    rows: Integers, bounds: Singles, lengths: Floats, scale: float, first: int, keys: Integers
-) -> None:
-    """Insert the nodes of one cell, numbered from `first`, into the sorted `keys` of some rows."""
-    last = np.uintp(keys.shape[1] - 1)
+def _shortlist(block: Bounds, scale: float, first: int, keys: Integers) -> None:
+    """Insert the nodes of one cell, numbered from `first`, into the sorted `keys` of a block's rows."""
+    (rows, bounds, lengths), last = block, np.uintp(keys.shape[1] - 1)
     for place, row in enumerate(rows):
         limit = np.float32(np.int64(keys[row, last]).view(np.float64) / scale - lengths[place])
         for node in range(bounds.shape[1]):
@@ -164,14 +152,13 @@ def _refine(
     shortlists: Indices,
     nodes: Floats,
     labels: Indices,
-    n_cells: int,
     lists: Indices,
     squared: Floats,
     found: Integers,
 ) -> None:
     """Measure the rows' shortlists, and then the neighbours of their nearest nodes until those stay."""
     # Each holds the last row that has probed a cell, measured a node, or followed a node's list.
-    probed = np.full(n_cells, -1, np.int32)
+    probed = np.full(max(probes[rows].max(), labels[-1]) + 1, -1, np.int32)
     measured, followed = np.full(len(nodes), -1, np.int32), np.full(len(nodes), -1, np.int32)
     for row in rows:
         point, distances, nearest, place = points[row], squared[row], found[row], 0

@@ -24,7 +24,7 @@ def centre_of(points: Floats) -> Floats:
 
 def rough_extent(points: Floats) -> tuple[Floats, float]:
     """Return the median of a few of the points, and a distance from it that holds most of those."""
-    few = points[subsample(len(points), _FEW_POINTS)]
+    few = points[subsample(len(points), _FEW_POINTS)].astype(float)
     centre = np.sort(few, axis=0)[len(few) // 2]
     squares = np.sort(squared_norms(few - centre))
     return centre, float(np.sqrt(squares[3 * (len(few) - 1) // 4] or squares[-1]))

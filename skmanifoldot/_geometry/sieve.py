@@ -18,6 +18,10 @@ _BLOCK_BOUNDS = 2**19
 # But a product with fewer rows than this, or than a quarter of the columns, is limited by reading the nodes.
 _FEWEST_ROWS = 48
 
+# Some rows, a table, and a number to add to each of its rows. The sums are just below the squared distances
+# from those rows to the nodes, over the square of the sieve's unit.
+Bounds = tuple[Integers, Singles, Floats]
+
 
 class Sieve:
     """Brute-force search that filters the pairs in single precision, and refines the rest in double."""
@@ -27,8 +31,9 @@ class Sieve:
         # The centre and the unit affect the speed alone.
         self.centre, radius = rough_extent(nodes)
         self.unit = max(radius, 1e-100)
-        factors, factors[:, -1] = self._rounded(self.nodes, np.arange(len(nodes)), -2.0)
-        self.factors = np.ascontiguousarray(factors.T)
+        rounded, lengths = _rounded(self.nodes, np.arange(len(nodes)), self.centre, 1 / self.unit)
+        self.factors = np.multiply(-2, rounded.T, order="C")
+        self.factors[-1] = lengths
         self._block_rows = max(_FEWEST_ROWS, nodes.shape[1] // 4, _BLOCK_BOUNDS // len(nodes))
 
     def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
@@ -37,85 +42,63 @@ class Sieve:
         points = np.ascontiguousarray(points)
 
         def search(job: slice) -> None:
-            for rows, bounds, lengths in self.bounds(points, np.arange(job.start, job.stop)):
-                part = slice(rows[0], rows[-1] + 1)
-                _select(points[part], self.nodes, bounds, lengths, self.unit**-2, squared[part], found[part])
+            for block in self.bounds(points, np.arange(job.start, job.stop)):
+                some = points.take(block[0], axis=0).astype(float, copy=False)
+                _select(block, self.unit**-2, some, self.nodes, squared, found)
 
         with single_threaded_blas():
             size = min(32 * self._block_rows, 1 + len(points) // n_threads)
             thread_map(search, blocks(len(points), size), n_threads)
         return squared, found
 
-    def bounds(self, points: Floats, rows: Integers) -> Iterator[tuple[Integers, Singles, Floats]]:
-        """Yield blocks of the `rows`, each with a table and a number to add to each row of that.
-
-        The sums are just below the squared distances from those points to the nodes, over ``unit²``.
-        """
+    def bounds(self, points: Floats, rows: Integers) -> Iterator[Bounds]:
+        """Yield the bounds for some `rows` of the points, block by block."""
         # Fresh memory for each block would cost a fifth of the product.
         buffer = np.empty((min(self._block_rows, len(rows)), len(self.nodes)), np.float32)
         for block in blocks(len(rows), self._block_rows):
-            rounded, lengths = self._rounded(points, rows[block], 1.0)
+            rounded, lengths = _rounded(points, rows[block], self.centre, 1 / self.unit)
             yield rows[block], np.matmul(rounded, self.factors, out=buffer[: len(rounded)]), lengths
-
-    def _rounded(self, points: Floats, rows: Integers, factor: float) -> tuple[Singles, Floats]:
-        """Return some centred points times `factor` with a column of ones, and their squared lengths."""
-        rounded, lengths = np.empty((len(rows), points.shape[1] + 1), np.float32), np.empty(len(rows))
-        _round(points, rows, self.centre, 1 / self.unit, factor, rounded, lengths)
-        # Lower the lengths by more than the product's rounding error, so that the bounds stay lower bounds.
-        return rounded, lengths * (1 - (2 * points.shape[1] + 8) * 2.0**-23) - 1e-30
 
 
 @compiled(fastmath={"reassoc", "contract"})
-def _round(
-    points: Floats,
-    rows: Integers,
-    centre: Floats,
-    scale: float,
-    factor: float,
-    rounded: Singles,
-    lengths: Floats,
-) -> None:
+def _rounded(points: Floats, rows: Integers, centre: Floats, scale: float) -> tuple[Singles, Floats]:
+    """Return some centred and scaled points with a column of ones, and their squared lengths."""
+    rounded, lengths = np.empty((len(rows), len(centre) + 1), np.float32), np.empty(len(rows))
     for point, row in enumerate(rows):
         length, rounded[point, -1] = 0.0, 1
         for column in range(len(centre)):
             offset = (points[row, column] - centre[column]) * scale
-            rounded[point, column] = factor * offset
+            rounded[point, column] = offset
             length += offset * offset
-        lengths[point] = length
+        # Lower the length by more than the product's rounding error, so that the bounds stay lower bounds.
+        lengths[point] = length * (1 - (2 * len(centre) + 8) * 2.0**-23) - 1e-30
         if length > 1e30:
             # A point too far out for single precision lets every pair pass.
-            lengths[point] = -1e35
-            for column in range(len(centre)):
-                rounded[point, column] = 0
+            lengths[point], rounded[point, :-1] = -1e35, 0
+    return rounded, lengths
 
 
 @compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})
 def _select(
-    points: Floats,
-    nodes: Floats,
-    bounds: Singles,
-    lengths: Floats,
-    scale: float,
-    squared: Floats,
-    found: Integers,
+    block: Bounds, scale: float, points: Floats, nodes: Floats, squared: Floats, found: Integers
 ) -> None:
-    """Fill each point's sorted list. `bounds + lengths` is at most `scale` times the squared distances."""
-    k = squared.shape[1]
+    """Fill the sorted lists of a block's `points`. `scale` takes squared distances to the bounds' unit."""
+    (rows, bounds, lengths), k = block, squared.shape[1]
     n_few = min(len(nodes), 64 * (1 + k // 16))
     n_lanes = n_few * max(1, int(np.sqrt(len(nodes) / (4 * n_few))))
     least, fewer = np.empty(n_lanes, np.float32), np.empty(n_few, np.float32)
     passed = np.empty(len(nodes) + 1, np.intp)
-    for point in range(len(points)):
+    for place, point in enumerate(rows):
         # A lane is a strided subset of the nodes. The k-th lowest lane minimum admits a few more than k.
-        row = bounds[point]
+        row = bounds[place]
         _lane_minima(row, least)
         _lane_minima(least, fewer)
         low, high = np.float32(-np.inf), _about_kth(fewer, k)
         while low < high:
-            for place in range(_between(row, low, high, least, passed)):
-                insert(points[point], nodes[passed[place]], passed[place], squared[point], found[point])
+            for node in passed[: _between(row, low, high, least, passed)]:
+                insert(points[place], nodes[node], node, squared[point], found[point])
             # Rounding may have put a nearer node above the threshold.
-            needed = min(squared[point, k - 1] * scale - lengths[point], 1e38)
+            needed = min(squared[point, k - 1] * scale - lengths[place], 1e38)
             low, high = high, np.float32(needed + 1e-6 * abs(needed))
 
 
@@ -163,7 +146,7 @@ def insert(point: Floats, node: Floats, label: int, squared: Floats, found: Inte
     """Insert a node into a point's sorted list, if it is near enough. Ties go to the lower `label`."""
     total, place = 0.0, len(squared)
     for column in range(len(point)):
-        total += (node[column] - point[column]) ** 2
+        total += (np.float64(node[column]) - point[column]) ** 2
     while place and (
         squared[place - 1] > total or (squared[place - 1] == total and found[place - 1] > label)
     ):

@@ -37,7 +37,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     n_jobs: int | None
     random_state: Any
     verbose: bool
-    _inverse: tuple[NeighborIndex, Floats] | None
+    _inverse: tuple[NeighborIndex, Floats, Any] | None
 
     @rowwise
     def transform(self, X: Any) -> Floats:
@@ -72,13 +72,13 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         check_is_fitted(self)
         X = check_coordinates(X, self._n_features_out).clip(-LARGEST, LARGEST)
-        rows = self._diffusion()._node_rows
         if self._inverse is None:
+            rows = self._diffusion()._node_rows.astype(float, copy=False)
             nodes = self._coordinates(rows)
             # Standardise: a long diffusion time shrinks later coordinates, but they locate a point as well.
             spread = nodes.std(axis=0).clip(1e-50)
-            self._inverse = NeighborIndex.of(nodes / spread), spread
-        index, spread = self._inverse
+            self._inverse = NeighborIndex.of(nodes / spread), spread, rows
+        index, spread, rows = self._inverse
         return regress(X / spread, index, rows, thread_count(self.n_jobs))
 
     @rowwise

@@ -201,7 +201,7 @@ class DiffusionMap(BaseDiffusionMap):
     def _fit(self, X: Any, sample_weight: Any) -> Any:
         """Learn the coordinates, and return the validated rows."""
         self._check_parameters()
-        rows = check_rows(self, X, reset=True, accept_sparse="csr")
+        rows = check_rows(self, X, reset=True, accept_sparse="csr", keeps_single=self.metric == "euclidean")
         metric = self._choose_metric(issparse(rows))
         self._fit_diffusion(metric, rows := metric.check(rows), check_weights(sample_weight, rows.shape[0]))
         return rows

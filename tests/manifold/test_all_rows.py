@@ -1,5 +1,7 @@
 """Samples beyond the exact search for neighbours, and replicates."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -74,3 +76,20 @@ def test_a_few_tight_clusters_are_no_replicates():
     X, waves = rectangle(1200)
     E = DiffusionMap(12).fit_transform(X + 100 * (np.arange(1200)[:, None] % 3))
     assert unexplained(E[::3, 2:], waves[::3, :1]) < 0.2
+
+
+@pytest.mark.parametrize("n", [400, 5000], ids=["exact neighbours", "approximate ones"])
+def test_rows_in_single_precision_give_what_their_values_give_in_double(n):
+    X = (1e25 * (with_a_rare_group(n) + 1000)).astype(np.float32)
+    with moved(FEW_NODES):
+        single, double = DiffusionMap(3).fit(X), DiffusionMap(3).fit(X.astype(float))
+    for rows in (X, X[:50] * np.float32(1.00001)):
+        E = double.transform(rows.astype(float))
+        assert_allclose(single.transform(rows), E, atol=1e-9)
+    assert_allclose(single.inverse_transform(E), double.inverse_transform(E))
+
+
+def test_a_large_graph_keeps_rows_in_single_precision():
+    X = np.tile(with_a_rare_group(2000), 30).astype(np.float32)
+    with moved(FEW_NODES):
+        assert len(pickle.dumps(DiffusionMap(3).fit(X))) < 1.5 * X.nbytes

@@ -13,7 +13,7 @@ from skmanifoldot import DelayEmbedder, DiffusionMap, MahalanobisDiffusionMap
 from skmanifoldot._geometry.neighbors import Points
 from skmanifoldot.datasets import mushroom
 from skmanifoldot.manifold._metric.field import WideLocalMetric
-from tests.oracles import rank_correlation
+from tests.oracles import rank_correlation, rectangle, unexplained
 
 SPREAD = 0.01
 
@@ -401,3 +401,10 @@ def test_isometric_coordinates_ignore_the_parameters_of_the_kernel():
 def test_many_sensors_get_a_frame_that_is_not_flat_at_the_boundary():
     rows, labels = in_bursts(sensors, square(400), 20)
     assert distance_error(isometric().fit(rows, bursts=labels), sensors, square(200, seed=5)) < 0.0085
+
+
+def test_cells_follow_a_metric_that_varies_a_hundredfold():
+    hidden, waves = rectangle(10_000, 1.5)
+    X = np.exp(3 * hidden)
+    E = MahalanobisDiffusionMap().fit_transform(X, covariances=np.eye(2) * X[:, None] ** 2)
+    assert unexplained(E, waves[:, :2]) < 0.1

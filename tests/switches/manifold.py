@@ -99,7 +99,11 @@ wide = on_a_sheet(
 )
 neighbors = in_a_box(
     sm.DiffusionMap(1),
-    same={"_geometry.kernels._COMPARED": 50, "_geometry.eigensolver._JOB_PRODUCTS": 20_000},
+    same={
+        "_geometry.eigensolver._JOB_PRODUCTS": 20_000,
+        "_geometry.kernels._COMPARED": 50,
+        "manifold._diffusion.coordinates._BLOCK_ROWS": 70,
+    },
     close={
         "_geometry.eigensolver._FILTERED_LINKS": 1,
         "manifold._diffusion.metrics.MAX_NODES": 400,

@@ -11,6 +11,7 @@ from scipy.linalg import eigh
 from skmanifoldot._geometry.neighbors import nearest
 from skmanifoldot._geometry.robust import systematic_sample
 from skmanifoldot._geometry.smoothing import local_linear_weights
+from skmanifoldot._parallel import blocks
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.diagnostics import HIGH_DIMENSION
 from skmanifoldot.manifold._diffusion.spectrum import (
@@ -42,6 +43,8 @@ _FASTEST_RATE = 0.8
 # The coordinates are complete when they preserve neighbours: for this fraction of the nodes, the nearest node
 # in the coordinates is among so many nearest in the graph.
 _COMPLETE, _NEAREST = 0.8, 12
+# Rows in single precision are converted this many at a time.
+_BLOCK_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -270,9 +273,11 @@ class Extension:
         else:
             scales = np.abs(1 - spectrum.rates[columns]).clip(1e-10) ** (time - 1)
         values, mass = spectrum.vectors[:, columns], operator.mass
-        standard = values - mass @ values
-        standard /= (spreads := np.sqrt(np.einsum("n,nk,nk->k", mass, standard, standard)))
-        values *= _orientation(standard, mass, rows) * scales / spreads
+        values -= (means := mass @ values)
+        values /= (spreads := np.sqrt(np.einsum("n,nk,nk->k", mass, values, values)))
+        signs = _orientation(values, mass, rows)
+        values += means / spreads
+        values *= signs * scales
         affinity, kept = operator.affinity, operator.kept
         limits = affinity.limits(values, 1 - spectrum.rates[columns])
         far_kernel = affinity.far_kernel(kept)
@@ -303,7 +308,8 @@ def _orientation(vectors: Floats, mass: Floats, rows: Any) -> Floats:
     """
     evidence = np.einsum("n,nk,nk,nk->k", mass, vectors, vectors, vectors) + 1e-6 * vectors[0]
     if rows is not None:
-        covariances = rows.T @ (mass[:, None] * vectors)
+        parts = blocks(len(mass), _BLOCK_ROWS)
+        covariances = np.sum([rows[part].T @ (mass[part, None] * vectors[part]) for part in parts], axis=0)
         # Of columns with about equal covariance, the first decides.
         leading = np.argmax(np.abs(covariances) >= 0.7 * np.abs(covariances).max(axis=0), axis=0)
         strongest = covariances[leading, np.arange(vectors.shape[1])]

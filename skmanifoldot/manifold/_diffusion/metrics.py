@@ -45,7 +45,7 @@ class Metric:
     ) -> tuple[DistinctRows, NeighborIndex, Any]:
         """Return up to about `limit` distinct rows, their index, and the queries that stand for them."""
         distinct = DistinctRows.by_projection(positions, weights, limit)
-        nodes = self.locate(positions[distinct.rows], n_threads)
+        nodes = self.locate(positions[distinct.rows].astype(float, copy=False), n_threads)
         return distinct, self._index(nodes), nodes
 
     def many_nodes(
@@ -54,6 +54,7 @@ class Metric:
         """Return the same for as many rows as a neighbour graph can afford: all, by an approximate index."""
         distinct = DistinctRows.by_projection(positions, weights)
         cells, order, rows = Cells.of(positions, distinct.rows, n_threads)
+        # Only here do rows in single precision stay so, which halves the largest array of the model.
         nodes = self.locate(rows, n_threads)
         return distinct[order], NeighborIndex(nodes, cells=cells), nodes
 
@@ -138,14 +139,14 @@ class GivenAffinities(OtherMetric):
 
 
 def within_range(X: Any) -> Any:
-    if max(X.max(), -X.min()) > LARGEST:
+    if float(max(X.max(), -X.min())) > LARGEST:
         raise ValueError(f"X has values beyond {LARGEST:g}, whose squares overflow. Rescale it.")
     return X
 
 
 def _canonical(X: Any) -> csr_array:
     """Return a sparse copy with sorted columns. SciPy would sort the caller's own matrix in place."""
-    X = csr_array(X, copy=True)
+    X = csr_array(X, dtype=float, copy=True)
     X.sum_duplicates()
     X.indices, X.indptr = safely_cast_index_arrays(X, np.int32, "scikit-learn's distances")
     return X

@@ -60,7 +60,7 @@ class CellSample:
     def __init__(self, rows: Floats, weights: Floats, locate: Callable[..., Points], n_threads: int) -> None:
         self.locate, self.n_threads = partial(locate, n_threads=n_threads), n_threads
         present = np.flatnonzero(weights)
-        points = self.locate(rows if weights.all() else rows[present])
+        points = self.locate(np.asarray(rows if weights.all() else rows[present], float))
         tree = build_metric_tree(points, 0.0, n_threads)
         is_new = tree.split_size > 0
         self.distinct = DistinctRows.from_order(present[tree.order], is_new, weights)
@@ -213,8 +213,10 @@ class KNNSample:
         # A few remote rows would be linked so weakly that an eigenvector localized on them.
         needed, kth_neighbors = filled[:, min(N_NEIGHBORS, k - 1)] / 2, found[:, min(N_NEIGHBORS, k - 1)]
         local = LocalBandwidths(needed, kth_neighbors, needed > SPARSITY_RATIO**2 * np.median(needed))
+        # Approximate neighbours are many, and deserve no more than single precision.
+        heights = heights.astype(np.float32 if self.index.cells else float, copy=False)
         # Given distances need not list the node itself.
-        links = from_lists(heights, found, len(self)).maximum(eye_array(len(self), format="csr"))
+        links = from_lists(heights, found, len(self)).maximum(eye_array(len(self), dtype=heights.dtype))
         links = links + links.T
         links.data /= 2
         return NeighborAffinity(

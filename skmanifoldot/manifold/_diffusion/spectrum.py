@@ -6,7 +6,6 @@ eigenvector's *rate* is 1 - eigenvalue, its decay in one step.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ LEADING_MODES = 6
 MAX_EIGENVECTORS = 40
 
 
-@dataclass(frozen=True)
+@dataclass
 class DiffusionOperator:
     """The Markov matrix on the `kept` nodes of an affinity."""
 
@@ -40,81 +39,49 @@ class DiffusionOperator:
     seed: int = 0
     max_contrasts: int = MAX_EIGENVECTORS  # Thousands of components would otherwise take a dense vector each.
 
-    @cached_property
-    def links(self) -> csr_array:
-        return self.affinity.subgraph(self.kept)[0]
-
-    @cached_property
-    def components(self) -> Integers:
-        return self.affinity.subgraph(self.kept)[1]
-
-    @property
-    def n_contrasts(self) -> int:
-        return min(len(self.component_rows) - 1, self.max_contrasts)
-
-    @property
-    def n_modes(self) -> int:
-        """The number of eigenvectors that are not constant on each component."""
-        return len(self.mass) - len(self.component_rows)
-
-    @cached_property
-    def mass(self) -> Floats:
-        return self.affinity.mass[self.kept] / self.affinity.mass[self.kept].sum()
-
-    @cached_property
-    def _walk(self) -> tuple[Floats, Floats]:
-        return self.affinity.walk(self.kept, self.links, self.alpha)
-
-    @property
-    def weights(self) -> Floats:
-        return self._walk[0]
-
-    @property
-    def holding_times(self) -> Floats:
-        return self._walk[1]
-
-    @cached_property
-    def degrees(self) -> Floats:
-        return self.weights * (self.links @ self.weights)
-
-    @cached_property
-    def stationary(self) -> Floats:
-        """The measure under which the eigenvectors are orthonormal."""
-        volumes = self.degrees * self.holding_times
-        return volumes / volumes.sum()
+    def __post_init__(self) -> None:
+        affinity, kept = self.affinity, self.kept
+        self.links, self.components = affinity.subgraph(kept)
+        self.component_rows = np.bincount(self.components, affinity.counts[kept])
+        self.n_contrasts = min(len(self.component_rows) - 1, self.max_contrasts)
+        # The other eigenvectors, which are not constant on each component.
+        self.n_modes = len(self.components) - len(self.component_rows)
+        self.mass = affinity.mass[kept] / affinity.mass[kept].sum()
+        self.weights, self.holding_times = affinity.walk(kept, self.links, self.alpha)
+        self.degrees = self.weights * (self.links @ self.weights)
+        # The eigenvectors are orthonormal under this measure.
+        self.stationary = self.degrees * self.holding_times
+        self.stationary /= self.stationary.sum()
 
     def solve(self, k: int, guess: Floats | None = None) -> "Spectrum":
         """Return the contrasts and up to `k` more eigenpairs, starting from a `guess` at all nodes."""
-        root, k = np.sqrt(self.stationary)[:, None], min(k, self.n_modes)
-        rates, vectors = self._eigensolver(
-            k, self.tolerance, None if guess is None else guess[self.kept] * root
-        )
-        rates, vectors = np.r_[np.zeros(self.n_contrasts), rates], np.c_[self._contrasts(), vectors]
-        return Spectrum(self, rates, vectors / root)
+        root, volumes = np.sqrt(self.stationary)[:, None], np.bincount(self.components, self.stationary)
+        null = np.sqrt(self.stationary / volumes[self.components])
+        null = csr_array((null, self.components, np.arange(len(null) + 1)))
+        solver = Eigensolver(self._symmetric(), null, self.affinity.dimension, self.seed, self.n_threads)
+        guess = None if guess is None else guess[self.kept] * root
+        rates, vectors = solver(min(k, self.n_modes), self.tolerance, guess)
+        del solver  # Its matrix is as large as the links.
+        vectors = np.c_[null @ self._contrasts(volumes), vectors]
+        vectors /= root
+        return Spectrum(self, np.r_[np.zeros(self.n_contrasts), rates], vectors)
 
-    @cached_property
-    def _eigensolver(self) -> Eigensolver:
+    def _symmetric(self) -> csr_array:
+        """Return the symmetric matrix that is similar to the Markov matrix."""
         K, times = self.links, self.holding_times
         factor = self.weights / np.sqrt(self.degrees * times)
-        S = with_entries(K, K.data * factor.take(K.indices) * np.repeat(factor, np.diff(K.indptr)))
+        S = with_entries(K, factor.take(K.indices) * K.data * np.repeat(factor, np.diff(K.indptr)))
         if (times != 1).any():
             S.setdiag(S.diagonal() + 1 - 1 / times)
-        null = np.sqrt(self.stationary / np.bincount(self.components, self.stationary)[self.components])
-        null = csr_array((null, self.components, np.arange(len(null) + 1)))
-        return Eigensolver(S, null, self.affinity.dimension, self.seed, self.n_threads)
+        return S
 
-    def _contrasts(self) -> Floats:
-        """Return a basis whose first vector tells all components apart, and whose others single one out."""
-        volumes = np.bincount(self.components, self.stationary)
+    def _contrasts(self, volumes: Any) -> Floats:
+        """Return vectors on the components. The first tells them all apart, and the others single one out."""
         levels = np.argsort(np.argsort(np.unique(self.components, return_index=True)[1]))
         largest = np.argsort(-self.component_rows, kind="stable")[1 : self.n_contrasts]
         singled_out = np.arange(len(volumes))[:, None] == largest
         basis = np.c_[np.ones(len(volumes)), levels, singled_out] * np.sqrt(volumes)[:, None]
-        return self._eigensolver.null @ np.linalg.qr(basis)[0][:, 1:]
-
-    @cached_property
-    def component_rows(self) -> Floats:
-        return np.bincount(self.components, self.affinity.counts[self.kept]).astype(float)
+        return np.linalg.qr(basis)[0][:, 1:]
 
 
 @dataclass(frozen=True)
