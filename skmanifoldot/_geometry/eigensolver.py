@@ -82,7 +82,8 @@ class Eigensolver:
         last = (width * S.nnz / (9 * n_nodes**2)) ** (2 / self.dimension)
         # It knows of no bottlenecks, and so runs high.
         if last < 3 * _FILTERED or S.nnz > _FILTERED_LINKS * n_nodes:
-            return self._lobpcg(self._start(width, guess), k, tolerance)
+            solver = self._in_double()
+            return solver._lobpcg(solver._start(width, guess), k, tolerance)
         noise = self._noise(width, np.float32 if S.nnz > _SINGLE_LINKS else float)
         return self._filtered(_with_guess(noise, guess), k, tolerance)
 
@@ -102,14 +103,14 @@ class Eigensolver:
             is_wide_gap = cutoff > _FILTERED * self._largest / 2
             excess = (residuals / _allowed(values.clip(_TINY_SINGLE), tolerance))[:k].max()
             if is_wide_gap and excess <= cutoff:
-                return values[:k], basis[:, :k]
+                return values[:k].clip(0), basis[:, :k]
             block[:] = basis
             del basis
             if not is_wide_gap:
                 break
             # A block that has nearly converged needs only a short pass.
             growth = min(_GROWTH, 30 * excess / cutoff)
-        return self._lobpcg(block.astype(float), k, tolerance)
+        return self._in_double()._lobpcg(block.astype(float), k, tolerance)
 
     def _damp(self, block: Any, cutoff: float, growth: float) -> None:
         """Apply the Chebyshev polynomial that stays within ±1 from `cutoff` up, and nears `growth` at 0."""
@@ -132,6 +133,14 @@ class Eigensolver:
         values, vectors = np.linalg.eigh(projected)
         _mix(basis, vectors)
         return values, np.einsum("ij,ij->j", vectors, gram @ vectors) - values**2
+
+    def _in_double(self) -> "Eigensolver":
+        """LOBPCG's preconditioner would blow up the error that single precision leaves in the null space."""
+        if self.S.dtype == float:
+            return self
+        S, null = self.S.astype(float), self.null.data
+        S.setdiag(S.diagonal() + 1 - S @ null / null)
+        return replace(self, S=S)
 
     def _start(self, width: int, guess: Floats | None) -> Floats:
         """Return smoothed noise about a guess, which a large graph otherwise takes from its coarse one."""

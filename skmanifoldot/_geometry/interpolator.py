@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from skmanifoldot._geometry.graphs import neighbor_matrix
 from skmanifoldot._geometry.moments import deviation
-from skmanifoldot._geometry.neighbors import NeighborIndex, nearest_by
+from skmanifoldot._geometry.neighbors import LEAST_DISTANCE, Lists, NeighborIndex, nearest_by
 from skmanifoldot._geometry.robust import centre_of, evenly_spaced
 from skmanifoldot._geometry.smoothing import shepard_weights
 from skmanifoldot._parallel import blocks, thread_map
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats
 
 # Numbers gathered for one block of rows: enough to hide Python's overhead, few enough to stay in cache.
 _BLOCK_ENTRIES = 2**16
@@ -22,13 +23,13 @@ _BATCH_ROWS = 2**16
 _FARTHEST = 1e6
 # Nodes that are left out, one at a time, to choose the distance and the power of the weights.
 _PROBES = 400
-# A learned distance needs this many nodes for each column, and must cut the error to this share.
+# A learned distance needs this many nodes for each column, and must cut the error to this fraction.
 _NODES_PER_COLUMN, _CLEAR_GAIN = 10, 0.75
 # Bounds the bias correction where the neighbours do not surround a row, and so keeps it continuous there.
 _RIDGE = 0.1
 # The powers that the weights may be raised to. Past the last, the nearest node has nearly all the weight.
 _POWERS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24)
-# A higher power adds noise, and is not worth a gain of less than this share of the spread.
+# A higher power adds noise, and is not worth a gain of less than this fraction of the spread.
 _LEAST_GAIN = 0.02
 
 
@@ -48,7 +49,7 @@ class Interpolator:
     distances: Callable[[Floats, Floats], Floats] | None = None
     # Fits a smooth function to the nodes' coordinates. Only the values' residuals from it are averaged.
     fit_trend: Callable[[Floats], Callable[[Floats], Floats]] | None = None
-    # The weights are sharpened until estimates keep this share of the spread of the values under `mass`.
+    # The weights are sharpened until estimates keep this fraction of the spread of the values under `mass`.
     spread: float = 0.0
     mass: Floats | None = None
 
@@ -62,49 +63,43 @@ class Interpolator:
             return np.repeat(self.values, len(rows), axis=0)
 
         # A row on a node gives that node all the weight, and this search is far cheaper than the full one.
-        is_node, node = self._index.match(rows, n_threads)
-        result = self.values.take(node, axis=0, mode="clip")
-        between = np.flatnonzero(~is_node)
+        gaps, node = self._tree.query(rows, p=np.inf, distance_upper_bound=LEAST_DISTANCE, workers=n_threads)
+        result, between = self.values.take(node, axis=0, mode="clip"), np.flatnonzero(gaps)
         for batch in blocks(len(between), _BATCH_ROWS):
             result[between[batch]] = self._estimate(self.chart(rows[between[batch]]), n_threads)
         return result
 
     def _estimate(self, rows: Floats, n_threads: int) -> Floats:
+        means = self._means
         if self.distances is None:
-            low, high = self._charted.min(axis=0), self._charted.max(axis=0)
+            low, high = means.nodes.min(axis=0), means.nodes.max(axis=0)
             rows = np.clip(rows, low - _FARTHEST * (high - low).max(), high + _FARTHEST * (high - low).max())
-        found = self._search.query(rows, self._search.k, n_threads)
-        return self._trend(rows) + self._means(self._search, rows, *found, self._power, n_threads)
-
-    @cached_property
-    def _index(self) -> NeighborIndex:
-        return NeighborIndex.of(self.nodes)
-
-    @cached_property
-    def _charted(self) -> Floats:
-        return self.chart(self.nodes)
-
-    @cached_property
-    def _search(self) -> "_Search":
-        """In unlike units, Euclidean neighbours are near in the widest column alone, so try a stretch."""
-        nodes = self._charted
-        plain = _Search(nodes, min(self.n_neighbors, len(nodes)), self.distances)
-        if self.distances or len(nodes) <= max(_NODES_PER_COLUMN * nodes.shape[1], self.n_neighbors):
-            return plain
-        stretched = replace(plain, stretch=_fit_stretch(nodes, self.values))
-        before, after = (
-            np.median(np.linalg.norm(self._left_out(search, 1) - self.values[search.probes], axis=1))
-            for search in (plain, stretched)
+        return self._trend(rows) + means.at(
+            rows, means.query(rows, means.k, n_threads), self._power, n_threads
         )
-        return stretched if after < _CLEAR_GAIN * before else plain
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        # A match follows one branch, so a tree serves in any number of columns, and the crudest will do.
+        return KDTree(self.nodes, balanced_tree=False, compact_nodes=False)
 
     @cached_property
     def _trend(self) -> Callable[[Floats], Floats]:
-        return self.fit_trend(self._charted) if self.fit_trend else lambda rows: np.zeros((len(rows), 1))
+        if self.fit_trend is None:
+            return lambda rows: np.zeros((len(rows), 1))
+        return self.fit_trend(self.chart(self.nodes))
 
     @cached_property
-    def _residuals(self) -> Floats:
-        return self.values - self._trend(self._charted)
+    def _means(self) -> "_LocalMeans":
+        """In unlike units, Euclidean neighbours are near in the widest column alone, so try a stretch."""
+        nodes, k = self.chart(self.nodes), min(self.n_neighbors, len(self.nodes))
+        corrects_bias = self.fit_trend is None and self.distances is None
+        plain = _LocalMeans(nodes, self.values - self._trend(nodes), k, self.distances, corrects_bias)
+        if self.distances or len(nodes) <= max(_NODES_PER_COLUMN * nodes.shape[1], self.n_neighbors):
+            return plain
+        stretched = replace(plain, stretch=_fit_stretch(nodes, self.values))
+        before, after = (np.median(np.linalg.norm(means.errors(1), axis=1)) for means in (plain, stretched))
+        return stretched if after < _CLEAR_GAIN * before else plain
 
     @cached_property
     def _power(self) -> float:
@@ -112,79 +107,67 @@ class Interpolator:
 
         In many dimensions all neighbours are about equally far, so a low power regresses to the overall mean.
         """
-        probes, spreads = self._search.probes, []
+        probes, spreads = evenly_spaced(len(self.nodes), _PROBES), []
         mass = np.ones(len(probes)) if self.mass is None else self.mass[probes]
         whole = deviation(self.values[probes], mass) if len(probes) > 2 and mass.any() else 0
         if not (self.spread and whole):
             return 1
         for power in _POWERS:
-            spreads.append(deviation(self._left_out(self._search, power), mass) / whole)
+            spreads.append(deviation(self.values[probes] + self._means.errors(power), mass) / whole)
             if spreads[-1] >= self.spread + _LEAST_GAIN:
                 break
         return _POWERS[np.argmax(np.array(spreads) >= min(self.spread, max(spreads) - _LEAST_GAIN))]
 
-    def _left_out(self, search: "_Search", power: float) -> Floats:
-        """Return the estimate at each probe from the other nodes."""
-        trend = self.values[search.probes] - self._residuals[search.probes]
-        return trend + self._means(search, search.nodes[search.probes], *search.around_probes, power, 1)
-
-    def _means(
-        self,
-        search: "_Search",
-        rows: Floats,
-        distances: Floats,
-        found: Integers,
-        power: float,
-        n_threads: int,
-    ) -> Floats:
-        k, residuals = distances.shape[1] - 1, self._residuals
-
-        def blend(block: slice) -> Floats:
-            near, weights = found[block, :k], shepard_weights(distances[block])
-            weights = (weights / weights[:, :1]) ** power
-            weights /= weights.sum(axis=1, keepdims=True)
-            if self.fit_trend is None and self.distances is None:
-                weights = _bias_corrected(weights, search.offsets(rows[block], near))
-            return neighbor_matrix(weights, near, len(self.nodes)) @ residuals
-
-        return np.concatenate(thread_map(blend, blocks(len(distances), _BLOCK_ENTRIES // k + 1), n_threads))
-
-    def __getstate__(self) -> dict[str, object]:
-        # The trees are quicker to rebuild than to ship.
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
 
 @dataclass(frozen=True)
-class _Search:
-    """Finds the nearest nodes by a table of `distances`, or else by Euclidean ones after a `stretch`."""
+class _LocalMeans:
+    """Means over the `k` nearest nodes, by a table of `distances` or by Euclidean ones after a `stretch`."""
 
     nodes: Floats
+    values: Floats
     k: int
     distances: Callable[[Floats, Floats], Floats] | None
+    corrects_bias: bool
     stretch: Callable[[Floats], Floats] = np.asarray
 
-    def query(self, rows: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
-        """Return the distances to the `k` + 1 nearest nodes, infinite past the last, and those nodes."""
-        n_found = min(k + 1, len(self.nodes))
-        if self.distances is not None:
-            distances, found = nearest_by(self.distances, rows, self.nodes, n_found, n_threads)
+    def query(self, rows: Floats, k: int, n_threads: int) -> Lists:
+        """Return the distances, not squared, to the `k` + 1 nearest nodes: infinite past the last."""
+        nodes, n_found = self.nodes, min(k + 1, len(self.nodes))
+        if table := self.distances:
+            # A table a quarter of the usual size is still in the cache when it is searched.
+            cost = 4 * len(nodes)
+            lengths, found = nearest_by(
+                lambda at: table(rows[at], nodes), len(rows), cost, n_found, n_threads
+            )
         else:
             squared, found = self._index.query(self.stretch(rows), n_found, n_threads)
-            distances = np.sqrt(squared)
-        return np.pad(distances, ((0, 0), (0, k + 1 - n_found)), constant_values=np.inf), found
+            lengths = np.sqrt(squared)
+        return np.pad(lengths, ((0, 0), (0, k + 1 - n_found)), constant_values=np.inf), found
 
-    def offsets(self, rows: Floats, near: Integers) -> Floats:
-        """Return the stretched steps from each row to its `near` nodes."""
-        return self._index.nodes.positions[near] - self.stretch(rows)[:, None]
+    def at(self, rows: Floats, lists: Lists, power: float, n_threads: int = 1) -> Floats:
+        (lengths, found), k = lists, lists[0].shape[1] - 1
+
+        def blend(block: slice) -> Floats:
+            near, weights = found[block, :k], shepard_weights(lengths[block])
+            weights = (weights / weights[:, :1]) ** power
+            weights /= weights.sum(axis=1, keepdims=True)
+            if self.corrects_bias:
+                offsets = self._index.nodes.positions[near] - self.stretch(rows[block])[:, None]
+                weights = _bias_corrected(weights, offsets)
+            return neighbor_matrix(weights, near, len(self.nodes)) @ self.values
+
+        return np.concatenate(thread_map(blend, blocks(len(rows), _BLOCK_ENTRIES // k + 1), n_threads))
+
+    def errors(self, power: float) -> Floats:
+        """Return the error of each probe's estimate from the other nodes."""
+        probes = evenly_spaced(len(self.nodes), _PROBES)
+        return self.at(self.nodes[probes], self._around_probes, power) - self.values[probes]
 
     @cached_property
-    def probes(self) -> Integers:
-        return evenly_spaced(len(self.nodes), _PROBES)
-
-    @cached_property
-    def around_probes(self) -> tuple[Floats, Integers]:
-        distances, found = self.query(self.nodes[self.probes], min(self.k + 1, len(self.nodes)), 1)
-        return distances[:, 1:], found[:, 1:]
+    def _around_probes(self) -> Lists:
+        probes = self.nodes[evenly_spaced(len(self.nodes), _PROBES)]
+        lengths, found = self.query(probes, min(self.k + 1, len(self.nodes)), 1)
+        return lengths[:, 1:], found[:, 1:]
 
     @cached_property
     def _index(self) -> NeighborIndex:

@@ -6,6 +6,7 @@ group has no cell of its own and is scattered over many, so the search goes on t
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list, ward
@@ -76,10 +77,12 @@ class InvertedFile:
     def __init__(self, nodes: Floats, cells: Cells) -> None:
         self.nodes, self.cells, self.centres = nodes, cells, Sieve(cells.centres)
         self.labels = cells.probes[:, 0].copy()
-        self.starts = starts = np.searchsorted(self.labels, np.arange(len(cells.centres) + 1))
-        self._sieve = cache(lambda cell: Sieve(nodes[starts[cell] : starts[cell + 1]]))
+        self.starts = np.searchsorted(self.labels, np.arange(len(cells.centres) + 1))
+        # The sieves share one array. The allocator would not hand back thousands of small ones.
+        storage = np.empty((len(nodes), nodes.shape[1] + 1), np.float32)
+        self._sieve = cache(lambda start, stop: Sieve(nodes[start:stop], storage[start:stop]))
 
-    def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
+    def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Any]:
         """Return exact squared distances to `k` near nodes, ascending, and those. Infinity marks none."""
         points, lists = np.ascontiguousarray(points), self.cells.lists
         is_nodes = points is self.nodes
@@ -103,10 +106,10 @@ class InvertedFile:
                 order = np.argsort(cells, axis=None, kind="stable")
                 visited, firsts = np.unique(cells.ravel()[order], return_index=True)
                 for cell, visitors in zip(visited, np.split(order, firsts[1:]), strict=False):
-                    if self.starts[cell] < self.starts[cell + 1]:
-                        sieve = self._sieve(cell)
+                    if (start := self.starts[cell]) < self.starts[cell + 1]:
+                        sieve = self._sieve(start, self.starts[cell + 1])
                         for block in sieve.bounds(points, rows[visitors // cells.shape[1]]):
-                            _shortlist(block, sieve.unit**2, self.starts[cell], keys)
+                            _shortlist(block, sieve.unit**2, start, keys)
 
         with single_threaded_blas():
             thread_map(search, _jobs(probes, n_threads), n_threads)

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from skmanifoldot._geometry.distinct import projection, rows_differ
 from skmanifoldot._geometry.graphs import from_lists
-from skmanifoldot._geometry.neighbors import NeighborIndex, fill_missing
+from skmanifoldot._geometry.neighbors import Lists, NeighborIndex, fill_missing
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
 
@@ -33,33 +33,31 @@ class TruncatedKernel:
         return self.index.nodes
 
     def restricted(self, kept: Mask) -> Self:
-        return self if kept.all() else self._restricted(kept)
-
-    def _restricted(self, kept: Mask) -> Self:
-        return replace(
-            self, index=self.index[kept], k=min(self.k, int(kept.sum())), bandwidths=self.bandwidths[kept]
-        )
+        k = min(self.k, int(kept.sum()))
+        return replace(self, index=self.index[kept], k=k, bandwidths=self.bandwidths[kept])
 
     def average(
         self, rows: Any, weights: Floats, values: Floats, n_threads: int, progress: str | None = None
     ) -> tuple[Floats, Floats, Floats]:
-        def average_block(block: slice) -> tuple[Floats, Floats, Floats]:
+        n_rows = positions_of(rows).shape[0]
+        means, (log_totals, bandwidths) = np.empty((n_rows, values.shape[1])), np.empty((2, n_rows))
+
+        def fill(block: slice) -> None:
             squared, found = self._lists(rows[block], n_threads // n_jobs)
             # A row of sparse distances may list no node at all. It gets the mean, and no density.
             listed = np.isfinite(squared[:, 0])
             squared[~listed, 0] = 0
-            kernel, log_peak, bandwidths = self._weigh(squared, found, weights)
+            kernel, log_peak, bandwidths[block] = self._weigh(squared, found, weights)
             total = kernel.sum(axis=1)
-            means = from_lists(kernel, found, len(values)) @ values * (listed / total)[:, None]
-            return means, np.where(listed, np.log(total) + log_peak, -np.inf), bandwidths
+            means[block] = from_lists(kernel, found, len(values)) @ values * (listed / total)[:, None]
+            log_totals[block] = np.where(listed, np.log(total) + log_peak, -np.inf)
 
-        jobs = blocks(positions_of(rows).shape[0], 1 + _BLOCK_PAIRS // self.k)
+        jobs = blocks(n_rows, 1 + _BLOCK_PAIRS // self.k)
         n_jobs = n_threads if len(jobs) >= 2 * n_threads else 1
-        parts = thread_map(average_block, jobs, n_jobs, progress)
-        means, log_totals, bandwidths = map(np.concatenate, zip(*parts, strict=True))
+        thread_map(fill, jobs, n_jobs, progress)
         return means, log_totals, bandwidths
 
-    def _lists(self, rows: Any, n_threads: int) -> tuple[Floats, Integers]:
+    def _lists(self, rows: Any, n_threads: int) -> Lists:
         return self.index.query(rows, self.k, n_threads)
 
     def _weigh(self, squared: Floats, found: Integers, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -83,10 +81,10 @@ class KNNKernel(TruncatedKernel):
     In many dimensions all distances are nearly equal, so only their excess over the nearest tells them apart.
     """
 
-    own_lists: tuple[Floats, Integers]  # The nodes' neighbour lists, which save training rows a search.
+    own_lists: Lists  # The nodes' neighbour lists, which save training rows a search.
 
-    def _restricted(self, kept: Mask) -> Self:
-        kernel = super()._restricted(kept)
+    def restricted(self, kept: Mask) -> Self:
+        kernel = super().restricted(kept)
         squared, found = self.own_lists[0][kept, : kernel.k], self.own_lists[1][kept, : kernel.k]
         return replace(kernel, own_lists=(squared, np.where(kept, np.cumsum(kept) - 1, -1)[found]))
 
@@ -98,7 +96,7 @@ class KNNKernel(TruncatedKernel):
         exponents = excess / excess[:, -1:].clip(1e-300) * self.cutoff
         return _shifted_gaussian(exponents, self.cutoff) * (np.isfinite(squared) / -np.expm1(-self.cutoff))
 
-    def _lists(self, rows: Any, n_threads: int) -> tuple[Floats, Integers]:
+    def _lists(self, rows: Any, n_threads: int) -> Lists:
         if self._keys is None:
             return super()._lists(rows, n_threads)
         positions, nodes = positions_of(rows), positions_of(self.nodes)

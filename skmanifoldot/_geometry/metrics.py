@@ -50,6 +50,8 @@ SCIPY_METRICS = tuple(_SPELLINGS)
 BATCH_DEPENDENT = ("seuclidean", "mahalanobis")
 # These are the squared Euclidean distance between the directions that `polar` gives.
 ANGULAR = ("cosine", "correlation")
+# These grow as the square of a short step's length.
+SQUARED = ("sqeuclidean", *ANGULAR)
 # These divide by a row's norm or sum.
 _UNDEFINED_AT_ZERO = ("cosine", "braycurtis", "dice", "sokalsneath", "jensenshannon")
 

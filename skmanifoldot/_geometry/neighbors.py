@@ -13,11 +13,11 @@ from sklearn.preprocessing import normalize
 
 from skmanifoldot._geometry.distances import SparseDistances
 from skmanifoldot._geometry.inverted_file import Cells, InvertedFile
-from skmanifoldot._geometry.metrics import ANGULAR, Metric, polar
+from skmanifoldot._geometry.metrics import SQUARED, Metric, polar
 from skmanifoldot._geometry.robust import subsample, thin
 from skmanifoldot._geometry.sieve import Sieve
 from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
-from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._typing import Floats, Integers
 
 # A k-d tree beats comparing all pairs in up to this many columns, unless the rows fill this many dimensions.
 _TREE_COLUMNS, _TREE_DIMENSION = 8, 4.5
@@ -35,6 +35,9 @@ _THREADED_NEIGHBORS = 30_000
 LEAST_DISTANCE = 1e-150
 # Nodes and probes that `coarse_dimension` reads, and the longest list of neighbours.
 _NODES, _PROBES, _NEIGHBORS = 1000, 100, 80
+
+# For each row, the squared distances to its nearest nodes, ascending, and those nodes.
+Lists = tuple[Floats, Integers]
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Points:
         """Return points as they are, and plain rows with the Euclidean metric."""
         return cls.euclidean(rows) if isinstance(rows, np.ndarray) else rows
 
-    @property
+    @cached_property
     def is_euclidean(self) -> bool:
         return self.shrink.shape[1] == 0 and bool((self.scale == 1).all())
 
@@ -85,26 +88,14 @@ class Points:
         return np.maximum(total, 0) / 2
 
 
-def nearest(
-    points: Points | Floats, nodes: Points | Floats, k: int, n_threads: int = 1
-) -> tuple[Floats, Integers]:
-    """Return the squared distances to each point's `k` nearest nodes, ascending, and those nodes.
-
-    Plain rows have the Euclidean metric. There are fewer columns than `k` if there are fewer nodes.
-    """
+def nearest(points: Points | Floats, nodes: Points | Floats, k: int, n_threads: int = 1) -> Lists:
+    """List each point's `k` nearest nodes, or all if they are fewer. Plain rows have the Euclidean metric."""
     return NeighborIndex.of(nodes).query(points, k, n_threads)
 
 
-def nearest_by(
-    distances: Callable[[Floats, Floats], Floats], rows: Floats, nodes: Floats, k: int, n_threads: int
-) -> tuple[Floats, Integers]:
-    """Return each row's `k` smallest entries of the table `distances(rows, nodes)`, and their nodes."""
-
-    def search(block: slice) -> tuple[Floats, Integers]:
-        return _smallest(distances(rows[block], nodes), k, orders_ties=False)
-
-    # A table a quarter of the usual size is still in the cache when it is searched.
-    return _in_blocks(search, len(rows), 4 * len(nodes), n_threads)
+def nearest_by(table: Callable[[slice], Floats], n_rows: int, row_cost: int, k: int, n_threads: int) -> Lists:
+    """Return the `k` smallest entries in each row of a table that comes in blocks, and their columns."""
+    return _in_blocks(lambda block: _smallest(table(block), k), n_rows, row_cost, n_threads)
 
 
 @dataclass(frozen=True)
@@ -127,42 +118,17 @@ class NeighborIndex:
         # Search structures are quicker to rebuild than to ship.
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
-    def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
-        """Return squared distances, ascending, and nodes. An infinite distance marks a missing one."""
+    def query(self, rows: Any, k: int, n_threads: int = 1) -> Lists:
+        """List each row's `k` nearest nodes. An infinite distance marks a missing one."""
         rows, nodes = Points.of(rows), self.nodes
-        if self._is_euclidean and rows.is_euclidean:
+        if nodes.is_euclidean and rows.is_euclidean:
             return self._query_positions(rows.positions, min(k, len(nodes)), n_threads)
         found = self._query_positions(rows.positions, min(_SHORTLIST * k, len(nodes)), n_threads)[1]
 
-        def rank(block: slice) -> tuple[Floats, Integers]:
+        def rank(block: slice) -> Lists:
             return _smallest(rows[block, None].squared_distances(nodes[found[block]]), k, found[block])
 
         return _in_blocks(rank, len(rows), found.shape[1] * nodes.positions.shape[1], n_threads)
-
-    def match(self, positions: Floats, n_threads: int = 1) -> tuple[Mask, Integers]:
-        """Tell which positions are those of a node, and of which. The others get the number of nodes."""
-        distance, node = self._match_tree.query(
-            positions, p=np.inf, distance_upper_bound=LEAST_DISTANCE, workers=n_threads
-        )
-        return distance == 0, node
-
-    def pairs_within(self, distance: float) -> Integers:
-        """Return each pair of nodes whose positions are that close, with shape (pairs, 2)."""
-        return self._match_tree.query_pairs(distance, output_type="ndarray")
-
-    @property
-    def power(self) -> int:
-        """The distance grows as this power of a short step's length: 2 for the cosine distance."""
-        return 1
-
-    @cached_property
-    def _is_euclidean(self) -> bool:
-        return bool(self.nodes.is_euclidean)
-
-    @cached_property
-    def _match_tree(self) -> KDTree:
-        # A match follows one branch, so a tree serves in any number of columns, and the crudest will do.
-        return KDTree(self.nodes.positions, balanced_tree=False, compact_nodes=False)
 
     @cached_property
     def _search(self) -> KDTree | Sieve | InvertedFile:
@@ -178,7 +144,7 @@ class NeighborIndex:
         # In more columns a box rules out less, so larger leaves pay. Median splits are slow off the nodes.
         return KDTree(positions, max(12, 6 * effective_columns - 6), balanced_tree=False)
 
-    def _query_positions(self, positions: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:
+    def _query_positions(self, positions: Floats, k: int, n_threads: int) -> Lists:
         if not isinstance(self._search, KDTree):
             return self._search.query(positions, k, n_threads)
         workers = n_threads if len(positions) * (k + 4) > _THREADED_NEIGHBORS else 1
@@ -192,32 +158,28 @@ class MetricIndex(NeighborIndex):
 
     metric: Metric
 
-    def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
-        if self._euclidean_index is not None:
-            points = self._euclidean_index.nodes if rows is self.nodes else polar(self.metric, rows)[0]
-            squared, found = self._euclidean_index.query(points, k, n_threads)
-            return squared**2, found
-
+    def query(self, rows: Any, k: int, n_threads: int = 1) -> Lists:
+        n_rows, n_nodes = rows.shape[0], self.nodes.shape[0]
         if issparse(rows) and self.metric in ("euclidean", "cosine"):
             table, (dense, sparse) = self._sparse, self._sparse.split(self._unit(rows))
-            squared, found = _in_blocks(
-                lambda block: _smallest(table(dense[block], sparse[block]), k),
-                rows.shape[0],
-                self.nodes.shape[0],
-                n_threads,
+            squared, found = nearest_by(
+                lambda at: table(dense[at], sparse[at]), n_rows, n_nodes, k, n_threads
             )
-            return squared**self.power, found
+            return squared**2 if self.metric == "cosine" else squared, found
+        if self.metric in SQUARED:
+            points = self._directions.nodes if rows is self.nodes else polar(self.metric, rows)[0]
+            distances, found = self._directions.query(points, k, n_threads)
+        else:
+            distances, found = nearest_by(lambda at: self._table(rows[at]), n_rows, n_nodes, k, n_threads)
+        return distances**2, found
 
-        def search(block: slice) -> tuple[Floats, Integers]:
-            distances = pairwise_distances(rows[block], self.nodes, metric=self.metric)
-            if not np.isfinite(distances).all():
-                raise ValueError(
-                    f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."
-                )
-            distances, found = _smallest(distances, k)
-            return distances**2, found
-
-        return _in_blocks(search, rows.shape[0], self.nodes.shape[0], n_threads)
+    def _table(self, rows: Any) -> Floats:
+        distances = pairwise_distances(rows, self.nodes, metric=self.metric)
+        if not np.isfinite(distances).all():
+            raise ValueError(
+                f"metric={self.metric!r} is undefined for some rows. Drop them or change the metric."
+            )
+        return distances
 
     def _unit(self, rows: csr_array) -> csr_array:
         """Return sparse rows whose squared distances are the metric, or its square if it is Euclidean."""
@@ -227,35 +189,27 @@ class MetricIndex(NeighborIndex):
     def _sparse(self) -> SparseDistances:
         return SparseDistances(self._unit(self.nodes))
 
-    @property
-    def power(self) -> int:
-        return 2 if self.metric in ("sqeuclidean", *ANGULAR) else 1
-
     @cached_property
-    def _euclidean_index(self) -> NeighborIndex | None:
-        """An index of points whose squared distances are the metric, if there are such."""
-        has_chart = self.power == 2 and not issparse(self.nodes)
-        return (
-            NeighborIndex(Points.euclidean(polar(self.metric, self.nodes)[0]), cells=self.cells)
-            if has_chart
-            else None
-        )
+    def _directions(self) -> NeighborIndex:
+        return NeighborIndex(Points.euclidean(polar(self.metric, self.nodes)[0]), cells=self.cells)
 
 
-@dataclass(frozen=True)
 class PrecomputedIndex(NeighborIndex):
     """The nodes are column numbers, and the rows are distances, dense or sparse."""
 
-    def query(self, rows: Any, k: int, n_threads: int = 1) -> tuple[Floats, Integers]:
-        def search(block: slice) -> tuple[Floats, Integers]:
+    def query(self, rows: Any, k: int, n_threads: int = 1) -> Lists:
+        def search(block: slice) -> Lists:
             part = rows[block][:, self.nodes]
-            distances, found = (
-                _smallest(*_padded(csr_array(part), k)) if issparse(part) else _smallest(part, k)
-            )
-            return distances**2, found
+            if not issparse(part):
+                return _smallest(part, k)
+            stored = np.arange(row_cost) < np.diff(part.indptr)[:, None]
+            distances, columns = np.full(stored.shape, np.inf), np.zeros(stored.shape, np.intp)
+            distances[stored], columns[stored] = part.data, part.indices
+            return _smallest(distances, k, columns)
 
         row_cost = max(k, np.diff(rows.indptr).max()) if issparse(rows) else len(self.nodes)
-        return _in_blocks(search, rows.shape[0], row_cost, n_threads)
+        distances, found = _in_blocks(search, rows.shape[0], row_cost, n_threads)
+        return distances**2, found
 
 
 def growth_dimension(squared: Floats, ranks: Any) -> float:
@@ -288,20 +242,15 @@ def fill_missing(squared: Floats) -> Floats:
     return np.maximum.accumulate(np.where(np.isfinite(squared), squared, 0), axis=1)
 
 
-def _in_blocks(search: Any, n_rows: int, row_cost: int, n_threads: int) -> tuple[Floats, Integers]:
+def _in_blocks(search: Any, n_rows: int, row_cost: int, n_threads: int) -> Lists:
     with single_threaded_blas():
         parts = thread_map(search, blocks(n_rows, 1 + _BLOCK // row_cost), n_threads)
     squared, found = map(np.concatenate, zip(*parts, strict=True))
     return squared, found
 
 
-def _smallest(
-    values: Floats, k: int, labels: Integers | None = None, *, orders_ties: bool = True
-) -> tuple[Floats, Integers]:
-    """Return each row's `k` smallest values, ascending, and their `labels` or columns.
-
-    With `orders_ties`, equal values come in the order of their columns, which takes longer.
-    """
+def _smallest(values: Floats, k: int, labels: Integers | None = None) -> Lists:
+    """Return each row's `k` smallest values and their `labels` or columns, by a stable sort."""
     if labels is None and values.shape[1] > _LONG_ROW * k:
         # Deal the columns into lanes. The smallest values lie in the `k` lanes that have the lowest minima.
         depth = _LONG_ROW // 4
@@ -311,18 +260,7 @@ def _smallest(
         left = np.tile(depth * n_lanes + np.arange(n_left), (len(values), 1))
         labels = np.c_[(lanes[:, None] + n_lanes * np.arange(depth)[:, None]).reshape(-1, depth * k), left]
         values = np.take_along_axis(values, labels, 1)
-    places = np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
-    least = np.take_along_axis(values, places, 1)
-    order = np.lexsort((places, least)) if orders_ties else least.argsort(axis=1)
-    places = np.take_along_axis(places, order, 1)
+    places = np.sort(np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k])
+    places = np.take_along_axis(places, np.take_along_axis(values, places, 1).argsort(kind="stable"), 1)
     found = places if labels is None else np.take_along_axis(labels, places, 1)
     return np.take_along_axis(values, places, 1), found
-
-
-def _padded(matrix: csr_array, k: int) -> tuple[Floats, int, Integers]:
-    """Return the arguments of `_smallest` for the stored entries, padded with infinities."""
-    lengths = np.diff(matrix.indptr)
-    stored = np.arange(max(k, lengths.max())) < lengths[:, None]
-    distances, columns = np.full(stored.shape, np.inf), np.zeros(stored.shape, np.intp)
-    distances[stored], columns[stored] = matrix.data, matrix.indices
-    return distances, k, columns

@@ -26,14 +26,15 @@ Bounds = tuple[Integers, Singles, Floats]
 class Sieve:
     """Brute-force search that filters the pairs in single precision, and refines the rest in double."""
 
-    def __init__(self, nodes: Floats) -> None:
+    def __init__(self, nodes: Floats, storage: Singles | None = None) -> None:
         self.nodes = np.ascontiguousarray(nodes)
         # The centre and the unit affect the speed alone.
         self.centre, radius = rough_extent(nodes)
         self.unit = max(radius, 1e-100)
         rounded, lengths = _rounded(self.nodes, np.arange(len(nodes)), self.centre, 1 / self.unit)
-        self.factors = np.multiply(-2, rounded.T, order="C")
-        self.factors[-1] = lengths
+        rounded[:, -1] = lengths / -2
+        out = None if storage is None else storage.reshape(rounded.T.shape)
+        self.factors = np.multiply(-2, rounded.T, out=out, order="C")
         self._block_rows = max(_FEWEST_ROWS, nodes.shape[1] // 4, _BLOCK_BOUNDS // len(nodes))
 
     def query(self, points: Floats, k: int, n_threads: int) -> tuple[Floats, Integers]:

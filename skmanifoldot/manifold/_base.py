@@ -37,6 +37,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     n_jobs: int | None
     random_state: Any
     verbose: bool
+    _node_rows: Any
     _inverse: tuple[NeighborIndex, Floats, Any] | None
 
     @rowwise
@@ -122,7 +123,7 @@ class BaseDiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         spectrum = leading_spectrum(affinity, self.alpha_, wanted, seed, thread_count(self.n_jobs))
         selection = select_coordinates(spectrum, wanted, self.drop_harmonics)
         kept = spectrum.operator.kept
-        kernel = affinity.kernel.restricted(kept)
+        kernel = affinity.kernel if kept.all() else affinity.kernel.restricted(kept)
         self._node_rows = None
         if self._has_rows:
             self._node_rows = (

@@ -8,6 +8,7 @@ from scipy.ndimage import median_filter
 from scipy.sparse import csr_array, diags_array, eye_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import spsolve
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
 
@@ -106,7 +107,7 @@ class Polyline:
         """Tell whether two parts that are far apart along the curve come within `distance`."""
         arc, spacing = np.linspace(0, self.length, len(self.arc), retstep=True)
         distance = max(distance, float(spacing))
-        first, second = arc[NeighborIndex.of(self.at(arc)).pairs_within(distance).T]
+        first, second = arc[KDTree(self.at(arc)).query_pairs(distance, output_type="ndarray").T]
         apart = np.abs(first - second)
         return bool((np.minimum(apart, self.length - apart) > DETOUR * distance).any())
 

@@ -1,5 +1,7 @@
 """Both iterative methods against a dense solver, on graphs that are hard for one or the other."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -63,3 +65,13 @@ def test_every_copy_of_the_smallest_eigenvalues_is_found(name, dimension, single
 def test_a_long_chain_takes_few_steps(monkeypatch):
     monkeypatch.setattr(eigensolver, "_MAX_STEPS", 40)
     assert_allclose(solver_of(path(30_000), 1)(1, 1e-4, None)[0], 1 - np.cos(np.pi / 29_999), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dimension", [0.01, 100], ids=["lobpcg", "filter"])
+@pytest.mark.parametrize("link", [1e-3, 1e-8, 1e-14])
+def test_a_matrix_in_single_precision_is_solved_however_weak_its_links(link, dimension):
+    solver = solver_of(sparse.block_diag([expander] * 4) + link * path(N), dimension)
+    expected = np.linalg.eigvalsh(np.eye(N) - solver.S.toarray())[1:7]
+    values, vectors = replace(solver, S=solver.S.astype(np.float32))(6, 1e-2, None)
+    assert_allclose(values, expected, rtol=1e-2, atol=1e-7)
+    assert_allclose(vectors.T @ vectors, np.eye(6), atol=1e-6)

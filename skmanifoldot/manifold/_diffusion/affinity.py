@@ -35,7 +35,7 @@ FRAGMENTED_FRACTION = 0.2
 _SCALINGS = 12
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class Affinity:
     """A symmetric matrix between nodes. Node `i` merges the distinct rows from `starts[i]` to the next."""
 
@@ -49,7 +49,16 @@ class Affinity:
     guess: Floats | None = None  # Rough eigenvectors to start from.
     scanned: Floats = field(default_factory=lambda: np.empty((0, 3)))  # Its epsilons, and two eigenvalues.
     usual_alpha: float = 1.0
+    tolerance: float = 1e-2  # The accuracy that the eigenvectors deserve.
     has_tails = False  # Whether thin tails are likely to hold localized modes.
+
+    def __post_init__(self) -> None:
+        self.counts = np.diff(self.starts, append=len(self.distinct))
+        self.mass = np.add.reduceat(self.distinct.mass, self.starts)
+        self.capped_mass = np.add.reduceat(self.distinct.capped_mass, self.starts)
+        # The fraction below which a group is small. In a tiny sample, so is a group of up to four rows.
+        self.small_fraction = float(np.clip(4.5 / len(self.distinct), SMALL_FRACTION, 0.1))
+        self._last: dict[bytes, tuple[csr_array, Integers]] = {}
 
     def walk(self, kept: Mask, links: csr_array, alpha: float) -> tuple[Floats, Floats]:
         """Return the masses of the `kept` nodes with the density divided out, and the time spent at each.
@@ -63,17 +72,12 @@ class Affinity:
         return links @ mass
 
     @property
-    def tolerance(self) -> float:
-        """The accuracy that the eigenvectors deserve."""
-        return 1e-2
-
-    @property
     def dimension(self) -> float:
         """The manifold's dimension, at the scale of the links."""
         raise NotImplementedError
 
-    def far_kernel(self, kept: Mask) -> Any:
-        """Return another kernel for rows far from all nodes, if this one misplaces them."""
+    def far_kernel(self, kernel: Any) -> Any:
+        """Return another kernel for rows far from all nodes, if the `kernel` on them misplaces those."""
         return None
 
     def limits(self, values: Floats, eigenvalues: Floats) -> tuple[Floats, Floats] | None:
@@ -83,23 +87,6 @@ class Affinity:
     def is_negligible(self, nodes: Integers, fraction: float) -> bool:
         """Tell whether to leave out the nodes that support a mode with this participation ratio."""
         return fraction < self.small_fraction and self.counts[nodes].sum() < N_NEIGHBORS
-
-    @cached_property
-    def counts(self) -> Integers:
-        return np.diff(self.starts, append=len(self.distinct))
-
-    @cached_property
-    def mass(self) -> Floats:
-        return np.add.reduceat(self.distinct.mass, self.starts)
-
-    @cached_property
-    def capped_mass(self) -> Floats:
-        return np.add.reduceat(self.distinct.capped_mass, self.starts)
-
-    @property
-    def small_fraction(self) -> float:
-        """The fraction below which a group is small. In a tiny sample, so is a group of up to four rows."""
-        return float(np.clip(4.5 / len(self.distinct), SMALL_FRACTION, 0.1))
 
     @cached_property
     def bulk(self) -> Mask:
@@ -128,10 +115,6 @@ class Affinity:
             self._last[key] = links, connected_components(links, connection="strong")[1]
         return self._last[key]
 
-    @cached_property
-    def _last(self) -> dict[bytes, tuple[csr_array, Integers]]:
-        return {}
-
     def large_among(self, among: Mask) -> Mask:
         labels = self.components(among)
         return among & self._is_large(labels)[labels]
@@ -149,7 +132,6 @@ class Affinity:
         return self.clusters_among(~self.outliers)
 
 
-@dataclass(frozen=True, kw_only=True)
 class NeighborAffinity(Affinity):
     """Each node is linked to its nearest few."""
 
@@ -163,7 +145,7 @@ class NeighborAffinity(Affinity):
         return mass / shape * (links @ shape) / links.sum(axis=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class GaussianAffinity(Affinity):
     """A Gaussian of the distance, shifted to reach 0 at its cutoff. Its bandwidth may vary."""
 
@@ -191,6 +173,7 @@ class GaussianAffinity(Affinity):
             outliers=local.outliers(epsilon),
             epsilon=epsilon,
             is_automatic=bool(local.narrowest),
+            tolerance=1e-2 if local.narrowest or len(starts) < len(sample) else 1e-6,
             exponents=exponents.data,
             local=local,
             sample=sample,
@@ -219,10 +202,6 @@ class GaussianAffinity(Affinity):
         shape = self.capped_mass[kept] if self.is_automatic else mass
         return mass / shape * (links @ shape)
 
-    @property
-    def tolerance(self) -> float:
-        return 1e-2 if self.is_automatic or self.counts.max() > 1 else 1e-6
-
     @cached_property
     def density(self) -> Floats:
         """The fraction of the sample under each node's kernel."""
@@ -239,11 +218,10 @@ class GaussianAffinity(Affinity):
         moments = with_entries(self.links, self.links.data * self.exponents) @ self.capped_mass
         return float(2 * self.capped_mass @ (moments / self.density))
 
-    def far_kernel(self, kept: Mask) -> Any:
+    def far_kernel(self, kernel: Any) -> Any:
         # Far out the widest kernel outweighs all others, even from the opposite side of the sample.
-        bandwidths = self.kernel.bandwidths[kept]
-        even = replace(self.kernel, bandwidths=np.full(len(kept), bandwidths.min()))
-        return even.restricted(kept) if np.ptp(bandwidths) else None
+        even = np.full_like(kernel.bandwidths, kernel.bandwidths.min())
+        return replace(kernel, bandwidths=even) if np.ptp(kernel.bandwidths) else None
 
     def is_negligible(self, nodes: Integers, fraction: float) -> bool:
         local = self.local

@@ -278,12 +278,9 @@ class Extension:
         signs = _orientation(values, mass, rows)
         values += means / spreads
         values *= signs * scales
-        affinity, kept = operator.affinity, operator.kept
+        affinity, dimension = operator.affinity, max(1, round(operator.affinity.dimension))
         limits = affinity.limits(values, 1 - spectrum.rates[columns])
-        far_kernel = affinity.far_kernel(kept)
-        return cls(
-            kernel, operator.weights, values, mass, max(1, round(affinity.dimension)), far_kernel, limits
-        )
+        return cls(kernel, operator.weights, values, mass, dimension, affinity.far_kernel(kernel), limits)
 
     def coordinates(self, queries: Any, n_threads: int, progress: str | None) -> Floats:
         """Return the kernel's mean of the values. Far from all nodes, pass smoothly to the nearest ones'."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
 
 from skmanifoldot._geometry.graphs import double_sweep, from_lists, with_entries
-from skmanifoldot._geometry.neighbors import fill_missing, growth_dimension
+from skmanifoldot._geometry.neighbors import Lists, fill_missing, growth_dimension
 from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers, Mask
 
@@ -83,54 +83,30 @@ class LocalBandwidths:
         return self.is_isolated & (self.needed > np.maximum(beside, epsilon))
 
 
-@dataclass(frozen=True)
 class FineScale:
-    """Nearest-neighbour statistics of a sample. Its nodes are the rows or, if those are many, tiny cells."""
+    """Nearest-neighbour statistics of a sample. Its nodes are the rows or, if those are many, tiny cells.
 
-    starts: Integers
-    counts: Integers
-    lists: Callable[[Any, int], tuple[Floats, Integers]]  # The nearest `k` nodes to some of them.
+    Node `i` holds the rows from `starts[i]` on. `lists` gives the nearest `k` nodes to some of them.
+    """
 
-    @cached_property
-    def _probed(self) -> tuple[Floats, Integers]:
-        """Lists of neighbours for some typical rows."""
-        nodes = self.holding(subsample(self.counts.sum(), _PROBES))
-        k = min(4 * N_NEIGHBORS, len(self.starts) // 4 + 4, len(self.starts) - 1)
-        squared, found = self.lists(nodes, k + 1)
+    def __init__(self, starts: Integers, n_rows: int, lists: Callable[[Any, int], Lists]) -> None:
+        self.starts, self.n_rows, self.lists = starts, n_rows, lists
+        self.counts = np.diff(starts, append=n_rows)
+        k = min(4 * N_NEIGHBORS, len(starts) // 4 + 4, len(starts) - 1)
+        squared, found = lists(self.holding(subsample(n_rows, _PROBES)), k + 1)
         n_listed = max(2, int(np.median(np.isfinite(squared).sum(axis=1))))
-        return fill_missing(squared)[:, :n_listed], found[:, :n_listed]
+        self._probed = squared, found = fill_missing(squared)[:, :n_listed], found[:, :n_listed]
 
-    @cached_property
-    def dimension(self) -> float:
-        return growth_dimension(self._probed[0], [N_NEIGHBORS // 2, 2 * N_NEIGHBORS])
-
-    @cached_property
-    def is_curve(self) -> bool:
-        """A noisy curve shows only among farther neighbours, and a coiled one only among near ones."""
-        steps = np.array([[1 / 3, 1], [1, 4]]) * N_NEIGHBORS
-        lowest = min(growth_dimension(self._probed[0], ranks) for ranks in steps)
-        return lowest < CURVE_DIMENSION and self.dispersion < MAX_DISPERSION
-
-    @cached_property
-    def dispersion(self) -> float:
-        """How much the spacing varies: 0 on a lattice, 1 for independent rows, and more for clumps."""
-        logs = np.log(self._probed[0].clip(1e-300))
-        far = logs.shape[1] - 1
-        near = max(1, far // 4)
-        low, middle, high = np.quantile(logs[:, far] - logs[:, near], [0.16, 0.5, 0.84])
-        # For independent rows in any dimension, the logarithm of the volume ratio has this mean and variance.
-        mean, variance = np.log(far / near), max(1 / near - 1 / far, 1e-300)
-        return float(min((mean * (high - low) / 2 / max(middle, 1e-100)) ** 2 / variance, MAX_DISPERSION))
-
-    @property
-    def n_neighbors(self) -> int:
-        """The rows that a kernel must cover. A curve needs more, as one gap would cut it."""
-        return int(min(N_NEIGHBORS * (1 + self.is_curve), self.counts.sum() // 10 + 2))
-
-    @property
-    def narrowest(self) -> float:
-        """The least part of its bandwidth that a node gets. It keeps four neighbours, or six on a curve."""
-        return 0.17 if self.is_curve else 0.4
+        self.dimension = growth_dimension(squared, [N_NEIGHBORS // 2, 2 * N_NEIGHBORS])
+        self.dispersion = _dispersion(squared)
+        # A noisy curve shows only among farther neighbours, and a coiled one only among near ones.
+        scales = np.array([[1 / 3, 1], [1, 4]]) * N_NEIGHBORS
+        lowest = min(growth_dimension(squared, ranks) for ranks in scales)
+        self.is_curve = lowest < CURVE_DIMENSION and self.dispersion < MAX_DISPERSION
+        # The rows that a kernel must cover. A curve needs more, as one gap would cut it.
+        self.n_neighbors = min(N_NEIGHBORS * (1 + self.is_curve), n_rows // 10 + 2)
+        # The least part of its bandwidth that a node gets. It keeps four neighbours, or six on a curve.
+        self.narrowest = 0.17 if self.is_curve else 0.4
 
     @cached_property
     def spacing(self) -> float:
@@ -147,7 +123,7 @@ class FineScale:
 
     def covering(self, starts: Integers, squared: Floats, found: Integers) -> LocalBandwidths:
         """Return the bandwidths that cover `n_neighbors` rows, given a graph's nodes and their lists."""
-        counts = np.diff(starts, append=self.counts.sum())
+        counts = np.diff(starts, append=self.n_rows)
         last = (np.cumsum(counts[found], axis=1) <= self.n_neighbors).sum(axis=1)
         entries = np.arange(len(found)), last.clip(max=found.shape[1] - 1)
         is_isolated = (counts == 1) & (SPARSITY_RATIO * squared[:, 1] > squared[entries])
@@ -159,7 +135,7 @@ class FineScale:
         return LocalBandwidths(needed, found[entries], is_isolated, self.spacing, self.narrowest, curve)
 
     @cached_property
-    def _links(self) -> tuple[Floats, Integers]:
+    def _links(self) -> Lists:
         """The distances from each node to its neighbours in the graph for shortest paths, and those."""
         n_listed = max(_LINKS, round(_LINKS_PER_DOUBLING * np.log2(len(self.starts)) * self.is_curve))
         squared, found = self.lists(slice(None), n_listed + 1)
@@ -172,7 +148,8 @@ class FineScale:
             return None
         lengths, found = self._links
         lengths = np.where(np.isfinite(lengths), lengths, 0)
-        tree = minimum_spanning_tree(from_lists(lengths, found, len(found)))
+        links = from_lists(lengths, found, len(found))
+        tree = minimum_spanning_tree(links)
         # Counted in links, the longest path does not run out to an outlier.
         hops, components = double_sweep(with_entries(tree, np.ones(tree.nnz)))
         if components.any():
@@ -183,8 +160,7 @@ class FineScale:
         is_along = np.abs(along[found] - along[:, None]) < DETOUR * lengths
         arc = dijkstra(from_lists(lengths * is_along, found, len(found)).maximum(tree), False, start)
 
-        order, links = np.argsort(arc), from_lists(lengths, found, len(found))
-        links = links.maximum(links.T)
+        order, links = np.argsort(arc), links.maximum(links.T)
         steps = np.diff(arc[order]) * (links[order[:-1], order[1:]] > 0)
         # Under a squared distance, such as the cosine distance, short steps do not add up to long ones.
         adds_up = np.mean(np.abs(arc[found[:, -1]] - arc) >= 0.8 * lengths[:, -1]) > 0.5
@@ -216,7 +192,15 @@ class FineScale:
             lengths *= np.minimum(apart, np.abs(curve.period - apart)) < DETOUR * lengths
         distances, components = double_sweep(from_lists(lengths, found, len(found)))
         distances = np.c_[distances, components * distances.max()]
-        distances[np.bincount(components, self.counts)[components] < SMALL_FRACTION * self.counts.sum()] = (
-            np.nan
-        )
+        distances[np.bincount(components, self.counts)[components] < SMALL_FRACTION * self.n_rows] = np.nan
         return distances, radii[:, min(_LINKS, radii.shape[1] - 1)]
+
+
+def _dispersion(squared: Floats) -> float:
+    """Return how much the spacing varies: 0 on a lattice, 1 for independent rows, and more for clumps."""
+    logs, far = np.log(squared.clip(1e-300)), squared.shape[1] - 1
+    near = max(1, far // 4)
+    low, middle, high = np.quantile(logs[:, far] - logs[:, near], [0.16, 0.5, 0.84])
+    # For independent rows in any dimension, the logarithm of the volume ratio has this mean and variance.
+    mean, variance = np.log(far / near), max(1 / near - 1 / far, 1e-300)
+    return float(min((mean * (high - low) / 2 / max(middle, 1e-100)) ** 2 / variance, MAX_DISPERSION))

@@ -1,6 +1,6 @@
 """The user's own graph or kernel, as an affinity."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -24,12 +24,7 @@ _WALKS = 15
 _WEAK = 0.1
 
 
-@dataclass(frozen=True, kw_only=True)
 class GivenAffinity(Affinity):
-    @property
-    def tolerance(self) -> float:
-        return 1e-4
-
     def limits(self, values: Floats, eigenvalues: Floats) -> tuple[Floats, Floats]:
         # A row linked to one node alone gets its coordinates over the eigenvalues, which may be small.
         return (values * eigenvalues).min(axis=0), (values * eigenvalues).max(axis=0)
@@ -58,6 +53,7 @@ def given_affinity(X: Any, weights: Floats) -> Affinity:
         starts=np.arange(len(rows)),
         kernel=GivenKernel(rows),
         outliers=degrees == 0,
+        tolerance=1e-4,
         # A kernel is highest at the row itself, and its sums are a density. A network's degrees are none.
         usual_alpha=float(np.mean(own * np.diff(links.indptr) > (1 + 1e-9) * degrees) > 0.5),
     )

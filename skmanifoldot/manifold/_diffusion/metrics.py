@@ -1,6 +1,5 @@
 """How rows are compared: each metric checks its input, and indexes the rows that become nodes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn.utils.validation import check_non_negative
 
 from skmanifoldot._geometry.distinct import DistinctRows
 from skmanifoldot._geometry.inverted_file import Cells
-from skmanifoldot._geometry.metrics import ANGULAR, check_metric_defined, polar
+from skmanifoldot._geometry.metrics import SQUARED, check_metric_defined, polar
 from skmanifoldot._geometry.neighbors import MetricIndex, NeighborIndex, Points, PrecomputedIndex
 from skmanifoldot._typing import Floats
 
@@ -20,6 +19,9 @@ SPARSE_METRICS = ("euclidean", "cosine", "cityblock")
 # Exact lists of neighbours compare all pairs, which takes too long beyond this many nodes, or sparse ones.
 MAX_NODES, _SPARSE_NODES = 20_000, 100_000
 
+# Distinct rows, their index, and the queries that stand for them.
+Nodes = tuple[DistinctRows, NeighborIndex, Any]
+
 
 class Metric:
     """The Euclidean distance between dense rows, and the base of all other metrics."""
@@ -27,6 +29,7 @@ class Metric:
     has_cells = True  # Whether `locate` gives `Points`, which can be merged into cells.
     keeps_rows = True  # Whether `positions` are the rows themselves.
     accept_sparse: str | bool = "csr"
+    name: Any = "euclidean"
 
     def check(self, X: Any) -> Any:
         """Return validated rows in the form of the training rows."""
@@ -40,18 +43,14 @@ class Metric:
         """Return positions in the form that an index or a kernel takes."""
         return Points.euclidean(positions)
 
-    def nodes(
-        self, positions: Any, weights: Floats, limit: float, n_threads: int
-    ) -> tuple[DistinctRows, NeighborIndex, Any]:
-        """Return up to about `limit` distinct rows, their index, and the queries that stand for them."""
+    def nodes(self, positions: Any, weights: Floats, limit: float, n_threads: int) -> Nodes:
+        """Return up to about `limit` nodes, with an exact index."""
         distinct = DistinctRows.by_projection(positions, weights, limit)
         nodes = self.locate(positions[distinct.rows].astype(float, copy=False), n_threads)
         return distinct, self._index(nodes), nodes
 
-    def many_nodes(
-        self, positions: Any, weights: Floats, n_threads: int
-    ) -> tuple[DistinctRows, NeighborIndex, Any]:
-        """Return the same for as many rows as a neighbour graph can afford: all, by an approximate index."""
+    def many_nodes(self, positions: Any, weights: Floats, n_threads: int) -> Nodes:
+        """Return as many nodes as a neighbour graph can afford: all, by an approximate index."""
         distinct = DistinctRows.by_projection(positions, weights)
         cells, order, rows = Cells.of(positions, distinct.rows, n_threads)
         # Only here do rows in single precision stay so, which halves the largest array of the model.
@@ -71,12 +70,11 @@ class OtherMetric(Metric):
         return positions
 
 
-@dataclass
 class NamedMetric(OtherMetric):
     """A metric of SciPy or a function of two rows, or the Euclidean distance between sparse rows."""
 
-    name: Any
-    is_sparse: bool
+    def __init__(self, name: Any, is_sparse: bool) -> None:
+        self.name, self.is_sparse = name, is_sparse
 
     def check(self, X: Any) -> Any:
         if self.is_sparse and self.name not in SPARSE_METRICS:
@@ -88,10 +86,8 @@ class NamedMetric(OtherMetric):
         check_metric_defined(self.name, X)
         return X
 
-    def many_nodes(
-        self, positions: Any, weights: Floats, n_threads: int
-    ) -> tuple[DistinctRows, NeighborIndex, Any]:
-        if self.is_sparse or self.name not in ("sqeuclidean", *ANGULAR):
+    def many_nodes(self, positions: Any, weights: Floats, n_threads: int) -> Nodes:
+        if self.is_sparse or self.name not in SQUARED:
             is_quick = self.is_sparse and self.name != "cityblock"
             return self.nodes(positions, weights, _SPARSE_NODES if is_quick else MAX_NODES, n_threads)
         distinct = DistinctRows.by_projection(positions, weights)
@@ -110,9 +106,7 @@ class GivenDistances(OtherMetric):
         check_non_negative(X, "DiffusionMap(metric='precomputed'), which takes distances")
         return _canonical(X) if issparse(X) else X
 
-    def nodes(
-        self, positions: Any, weights: Floats, limit: float, n_threads: int
-    ) -> tuple[DistinctRows, NeighborIndex, Any]:
+    def nodes(self, positions: Any, weights: Floats, limit: float, n_threads: int) -> Nodes:
         X, firsts = positions, np.arange(len(weights))
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"metric='precomputed' needs a square matrix of distances; X is {X.shape}.")

@@ -22,8 +22,7 @@ _PROBES, _MOST_LISTED = 64, 300
 
 def first_replicates(sample: Sample) -> Integers | None:
     """Return for each distinct row the first of its replicates, or None if most rows have none."""
-    starts = sample.fine.starts
-    n_nodes = len(starts)
+    starts, counts, n_nodes = sample.starts, np.diff(sample.starts, append=len(sample)), len(sample.starts)
     # A larger group is a cluster.
     largest = int(np.clip(SMALL_FRACTION * n_nodes, min(N_NEIGHBORS - 1, n_nodes // 20), _MOST_LISTED))
     if largest < 2:
@@ -39,5 +38,5 @@ def first_replicates(sample: Sample) -> Integers | None:
     links = from_lists(squared <= inner[in_gap == in_gap.max()].max(), found, n_nodes)
     groups = connected_components(links, directed=False)[1]
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    is_merged = np.repeat(sizes[groups] <= largest, sample.fine.counts)
-    return np.where(is_merged, np.repeat(starts[firsts[groups]], sample.fine.counts), np.arange(len(sample)))
+    is_merged = np.repeat(sizes[groups] <= largest, counts)
+    return np.where(is_merged, np.repeat(starts[firsts[groups]], counts), np.arange(len(sample)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,42 +45,35 @@ class Router:
 
         positions, is_automatic = metric.positions(X), self.epsilon is None
         may_be_high = is_automatic and self.solver != "cells" and positions.shape[1] > _FEW_COLUMNS
-        limit, n_threads = MAX_NODES if is_automatic and self.solver != "exact" else np.inf, self.n_threads
-
-        def cells(weights: Floats) -> CellSample:
-            return CellSample(positions, weights, metric.locate, n_threads)
-
-        def exact_lists(weights: Floats) -> KNNSample:
-            return KNNSample(*metric.nodes(positions, weights, limit, n_threads), n_threads)
-
-        def many_lists(weights: Floats) -> KNNSample:
-            return KNNSample(*metric.many_nodes(positions, weights, n_threads), n_threads)
-
+        limit = MAX_NODES if is_automatic and self.solver != "exact" else np.inf
+        cells, rows = (
+            partial(CellSample, metric, positions),
+            partial(KNNSample, metric, positions, limit=limit),
+        )
         if not may_be_high:
-            return self._gaussian(self._sample(cells if metric.has_cells else exact_lists, weights))
-        lists = self._sample(exact_lists, weights)
-        if (dimension := lists.dimension) <= HIGH_DIMENSION:
+            return self._gaussian(self._sample(cells if metric.has_cells else rows, weights))
+        lists = self._sample(rows, weights)
+        if (dimension := lists.dimension()) <= HIGH_DIMENSION:
             affinity, route = self._gaussian(self._sample(cells, weights) if metric.has_cells else lists)
             # In many columns, a few rows are all about equally far apart, whatever their dimension.
             if affinity.slowest_rate < _NOT_LOCAL:
                 return affinity, route
         if lists.distinct.is_thinned:
-            lists = self._sample(many_lists, weights)
+            lists = self._sample(partial(rows, limit=None), weights)
         return lists.neighbor_affinity(self.factor, dimension), "neighbors"
 
-    def _sample(self, make: Callable[[Floats], Kind], weights: Floats) -> Kind:
+    def _sample(self, make: Callable[[Floats, int], Kind], weights: Floats) -> Kind:
         """Make a sample of the rows. Unless epsilon is given, the first of some replicates stands for all."""
-        sample = make(weights)
+        sample = make(weights, self.n_threads)
         self._require_rows(len(sample), len(weights))
         firsts = first_replicates(sample) if self.epsilon is None else None
         if firsts is None or len(np.unique(firsts)) <= self.n_components:
             return sample
         distinct = sample.distinct
-        merged = make(np.bincount(distinct.rows[firsts], distinct.weights, len(weights)).astype(float))
+        weights = np.bincount(distinct.rows[firsts], distinct.weights, len(weights)).astype(float)
+        merged = make(weights, self.n_threads)
         labels = np.append(merged.distinct.labels[distinct.rows[firsts]], -1)[distinct.labels]
-        merged.distinct = replace(
-            merged.distinct, labels=labels, is_thinned=distinct.is_thinned or merged.distinct.is_thinned
-        )
+        merged.distinct = replace(merged.distinct, labels=labels, is_thinned=distinct.is_thinned)
         return merged
 
     def _gaussian(self, sample: Sample) -> tuple[GaussianAffinity, str]:

@@ -1,6 +1,8 @@
-"""Two ways to make the nodes of an affinity: cells of nearby rows, or rows with lists of neighbours."""
+"""Two ways to make the nodes of an affinity: cells of nearby rows, or rows with lists of neighbours.
 
-from collections.abc import Callable
+The finest nodes of either begin at `starts` among the distinct rows. `lists(some, k)` gives their neighbours.
+"""
+
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,8 +14,16 @@ from skmanifoldot._geometry.distinct import DistinctRows
 from skmanifoldot._geometry.gaussian import GaussianKernel
 from skmanifoldot._geometry.graphs import from_lists, with_entries
 from skmanifoldot._geometry.kernels import KNNKernel, TruncatedKernel
+from skmanifoldot._geometry.metrics import SQUARED
 from skmanifoldot._geometry.moments import centroids
-from skmanifoldot._geometry.neighbors import NeighborIndex, Points, coarse_dimension, fill_missing, nearest
+from skmanifoldot._geometry.neighbors import (
+    Lists,
+    NeighborIndex,
+    Points,
+    coarse_dimension,
+    fill_missing,
+    nearest,
+)
 from skmanifoldot._geometry.partition import build_metric_tree
 from skmanifoldot._geometry.robust import subsample
 from skmanifoldot._typing import Floats, Integers
@@ -30,6 +40,7 @@ from skmanifoldot.manifold._diffusion.diagnostics import (
     FineScale,
     LocalBandwidths,
 )
+from skmanifoldot.manifold._diffusion.metrics import Metric
 
 # Diameters of cells in kernel widths. Finer than the first gains nothing. The others keep the error of
 # the eigenvectors under a percent; a curve needs smaller cells, as their errors add up along it.
@@ -57,29 +68,26 @@ _NEIGHBOR_CUTOFF = 2.0
 class CellSample:
     """The distinct rows of positive weight, ordered so that every cell is a contiguous range of them."""
 
-    def __init__(self, rows: Floats, weights: Floats, locate: Callable[..., Points], n_threads: int) -> None:
-        self.locate, self.n_threads = partial(locate, n_threads=n_threads), n_threads
+    def __init__(self, metric: Metric, rows: Floats, weights: Floats, n_threads: int) -> None:
+        self.locate, self.n_threads = partial(metric.locate, n_threads=n_threads), n_threads
         present = np.flatnonzero(weights)
         points = self.locate(np.asarray(rows if weights.all() else rows[present], float))
         tree = build_metric_tree(points, 0.0, n_threads)
         is_new = tree.split_size > 0
         self.distinct = DistinctRows.from_order(present[tree.order], is_new, weights)
         self.points, self._split_size = points[tree.order[is_new]], tree.split_size[is_new]
+        self._sorted_sizes = np.sort(self._split_size)
         self._adapted: dict[int, tuple[Points, LocalBandwidths]] = {}
+        self.starts = self._starts(self._size_for(_FINE_CELLS + len(self) // _ROWS_PER_FINE_CELL))
+        index = NeighborIndex(self._nodes(self.starts, self.distinct.capped_mass))
+        self.lists = lambda some, k: index.query(index.nodes[some], k, n_threads)
 
     def __len__(self) -> int:
         return len(self.distinct)
 
     @cached_property
     def fine(self) -> FineScale:
-        starts = self._starts(self._size_for(_FINE_CELLS + len(self) // _ROWS_PER_FINE_CELL))
-        index = NeighborIndex(self._nodes(starts, self.distinct.capped_mass))
-        counts = np.diff(starts, append=len(self))
-        return FineScale(starts, counts, lambda some, k: index.query(index.nodes[some], k, self.n_threads))
-
-    def lists(self, some: Any, k: int) -> tuple[Floats, Integers]:
-        """Return the `k` nearest neighbours of some nodes of `fine`."""
-        return self.fine.lists(some, k)
+        return FineScale(self.starts, len(self), self.lists)
 
     def affinity(self, epsilon: float, *, adaptive: bool, n_nodes: int = 0) -> GaussianAffinity:
         """Return the kernel on at least `n_nodes` cells. Unless `adaptive`, it is not widened anywhere."""
@@ -128,10 +136,6 @@ class CellSample:
         """Return the largest cell size that gives at least `n_cells` cells, or a cell for every row."""
         return float(self._sorted_sizes[-n_cells]) * (1 - 1e-6) if n_cells < len(self) else 0.0
 
-    @cached_property
-    def _sorted_sizes(self) -> Floats:
-        return np.sort(self._split_size)
-
     def _coarsest_size(self, epsilon: float) -> float:
         return (_COARSEST_CELL_ON_CURVE if self.fine.is_curve else _COARSEST_CELL) * np.sqrt(epsilon)
 
@@ -146,30 +150,32 @@ class CellSample:
 
 
 class KNNSample:
-    """Distinct rows as nodes. `queries` are the nodes in the form that `index` takes."""
+    """Up to about `limit` distinct rows as nodes. With None, as many as a neighbour graph can afford."""
 
-    def __init__(self, distinct: DistinctRows, index: NeighborIndex, queries: Any, n_threads: int) -> None:
-        self.distinct, self.index, self.queries, self.n_threads = distinct, index, queries, n_threads
+    def __init__(
+        self, metric: Metric, rows: Any, weights: Floats, n_threads: int, limit: float | None
+    ) -> None:
+        self.distinct, self.index, self.queries = (
+            metric.nodes(rows, weights, limit, n_threads)
+            if limit
+            else metric.many_nodes(rows, weights, n_threads)
+        )
+        self.metric, self.starts, self.n_threads = metric, np.arange(len(self)), n_threads
         self._lists = np.empty((len(self), 0)), np.empty((len(self), 0), np.intp)
 
     def __len__(self) -> int:
         return len(self.distinct)
 
-    @cached_property
     def dimension(self) -> float:
         coarse = coarse_dimension(self.index, self.queries, len(self), self.n_threads)
-        return (coarse or self.fine.dimension) * self.index.power
+        return (coarse or self.fine.dimension) * (2 if self.metric.name in SQUARED else 1)
 
     @cached_property
     def fine(self) -> FineScale:
-        def lists(some: Any, k: int) -> tuple[Floats, Integers]:
-            squared, found = self._nearest(self._list_length)
-            return squared[some, :k], found[some, :k]
+        squared, found = self._nearest(self._list_length)
+        return FineScale(self.starts, len(self), lambda some, k: (squared[some, :k], found[some, :k]))
 
-        return FineScale(np.arange(len(self)), np.ones(len(self), np.intp), lists)
-
-    def lists(self, some: Any, k: int) -> tuple[Floats, Integers]:
-        """Return the `k` nearest neighbours of some nodes, without listing those of all."""
+    def lists(self, some: Any, k: int) -> Lists:
         return self.index.query(self.queries[some], k, self.n_threads)
 
     def affinity(self, epsilon: float, *, adaptive: bool, n_nodes: int = 0) -> GaussianAffinity:
@@ -177,7 +183,7 @@ class KNNSample:
         if adaptive:
             k, cutoff = self._list_length, CUTOFF
             squared, found = self._nearest(self.fine.n_neighbors + 1)
-            local = self.fine.covering(self.fine.starts, fill_missing(squared), found)
+            local = self.fine.covering(self.starts, fill_missing(squared), found)
         else:
             k, cutoff, local = self._length_to_cutoff(epsilon), FULL_CUTOFF, LocalBandwidths.none(len(self))
         kernel = TruncatedKernel(self.index, k, local.bandwidths(epsilon), cutoff)
@@ -187,7 +193,7 @@ class KNNSample:
         margin = from_lists(cutoff - squared / np.minimum(own, kernel.bandwidths[found]), found, len(self))
         margin = margin.maximum(margin.T).maximum(cutoff * eye_array(len(self), format="csr"))
         exponents = with_entries(margin, cutoff - margin.data)
-        return GaussianAffinity.of(self, np.arange(len(self)), local, kernel, exponents, epsilon)
+        return GaussianAffinity.of(self, self.starts, local, kernel, exponents, epsilon)
 
     def neighbor_affinity(self, factor: float, dimension: float) -> NeighborAffinity:
         """Link each node to its nearest few. A `factor` above 1 adds links, and one below sharpens them."""
@@ -219,14 +225,7 @@ class KNNSample:
         links = from_lists(heights, found, len(self)).maximum(eye_array(len(self), dtype=heights.dtype))
         links = links + links.T
         links.data /= 2
-        return NeighborAffinity(
-            links=links,
-            distinct=self.distinct,
-            starts=np.arange(len(self)),
-            kernel=kernel,
-            outliers=local.outliers(epsilon),
-            epsilon=epsilon,
-        )
+        return NeighborAffinity(links, self.distinct, self.starts, kernel, local.outliers(epsilon), epsilon)
 
     def is_affordable(self, epsilon: float) -> bool:
         return True
@@ -238,7 +237,6 @@ class KNNSample:
         return bool(np.mean(lacking & (fill_missing(squared)[:, -1] < CUTOFF / 2 * epsilon)) > 0.5)
 
     def squared_distances(self, rows: Integers, others: Integers) -> Floats:
-        """Return the squared distance from some distinct rows to the nearest of some others."""
         return self.index[others].query(self.queries[rows], 1)[0][:, 0]
 
     @property
@@ -246,16 +244,15 @@ class KNNSample:
         return min(len(self), max(_SHORTEST_LIST, _LISTED_PAIRS // len(self)))
 
     def _length_to_cutoff(self, epsilon: float) -> int:
-        probes, cutoff = self.queries[subsample(len(self), 16)], FULL_CUTOFF
-        n_within = (self.index.query(probes, len(self), self.n_threads)[0] < cutoff * epsilon).sum(axis=1)
+        n_within = (self.lists(subsample(len(self), 16), len(self))[0] < FULL_CUTOFF * epsilon).sum(axis=1)
         k = min(len(self), int(1.25 * n_within.max()) + 8)
         while True:
             refuse_too_many_pairs(len(self) * k, epsilon)
-            if k == len(self) or self._nearest(k)[0][:, -1].min() >= cutoff * epsilon:
+            if k == len(self) or self._nearest(k)[0][:, -1].min() >= FULL_CUTOFF * epsilon:
                 return k
             k = min(len(self), 2 * k)
 
-    def _nearest(self, k: int) -> tuple[Floats, Integers]:
+    def _nearest(self, k: int) -> Lists:
         if self._lists[0].shape[1] < min(k, len(self)):
             self._lists = self.index.query(self.queries, min(k, len(self)), self.n_threads)
         return self._lists[0][:, :k], self._lists[1][:, :k]

@@ -67,10 +67,10 @@ class DiffusionOperator:
         return Spectrum(self, np.r_[np.zeros(self.n_contrasts), rates], vectors)
 
     def _symmetric(self) -> csr_array:
-        """Return the symmetric matrix that is similar to the Markov matrix."""
+        """Return the symmetric matrix that is similar to the Markov matrix, in the precision of the links."""
         K, times = self.links, self.holding_times
-        factor = self.weights / np.sqrt(self.degrees * times)
-        S = with_entries(K, factor.take(K.indices) * K.data * np.repeat(factor, np.diff(K.indptr)))
+        factor = (self.weights / np.sqrt(self.degrees * times)).astype(K.dtype)
+        S = with_entries(K, factor[K.indices] * np.repeat(factor, np.diff(K.indptr)) * K.data)
         if (times != 1).any():
             S.setdiag(S.diagonal() + 1 - 1 / times)
         return S
