@@ -1,6 +1,6 @@
 """What the displays share: their axes, their accent colour, and finding a step in a pipeline."""
 
-from typing import Any
+from typing import Any, Self
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,6 +12,29 @@ from skmanifoldot._typing import Floats
 # Marks what was chosen or found.
 ACCENT = "C3"
 MUTED = "0.6"
+
+
+class Display:
+    """A display without options, which `_draw` fills in."""
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes or sequence of them, default=None
+            Where to draw, one for each panel; by default in a new figure. A single Axes is split for two.
+
+        Returns
+        -------
+        self
+        """
+        self.ax_ = self._draw(ax)
+        self.figure_ = np.ravel(self.ax_)[0].figure
+        return self
+
+    def _draw(self, ax: Any) -> Any:
+        raise NotImplementedError
 
 
 def axes_or_new(ax: Any, **options: Any) -> Any:

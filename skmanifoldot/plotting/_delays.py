@@ -5,10 +5,10 @@ from typing import Any, Self
 from matplotlib.ticker import MaxNLocator
 
 from skmanifoldot._typing import Floats
-from skmanifoldot.plotting._common import ACCENT, last_step_with, panel_axes
+from skmanifoldot.plotting._common import ACCENT, Display, last_step_with, panel_axes
 
 
-class DelaySelectionDisplay:
+class DelaySelectionDisplay(Display):
     """The mutual information that chose `delay`, and the false neighbours that chose `n_delays`.
 
     Parameters
@@ -74,18 +74,7 @@ class DelaySelectionDisplay:
         model = last_step_with(estimator, "mutual_information_", "DelayEmbedder")
         return cls(model.mutual_information_, model.false_neighbors_, model.delay_, model.n_delays_).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes or sequence of them, default=None
-            Where to draw, one for each curve; by default in a new figure. A single Axes is split for two.
-
-        Returns
-        -------
-        self
-        """
+    def _draw(self, ax: Any) -> Any:
         both = [
             (self.mutual_information, "mutual information (nats)", "delay", self.delay),
             (self.false_neighbors, "fraction of false neighbours", "n_delays", self.n_delays),
@@ -95,12 +84,11 @@ class DelaySelectionDisplay:
             raise ValueError(
                 "There is no curve to draw. Fit the DelayEmbedder with delay or n_delays 'auto'."
             )
-        self.ax_ = panel_axes(ax, len(panels))
-        self.figure_, self.lines_, self.choices_ = self.ax_[0].figure, [], []
-        for axes, (curve, measure, parameter, choice) in zip(self.ax_, panels, strict=True):
+        ax, self.lines_, self.choices_ = panel_axes(ax, len(panels)), [], []
+        for axes, (curve, measure, parameter, choice) in zip(ax, panels, strict=True):
             self.lines_ += axes.plot(curve, ".-")
             self.choices_.append(axes.axvline(choice, color=ACCENT, ls="--", label=f"{parameter} = {choice}"))
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
             axes.set(xlabel=parameter, ylabel=measure)
             axes.legend(loc="upper right", framealpha=1)
-        return self
+        return ax

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from skmanifoldot._typing import Floats, Integers, Mask
-from skmanifoldot.plotting._common import ACCENT, MUTED, axes_or_new, last_step_with
+from skmanifoldot.plotting._common import ACCENT, MUTED, Display, axes_or_new, last_step_with
 
 
-class SpectrumDisplay:
+class SpectrumDisplay(Display):
     """A diffusion map's eigenvalues, with its harmonics and its coordinates marked.
 
     A harmonic is an eigenvector that is a function of earlier ones. The others count the dimensions.
@@ -71,18 +71,7 @@ class SpectrumDisplay:
         model = last_step_with(estimator, "spectrum_", "DiffusionMap")
         return cls(model.spectrum_, model.is_harmonic_, model.eigenvector_indices_).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default in a new figure.
-
-        Returns
-        -------
-        self
-        """
+    def _draw(self, ax: Any) -> Any:
         ax = axes_or_new(ax)
         values, harmonic = np.asarray(self.eigenvalues), np.asarray(self.is_harmonic, dtype=bool)
         places = np.arange(len(values))
@@ -97,11 +86,10 @@ class SpectrumDisplay:
         ax.set(xlabel="eigenvector", ylabel="eigenvalue")
         ax.margins(0.08)
         ax.legend(frameon=False)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+        return ax
 
 
-class BandwidthDisplay:
+class BandwidthDisplay(Display):
     """The bandwidths that `epsilon="auto"` solved for, with the one in use.
 
     The Laplacian eigenvalues level off where the kernel spans the spacing of the rows but not the folds of
@@ -169,18 +157,7 @@ class BandwidthDisplay:
             )
         return cls(model.ladder_epsilons_, model.ladder_eigenvalues_, model.epsilon_).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default in a new figure.
-
-        Returns
-        -------
-        self
-        """
+    def _draw(self, ax: Any) -> Any:
         ax = axes_or_new(ax)
         # A disconnected graph has an eigenvalue of zero, which a logarithmic axis cannot show.
         curves = np.ma.masked_less_equal(np.ma.masked_invalid(self.eigenvalues), 0).T
@@ -194,5 +171,4 @@ class BandwidthDisplay:
             axis.set_major_formatter("{x:.2g}")
         ax.set(xlabel="bandwidth ε", ylabel="Laplacian eigenvalue")
         ax.legend(frameon=False)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+        return ax

@@ -10,7 +10,7 @@ from skmanifoldot._typing import Floats
 from skmanifoldot._validation import check_length, check_sample, select_by_name
 from skmanifoldot.delay._recording import Recording
 from skmanifoldot.dynamics._rate import resampled
-from skmanifoldot.plotting._common import ACCENT, MUTED, last_step_with, panel_axes, scatter_style
+from skmanifoldot.plotting._common import ACCENT, MUTED, Display, last_step_with, panel_axes, scatter_style
 
 # Enough windows to show an attractor, and enough steps to follow by eye.
 MAX_WINDOWS, N_CYCLES, FEWEST_STEPS = 5000, 6, 100
@@ -18,7 +18,7 @@ MAX_WINDOWS, N_CYCLES, FEWEST_STEPS = 5000, 6, 100
 LAG = 0.1
 
 
-class TranslationDisplay:
+class TranslationDisplay(Display):
     """The windows of a translation over those of its target, and its time series over the true one.
 
     Where the map exists, the two clouds in the first panel cover each other, unless anchors have
@@ -127,20 +127,8 @@ class TranslationDisplay:
             names[column],
         ).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes or two of them, default=None
-            Where to draw; by default in a new figure. A single Axes is split in two.
-
-        Returns
-        -------
-        self
-        """
-        self.ax_ = panel_axes(ax, 2)
-        self.figure_, (windows, course) = self.ax_[0].figure, self.ax_
+    def _draw(self, ax: Any) -> Any:
+        windows, course = ax = panel_axes(ax, 2)
         for points, colour, label in (
             (self.target, MUTED, "target"),
             (self.translation, ACCENT, "translation"),
@@ -155,9 +143,9 @@ class TranslationDisplay:
         course.plot(*self.trace[:, :2].T, color=ACCENT, markersize=2, label="translation", **style)
         windows.set(xlabel=self.name, ylabel=f"{self.name} at lag {self.lag}" if self.lag else "density")
         course.set(xlabel="step" if self.lag else "last reading of the source", ylabel=self.name)
-        for axes in self.ax_:
+        for axes in ax:
             axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, markerscale=3)
-        return self
+        return ax
 
 
 def _delay_pairs(recording: Recording, column: int, lag: int) -> Floats:
