@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array
 
 from skmanifoldot._splits import Partition, Split, Windows
 from skmanifoldot._typing import Integers
-from skmanifoldot._validation import labelled, unmasked
+from skmanifoldot._validation import labelled, plain_name, unmasked
 
 # Labels such as 0.1 and 0.3 are half a window of 0.4 apart only up to rounding.
 _WINDOW_SLACK = 1 + 1e-9
@@ -110,16 +110,15 @@ class Groups:
             return None
         index = nw.maybe_get_index(frame)
         names = [*frame.columns, *([] if index is None else index.names)]
-        spellings = {_plain(name): name for name in names}
-        keys = [
-            key if key in names else spellings[_plain(key)] for key in self.keys if _plain(key) in spellings
-        ]
+        spellings = {plain_name(name): name for name in names}
+        found = [key for key in self.keys if plain_name(key) in spellings]
+        keys = [key if key in names else spellings[plain_name(key)] for key in found]
         return Groups(sample, keys, name) if keys else None
 
     def lacks(self, other: "Groups | None") -> list[Any]:
         """Return the keys that another table does not have."""
-        theirs = set(map(_plain, other.keys if other else []))
-        return [key for key in self.keys if _plain(key) not in theirs]
+        theirs = set(map(plain_name, other.keys if other else []))
+        return [key for key in self.keys if plain_name(key) not in theirs]
 
     def look_alikes(self, sample: Any, keys: list[Any]) -> list[Any]:
         """Return the levels of a sample's index that repeat the labels of these keys, under another name."""
@@ -204,10 +203,6 @@ def plain_labels(labels: pd.MultiIndex) -> list[Hashable]:
     if labels.nlevels > 1:
         return labels.tolist()
     return labels.get_level_values(0).tolist() if len(labels.levels[0]) else [None]
-
-
-def _plain(key: Any) -> str:
-    return str(key).strip().casefold()
 
 
 def listed(labels: list[Hashable]) -> str:

@@ -25,7 +25,6 @@ class Partition:
 
     @classmethod
     def whole(cls, n_rows: int) -> "Partition":
-        """Return one part with all rows."""
         return cls(np.zeros(n_rows, np.intp), np.array([n_rows]))
 
     @classmethod
@@ -36,7 +35,6 @@ class Partition:
 
     @property
     def count(self) -> int:
-        """The number of parts."""
         return len(self.sizes)
 
     @cached_property
@@ -72,18 +70,17 @@ class Windows:
     stops: Integers
 
     @classmethod
-    def shared(cls, n_groups: int) -> "Windows":
-        """Give every group the only part."""
-        return cls(np.zeros(1, np.intp), np.zeros(n_groups, np.intp), np.ones(n_groups, np.intp))
+    def whole(cls, n_parts: int = 1) -> "Windows":
+        """Return one window with all parts, which serves every group."""
+        return cls(np.arange(n_parts), np.zeros(1, np.intp), np.array([n_parts]))
 
     @property
     def sizes(self) -> Integers:
-        """The number of parts in each window."""
         return self.stops - self.starts
 
     def members(self, groups: Integers) -> tuple[Integers, Integers]:
         """Return the parts of these groups in a row, and how many each has."""
-        starts, stops = self.starts[groups], self.stops[groups]
+        starts, stops = self.starts.take(groups, mode="clip"), self.stops.take(groups, mode="clip")
         return self.parts[ranges(starts, stops)], stops - starts
 
     def total(self, values: np.ndarray) -> np.ndarray:
@@ -100,13 +97,11 @@ class Split(NamedTuple):
     windows: Windows
 
     @classmethod
-    def whole(cls, n_rows: int, n_groups: int = 1) -> "Split":
+    def whole(cls, n_rows: int) -> "Split":
         """Give every group all rows."""
-        return cls(Partition.whole(n_rows), Windows.shared(n_groups))
+        return cls(Partition.whole(n_rows), Windows.whole())
 
     def rows(self, group: int) -> Integers:
         """Return the ascending rows that a group is fitted on."""
-        own = self.windows.parts[self.windows.starts[group] : self.windows.stops[group]]
-        if len(own) == 1:
-            return self.parts.rows(own[0])
+        own = self.windows.members(np.array([group]))[0]
         return np.sort(self.parts.order[ranges(self.parts.starts[own], self.parts.starts[own + 1])])

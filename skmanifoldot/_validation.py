@@ -130,6 +130,14 @@ def check_sample(sample: Any, name: str, **options: Any) -> Floats:
     return rows[:, None] if rows.ndim == 1 else rows
 
 
+def check_column(values: Any, name: str) -> Floats:
+    """Return the one column of a sample, which may hold NaN."""
+    rows = check_sample(values, name, ensure_all_finite="allow-nan")
+    if rows.shape[1] != 1:
+        raise ValueError(f"{name} has {rows.shape[1]} columns. Pass one column at a time.")
+    return rows[:, 0]
+
+
 def check_coordinates(X: Any, n_columns: int, **options: Any) -> Floats:
     """Return the input of an `inverse_transform`, which has the columns of `transform`'s output."""
     X = check_sample(X, "X", **options)
@@ -182,34 +190,30 @@ def select_by_name(sample: Any, names: list[str], name: str, owner: str = "X") -
     table = nw.from_native(sample, eager_only=True, pass_through=True, allow_series=True)
     if not isinstance(table, nw.DataFrame | nw.Series):
         return sample
-    theirs, exact = table.columns if isinstance(table, nw.DataFrame) else [table.name], set(names)
+    theirs = table.columns if isinstance(table, nw.DataFrame) else [table.name]
     if theirs == names:
         return sample
+    exact = set(theirs)
     spellings: dict[str, list[str]] = {}
-    for column in theirs:
-        # A column that has one of the names exactly stands for no other.
-        if column not in exact:
-            spellings.setdefault(str(column).strip().casefold(), []).append(column)
-    exact &= set(theirs)
-    matches = [[ours] if ours in exact else spellings.get(ours.strip().casefold(), []) for ours in names]
+    # A column that has one of the names exactly stands for no other.
+    for column in exact.difference(names):
+        spellings.setdefault(plain_name(column), []).append(column)
+    matches = [[ours] if ours in exact else spellings.get(plain_name(ours), []) for ours in names]
     if not any(matches):
         return sample
-    counts = Counter(column for match in matches for column in match)
-    unmatched = [
-        ours
-        for ours, match in zip(names, matches, strict=True)
-        if [counts[column] for column in match] != [1]
-    ]
-    if unmatched:
+    uses = Counter(column for match in matches for column in match)
+    is_single = [len(match) == 1 and uses[match[0]] == 1 for match in matches]
+    if unmatched := [ours for ours, single in zip(names, is_single, strict=True) if not single]:
         raise ValueError(
             f"{name} has some of the column names of {owner}, but no single column for {unmatched}. "
             f"Give it the names of {owner}, or pass an array to match the columns by position."
         )
-    return (
-        table.select([match[0] for match in matches]).to_native()
-        if isinstance(table, nw.DataFrame)
-        else sample
-    )
+    return table.select(list(uses)).to_native() if isinstance(table, nw.DataFrame) else sample
+
+
+def plain_name(name: Any) -> str:
+    """Spell a column's name alike in any letter case."""
+    return str(name).strip().casefold()
 
 
 @dataclass(frozen=True)

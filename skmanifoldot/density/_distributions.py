@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from skmanifoldot._typing import Floats, Integers, Mask
+from skmanifoldot._typing import Floats, Mask
 from skmanifoldot.density._samples import Samples
 
 # Levels stop here, 11 standard deviations out on a normal, so that no value maps to infinity.
@@ -54,17 +54,13 @@ class Distribution:
         """Whether a straight line past each end would give values that the distribution cannot have."""
         return self.atoms | np.isfinite(self.ends)
 
-    def levels(
-        self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
-    ) -> tuple[Floats, Floats]:
+    def levels(self, values: Floats, segments: Any = None, draws: Any = None) -> tuple[Floats, Floats]:
         """Return the mass below each value and the mass above. `draws` divide its own, by default equally."""
         own = self.scipy.pmf(values) if hasattr(self.scipy, "pmf") else 0.0
         upper = own * (0.5 if draws is None else 1 - draws)
         return self.scipy.cdf(values) - upper, self._method("sf", "ccdf")(values) + upper
 
-    def quantiles(
-        self, below: Floats, above: Floats | None = None, segments: Integers | None = None
-    ) -> Floats:
+    def quantiles(self, below: Floats, above: Floats | None = None, segments: Any = None) -> Floats:
         """Return the finite value at each level; `above` is `1 - below`, where it is known more exactly."""
         above = 1 - below if above is None else above
         values = np.empty(below.shape)
@@ -83,22 +79,19 @@ class Distribution:
         return self.quantiles((np.arange(_STAND_IN_ROWS) + 0.5) / _STAND_IN_ROWS)
 
 
+# These two have quantiles of their own, because SciPy's checks cost more than the rest of a transport.
 class _Uniform(Distribution):
-    def quantiles(
-        self, below: Floats, above: Floats | None = None, segments: Integers | None = None
-    ) -> Floats:
+    def quantiles(self, below: Floats, above: Floats | None = None, segments: Any = None) -> Floats:
         return below.copy()
 
 
 class _Normal(Distribution):
-    def quantiles(
-        self, below: Floats, above: Floats | None = None, segments: Integers | None = None
-    ) -> Floats:
+    def quantiles(self, below: Floats, above: Floats | None = None, segments: Any = None) -> Floats:
         tails = np.minimum(below, 1 - below if above is None else above)
         return np.copysign(special.ndtri(np.maximum(tails, _THINNEST_TAIL)), below - 0.5)
 
 
-# These two have quantiles of their own, because SciPy's checks cost more than the rest of a transport.
+Law = Distribution | Samples
 _NAMED = {"uniform": _Uniform(stats.uniform()), "normal": _Normal(stats.norm())}
 
 
@@ -109,9 +102,6 @@ def _tail_quantiles(inverse: Callable[[Floats], Floats], tails: Floats) -> Float
     if unresolved.any():
         values[unresolved] = inverse(np.maximum(tails[unresolved], _RESOLVED_TAIL))
     return values
-
-
-Law = Distribution | Samples
 
 
 def read_distribution(given: Any, name: str) -> Distribution | None:

@@ -109,14 +109,13 @@ def _straight_cells(T: Map, law: Distribution) -> tuple[Floats, Floats, float]:
     No cell with a fold is straight, so the splitting also finds each fold, to the last digit of its value.
     """
     noise = _ROUNDING * float(np.median(np.abs(_evaluate(T, law.quantiles(_BULK)))))
-    ends = np.asarray(law.scipy.support(), dtype=np.float64).ravel()
     nodes = law.nodes()[0]
     # A light tail is followed much further. A heavy one would take in too many folds of a periodic map.
     reach = np.ptp(nodes) * np.linspace(0, _TAIL_REACH, 100)
     tails = np.r_[nodes[0] - reach, nodes[-1] + reach]
     if np.ptp(nodes) < _LIGHT_TAILS * _spread(law):
         nodes = np.r_[nodes, tails[law.scipy.pdf(tails) > 0]]
-    nodes = np.union1d(nodes, ends[np.isfinite(ends)])
+    nodes = np.union1d(nodes, law.ends[np.isfinite(law.ends)])
     with np.errstate(all="ignore"):
         images = np.asarray(T(nodes), dtype=np.float64)
     # A map such as the logarithm is infinite at an end of the support, and others overflow in a far tail.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skmanifoldot._validation import check_number, check_sample
+from skmanifoldot._validation import check_column, check_number
 from skmanifoldot.density._regression import JUMP, POLE
 from skmanifoldot.density._scan import scan
 
@@ -64,10 +64,8 @@ def find_singularities(sample: Any, *, significance: float = 0.002) -> pd.DataFr
     1       1.0  pole
     """
     check_number(significance, "significance", above=0, at_most=1)
-    rows = check_sample(sample, "sample", ensure_all_finite="allow-nan")
-    if rows.shape[1] != 1:
-        raise ValueError(f"sample has {rows.shape[1]} columns. Pass one column at a time.")
-    values = rows[~np.isnan(rows)]
+    values = check_column(sample, "sample")
+    values = values[~np.isnan(values)]
     if not len(values):
         raise ValueError("sample holds nothing but NaN. Pass a column that has readings.")
     found = [(each.location, KIND_NAMES[each.kind], each.p_value) for each in scan(values, significance)]

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from skmanifoldot._typing import Floats
-from skmanifoldot._validation import check_length, check_number, check_sample
+from skmanifoldot._validation import check_column, check_length, check_number, check_sample
 from skmanifoldot.density.singularities import find_singularities
 from skmanifoldot.plotting._common import ACCENT, MUTED, axes_or_new, scatter_style, transform
 
@@ -131,9 +131,9 @@ class TransportDisplay:
         self
         """
         check_number(bins, "bins", integer=True, at_least=1)
-        inputs, outputs = _one_column(self.inputs, "inputs"), _one_column(self.outputs, "outputs")
+        inputs, outputs = check_column(self.inputs, "inputs"), check_column(self.outputs, "outputs")
         check_length(outputs, len(inputs), "outputs")
-        target = outputs if self.target is None else _one_column(self.target, "target")
+        target = outputs if self.target is None else check_column(self.target, "target")
 
         ax = axes_or_new(ax, figsize=(5.5, 5))
         if self.line:
@@ -153,13 +153,6 @@ class TransportDisplay:
             self.target_singularities_ = _mark(ax, self.target_ax_, target, "horizontal")
         self.ax_, self.figure_ = ax, ax.figure
         return self
-
-
-def _one_column(values: Any, name: str) -> Floats:
-    rows = check_sample(values, name, ensure_all_finite="allow-nan")
-    if rows.shape[1] != 1:
-        raise ValueError(f"{name} has {rows.shape[1]} columns. Pass one.")
-    return rows[:, 0]
 
 
 def _draw_density(ax: Any, sample: Floats, shown: Floats, bins: int, orientation: str) -> None:

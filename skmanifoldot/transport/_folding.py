@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
-from skmanifoldot._typing import Floats
+from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.density._binning import inner_atoms
 from skmanifoldot.density._distributions import Law
 from skmanifoldot.density._fold import crowded_ends, jump_below_pole
@@ -29,8 +29,8 @@ _FEWEST_ROWS = 100
 _WIDEST = 1.5
 # Enough blocks to measure the scatter of their widths to well within a factor of two.
 _BLOCKS = 40
-# A pole with less than this share of the rows beyond it is at an end, and those rows are outliers.
-_OUTLIER_SHARE = 0.005
+# A pole with less than this fraction of the rows beyond it is at an end, and those rows are outliers.
+_OUTLIER_FRACTION = 0.005
 # A density that falls by fewer standard errors than this may be level.
 _CLEAR_FALL = 3.0
 
@@ -55,9 +55,9 @@ class FoldedMap:
     junction: float
     fold: float
 
-    def forward(self, values: Floats) -> Floats:
+    def forward(self, values: Floats, segments: Integers | None = None) -> Floats:
         """Map finite values of the source."""
-        levels = self.source.levels(values)[0]
+        levels = self.source.levels(values, segments)[0]
         folded = np.interp(levels, [self.junction, self.fold, 1], [self.junction, 1, self.junction])
         return np.where(levels < self.junction, self.lower(levels), self.upper(folded))
 
@@ -66,7 +66,7 @@ def find_step(rows: Floats, name: str) -> Step | None:
     """Return the upward jump in the density of `rows`, if there is one. A series must be in time order."""
     found = find_singularities(rows)
     locations, is_jump = found["location"].to_numpy(), (found["kind"] == "jump").to_numpy()
-    low, high = np.quantile(rows, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])
+    low, high = np.quantile(rows, [_OUTLIER_FRACTION, 1 - _OUTLIER_FRACTION])
     inner = found[is_jump | ((low < locations) & (locations < high))]
     if len(inner) > 1:
         listed = ", ".join(f"a {row.kind} at {row.location:g}" for row in inner.itertuples())
@@ -83,18 +83,28 @@ def find_step(rows: Floats, name: str) -> Step | None:
 
 def step_at(rows: Floats, location: float, name: str) -> Step | None:
     """Return the upward jump at `location`, or `None` if the density is level there."""
-    distinct = np.unique(rows)
-    n_below = np.searchsorted(distinct, location)
-    if min(n_below, len(distinct) - n_below) < _FEWEST_VALUES:
+    values, counts = np.unique(rows, return_counts=True)
+    split = np.searchsorted(values, location)
+    if min(split, len(values) - split) < _FEWEST_VALUES:
         raise ValueError(
             f"jump={location:g} leaves fewer than {_FEWEST_VALUES} distinct values of {name} on one side. "
-            f"Choose a location well inside its range, {distinct[0]:g} to {distinct[-1]:g}, "
+            f"Choose a location well inside its range, {values[0]:g} to {values[-1]:g}, "
             "or pass a larger sample."
         )
-    step, error = _measure_step(rows, location)
-    if np.log(step.below / step.above) > _CLEAR_FALL * error:
+    # An atom is no part of the density.
+    counts[1:-1] = np.where(inner_atoms(counts), np.minimum(counts[:-2], counts[2:]), counts[1:-1])
+    ranks = (np.cumsum(counts) - counts / 2) / len(rows)
+    # The nearest value on each side is left out: in rounded readings, its rows may be from both.
+    sides = slice(split - 2, None, -1), slice(split + 1, None)
+    level = np.interp(location, values, ranks)
+    (below, low_error), (above, high_error) = (
+        _end_density(np.abs(values[side] - location), np.abs(ranks[side] - level), len(rows))
+        for side in sides
+    )
+    step = Step(location, below, above)
+    if np.log(below / above) > _CLEAR_FALL * np.hypot(low_error, high_error):
         raise _downward(step, name)
-    return step if step.above > step.below else None
+    return step if above > below else None
 
 
 def _step_of_fold(rows: Floats, pole: float, name: str) -> Step | None:
@@ -115,23 +125,6 @@ def _downward(step: Step, name: str) -> ValueError:
         f"{step.above:.3g}, but a fold at the top makes an upward one. Negate the target and the "
         "output, or use CumulativeTransport1D."
     )
-
-
-def _measure_step(rows: Floats, location: float) -> tuple[Step, float]:
-    """Estimate a sample's density on each side of `location`, and the relative error of their ratio."""
-    values, counts = np.unique(rows, return_counts=True)
-    # An atom is no part of the density.
-    counts[1:-1] = np.where(inner_atoms(counts), np.minimum(counts[:-2], counts[2:]), counts[1:-1])
-    ranks = (np.cumsum(counts) - counts / 2) / len(rows)
-    split = np.searchsorted(values, location)
-    # The nearest value on each side is left out: in rounded readings, its rows may be from both.
-    sides = slice(split - 2, None, -1), slice(split + 1, None)
-    level = np.interp(location, values, ranks)
-    (below, low_error), (above, high_error) = (
-        _end_density(np.abs(values[side] - location), np.abs(ranks[side] - level), len(rows))
-        for side in sides
-    )
-    return Step(location, below, above), float(np.hypot(low_error, high_error))
 
 
 def _end_density(distances: Floats, masses: Floats, n_rows: int) -> tuple[float, float]:
@@ -164,26 +157,26 @@ def fold_map(source: Law, rows: Floats, step: Step) -> FoldedMap:
     """Build the map onto a sample whose density steps up."""
     target = Samples.of(rows[:, None])
     junction = float(target.levels(np.array([step.location]))[0][0])
-    lower = _smooth_quantiles(target, len(rows), junction, 0.0, step.location, 1 / step.below)
-    upper = _smooth_quantiles(target, len(rows), junction, 1.0, step.location, 1 / step.above)
+    lower = _smooth_quantiles(target, junction, 0.0, step.location, 1 / step.below)
+    upper = _smooth_quantiles(target, junction, 1.0, step.location, 1 / step.above)
     # Equation (14), with the curves' own slopes so that the pieces meet exactly.
     ratio = min(1.0, float(upper(junction, 1) / lower(junction, 1)))
     return FoldedMap(source, target, lower, upper, junction, junction + (1 - junction) * ratio)
 
 
 def _smooth_quantiles(
-    target: Samples, n_rows: int, junction: float, end: float, jump: float, slope: float
+    target: Samples, junction: float, end: float, jump: float, slope: float
 ) -> CubicHermiteSpline:
     """Return a monotone C¹ curve through the quantiles from the jump, where it has `slope`, to one `end`.
 
     A sample's own quantiles have a corner at every row. The knots crowd toward the end, to follow a tail.
     """
-    n_inside = abs(end - junction) * n_rows
+    n_inside = abs(end - junction) * target.sizes[0]
     # With this many pieces, the curve's error in mass shrinks faster than the sample's own.
     n_pieces = int(np.ceil(n_inside**0.4))
     halvings = np.arange(1, np.log2(n_inside / n_pieces))
-    shares = np.r_[np.arange(n_pieces, 0, -1), 0.5**halvings, 0] / n_pieces
-    levels = end + (junction - end) * shares
+    fractions = np.r_[np.arange(n_pieces, 0, -1), 0.5**halvings, 0] / n_pieces
+    levels = end + (junction - end) * fractions
     values = np.r_[jump, target.quantiles(levels[1:])]
     ascending = slice(None, None, 1 if end else -1)
     slopes = PchipInterpolator(levels[ascending], values[ascending])(levels, 1)

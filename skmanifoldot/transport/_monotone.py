@@ -3,9 +3,9 @@
 One object holds a map for each segment of its distributions, and takes the segment of each value.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -16,8 +16,8 @@ from skmanifoldot.density._samples import Samples, in_first
 
 # Extrapolation follows the secant over the outer tenth of the mass. The last two rows alone would be noise.
 _SECANT_LEVELS = np.array([0, 0.1, 0.9, 1])
-# The lower and the upper end among those four points, each with the point inside it.
-_ENDS = (0, 1), (3, 2)
+# The places among those of the two ends, and of the point inside each.
+_SECANT_POINTS = np.array([[0, 3], [1, 2]])[..., None]
 # Scores follow the secant for this many deviations beyond the range, which the target's draws rarely pass.
 _STRAIGHT_DEVIATIONS = 2.0
 # A deviation is measured at most this far out, where all of SciPy's quantiles are resolved.
@@ -47,33 +47,31 @@ class MonotoneMap:
     keeps_sign: bool = True
     """Whether a sample of one sign holds the results on its side of 0."""
 
-    def forward(
-        self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
-    ) -> Floats:
+    def forward(self, values: Floats, segments: Integers, draws: Floats | None = None) -> Floats:
         """Map finite values of the source. `draws` place them within their ties."""
-        segments = in_first(values) if segments is None else segments
         moved = self._carry(values, segments, self.source, self.target, draws)
         if self.out_of_bounds == "clip":
             return moved
-        for _, rows, inputs, outputs in self._beyond(values, segments, *self._secants):
+        rows, inputs, outputs = _beyond(values, segments, self._secants)
+        if len(rows):
             line = _along(values[rows], inputs, outputs)
             moved[rows] = self._bend(line, outputs, segments[rows]) if self.out_of_bounds == "auto" else line
         return moved
 
-    def backward(self, values: Floats, segments: Integers | None = None) -> Floats:
+    def backward(self, values: Floats, segments: Integers) -> Floats:
         """Map finite values of the target back."""
-        segments = in_first(values) if segments is None else segments
         moved = self._carry(values, segments, self.target, self.source)
         if self.out_of_bounds == "clip":
             return moved
-        for side, rows, outputs, inputs in self._beyond(values, segments, *self._secants[::-1]):
-            if self.out_of_bounds == "extrapolate":
-                moved[rows] = _along(values[rows], outputs, inputs)
-                continue
-            own = segments[rows]
-            line = _along(self._bend(values[rows], outputs, own, undo=True), outputs, inputs)
-            line[self._signs(self.source, own) * line < 0] = 0
-            moved[rows] = np.where(self._each(self.source.closed)[own, side], moved[rows], line)
+        secants = np.where(self.source.closed.T & (self.out_of_bounds == "auto"), np.nan, self._secants[::-1])
+        # A falling map has its lowest output at the upper end.
+        secants = np.where(self.increasing, secants, secants[:, :, ::-1])
+        rows, outputs, inputs = _beyond(values, segments, secants)
+        if self.out_of_bounds == "extrapolate":
+            moved[rows] = _along(values[rows], outputs, inputs)
+        elif len(rows):
+            line = _along(self._bend(values[rows], outputs, segments[rows], undo=True), outputs, inputs)
+            moved[rows] = np.where(self._signs(self.source, segments[rows]) * line < 0, 0, line)
         return moved
 
     def _carry(
@@ -88,8 +86,8 @@ class MonotoneMap:
         return moved
 
     @cached_property
-    def _secants(self) -> tuple[Floats, Floats]:
-        """Each map's two ends with a point inside each, as four inputs and four outputs."""
+    def _secants(self) -> Floats:
+        """Inputs and outputs by point (the end, one inside it), side and map. NaN where the map stops."""
         segments = np.repeat(np.arange(len(self.increasing)), 4)
         draws = np.tile([0, 0.5, 0.5, 1], len(self.increasing))
         levels = np.tile(_SECANT_LEVELS, (len(self.increasing), 1))
@@ -98,22 +96,11 @@ class MonotoneMap:
             levels = ends[:, :1] + (ends[:, 3:] - ends[:, :1]) * levels
         inputs = self.source.quantiles(levels.ravel(), None, segments)
         outputs = self._carry(inputs, segments, self.source, self.target, draws if self.splits_ties else None)
-        return inputs.reshape(-1, 4), outputs.reshape(-1, 4)
-
-    def _beyond(
-        self, values: Floats, segments: Integers, starts: Floats, images: Floats
-    ) -> Iterator[tuple[int, Integers, Floats, Floats]]:
-        """Yield each end of the source, the values past it where the map goes on, and their secants."""
-        for side, (end, inner) in enumerate(_ENDS):
-            outward = np.sign(starts[:, end] - starts[:, inner])
-            rows = np.flatnonzero((values - starts[:, end][segments]) * outward[segments] > 0)
-            if len(rows) and self.out_of_bounds == "auto":
-                own = segments[rows]
-                their_sides = np.where(self.increasing[own], side, 1 - side)
-                rows = rows[~self._each(self.target.closed)[own, their_sides]]
-            if len(rows):
-                points = segments[rows], np.array([[end], [inner]])
-                yield side, rows, starts[points], images[points]
+        secants = np.array([inputs, outputs])[:, _SECANT_POINTS + np.arange(0, len(inputs), 4)]
+        if self.out_of_bounds == "auto":
+            closed = self.target.closed.T
+            secants[..., np.where(self.increasing, closed, closed[::-1])] = np.nan
+        return secants
 
     def _bend(self, values: Floats, secants: Floats, segments: Integers, undo: bool = False) -> Floats:
         """Hold back values on the straight line beyond the range, or `undo` that."""
@@ -133,11 +120,17 @@ class MonotoneMap:
 
     def _signs(self, law: Law, segments: Integers) -> Floats:
         """Return 1 or -1 where a sample has that sign throughout, and else 0."""
-        low, high = self._each(law.ends)[segments].T
+        low, high = np.broadcast_to(law.ends, (len(self.increasing), 2))[segments].T
         return ((low >= 0) * 1.0 - (high <= 0)) * self.keeps_sign
 
-    def _each(self, pairs: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(pairs, (len(self.increasing), 2))
+
+def _beyond(values: Floats, segments: Integers, secants: Floats) -> tuple[Integers, Floats, Floats]:
+    """Return the values that lie past the end of a secant, with that secant's starts and their images."""
+    low, high = secants[0, 0]
+    rows = np.flatnonzero((values < low[segments]) | (values > high[segments]))
+    starts, images = secants[:, :, np.where(values[rows] > high[segments[rows]], 1, 0), segments[rows]]
+    has_slope = starts[0] != starts[1]
+    return rows[has_slope], starts[:, has_slope], images[:, has_slope]
 
 
 def _along(values: Floats, starts: Floats, images: Floats) -> Floats:
@@ -189,11 +182,8 @@ class DeltaMap:
     out_of_bounds: str
     splits_ties: bool
 
-    def forward(
-        self, values: Floats, segments: Integers | None = None, draws: Floats | None = None
-    ) -> Floats:
+    def forward(self, values: Floats, segments: Integers, draws: Floats | None = None) -> Floats:
         """Give each value the target's quantile at its level, and its own change from the source's."""
-        segments = in_first(values) if segments is None else segments
         if self.out_of_bounds == "clip":
             values = values.clip(*self.period.ends[segments].T)
         levels = self.period.levels(values, segments, draws)
@@ -205,10 +195,10 @@ class DeltaMap:
         if self.out_of_bounds == "extrapolate":
             return moved
         if not self.splits_ties:
-            _keep_shared_atoms(values, moved, segments, self.period, self.target, self._increasing)
+            _keep_shared_atoms(values, moved, segments, self.period, self.target, np.ones(1, dtype=bool))
         return moved.clip(*self._limits[:, segments]) if self.target.closed.any() else moved
 
-    def backward(self, values: Floats, segments: Integers | None = None) -> Floats:
+    def backward(self, values: Floats, segments: Integers) -> Floats:
         """Return the period's values at the ranks that these have among its images."""
         moved = self._by_rank.backward(values, segments)
         return moved if self.factors is None else moved.clip(0)
@@ -238,17 +228,12 @@ class DeltaMap:
         closed = self.target.closed & (is_outside | (ends[:, :1] != ends[:, 1:]))
         return np.where(closed, ends, [-np.inf, np.inf]).T
 
-    @property
-    def _increasing(self) -> Mask:
-        return np.ones(len(self.period.starts), dtype=bool)
-
     @cached_property
     def _by_rank(self) -> MonotoneMap:
-        images = self.period.mapped(
-            lambda values, segments: self.forward(values, segments, even_draws(values, self.splits_ties))
-        )
+        each = np.ones_like(self.period.sizes)
+        images = self.period.pooled(each, partial(evenly, self))
         return MonotoneMap(
-            self.period, images, self._increasing, self.out_of_bounds, self.splits_ties, keeps_sign=False
+            self.period, images, each > 0, self.out_of_bounds, self.splits_ties, keeps_sign=False
         )
 
 
@@ -258,15 +243,18 @@ def noise(amounts: Samples) -> Floats:
     return np.clip(-2 * low, LEAST_NOISE * abs(high), np.maximum(_MOST_NOISE * high, LEAST_NOISE))
 
 
-def even_draws(values: Floats, splits_ties: bool) -> Floats | None:
-    """Return draws that cover every tie of ascending values evenly: the multiples of the golden ratio."""
-    return np.arange(len(values)) * (5**0.5 - 1) / 2 % 1 if splits_ties else None
+def evenly(maps: MonotoneMap | DeltaMap, values: Floats, segments: Integers) -> Floats:
+    """Map ascending values, and cover every split tie evenly, by the multiples of the golden ratio."""
+    draws = np.arange(len(values)) * (5**0.5 - 1) / 2 % 1 if maps.splits_ties else None
+    return maps.forward(values, segments, draws)
 
 
-def moving_cost(forward: Callable[[Floats], Floats], law: Law) -> float:
-    """Return the mean squared distance that a map moves a distribution."""
+def moving_cost(
+    forward: Callable[..., Floats], law: Law, low: float = -np.inf, high: float = np.inf
+) -> float:
+    """Return the mean squared distance that a map moves a distribution, to within some bounds."""
     values, masses = law.nodes()
-    return float(masses @ (forward(values) - values) ** 2)
+    return float(masses @ (forward(values, in_first(values)).clip(low, high) - values) ** 2)
 
 
 def rank_covariance(x: Floats, y: Floats, weights: Floats) -> float:

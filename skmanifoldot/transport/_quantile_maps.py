@@ -5,9 +5,9 @@ Only the sorted samples are kept, each once. The moving windows of a block are p
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
@@ -15,31 +15,29 @@ import pandas as pd
 
 from skmanifoldot._geometry.robust import thin
 from skmanifoldot._groups import listed, plain_labels
-from skmanifoldot._parallel import blocks, thread_map
+from skmanifoldot._parallel import blocks, thread_count, thread_map
 from skmanifoldot._splits import Partition, Split, Windows
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot._validation import Columns
 from skmanifoldot.density._distributions import Distribution, read_distributions
 from skmanifoldot.density._samples import Samples
-from skmanifoldot.transport._monotone import (
-    LEAST_NOISE,
-    DeltaMap,
-    MonotoneMap,
-    even_draws,
-    moving_cost,
-    noise,
-)
+from skmanifoldot.transport._monotone import LEAST_NOISE, DeltaMap, MonotoneMap, evenly, moving_cost, noise
 
 # The values that are mapped at a time: enough to hide Python's overhead, and few enough for the cache.
 BLOCK_VALUES = 2**16
 # Pooling a value into a window takes about this fraction of the time that mapping one does.
 _POOLING_WORK = 0.125
+# Fewer values than this are mapped as they come.
+_FEWEST_SORTED = 4096
+# Several samples' values are sorted only for ties: if at most this fraction of this many are distinct.
+_DISTINCT_FRACTION, _PROBED_VALUES = 0.9, 256
 # Rounding leaves a model's rain negative by less than this fraction of a heavy fall.
 _NEGLIGIBLE = 0.01
 # Rows are compared with the source in this many columns.
 _COMPARED_COLUMNS = 8
 # Rounded readings of any period are mostly found in the source, but not this many that it has only once.
 _TELLING_VALUES = 10
+_ONE_GROUP = np.zeros(1, np.intp)
 
 
 @dataclass(frozen=True)
@@ -52,23 +50,21 @@ class SampleTable:
     windows: Windows
 
     @classmethod
-    def of(
-        cls, rows: Floats, weights: Floats | None = None, split: Split | None = None, n_threads: int = 1
-    ) -> "SampleTable":
-        """Sort a sample."""
+    def of(cls, rows: Floats, weights: Any = None, split: Split | None = None, n_threads: int = 1) -> Self:
+        """Sort a sample. Of one that was broadcast, a single column is kept."""
         rows = rows if rows.strides[1] else np.ascontiguousarray(rows[:, :1])
         parts, windows = split or Split.whole(len(rows))
-        return cls(Samples.of(rows, weights, parts.codes, parts.count, n_threads), rows.shape[1], windows)
+        return cls(Samples.of(rows, weights, parts, n_threads), rows.shape[1], windows)
 
     @property
     def n_parts(self) -> int:
-        """The number of parts in a column."""
         return len(self.samples.starts) // self.n_columns
 
     def select(self, columns: Integers, groups: Integers) -> Samples:
         """Return a segment for each of these groups in each of these columns."""
         parts, counts = self.windows.members(groups)
-        return self._joined(columns, parts, counts)
+        members = self.samples.take(((columns % self.n_columns * self.n_parts)[:, None] + parts).ravel())
+        return members if (counts == 1).all() else members.pooled(np.tile(counts, len(columns)))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a number for each segment over the windows, as columns by groups."""
@@ -76,7 +72,8 @@ class SampleTable:
 
     def column(self, column: int) -> Floats:
         """Return the ascending values of a column, in all parts."""
-        return self._joined(np.array([column]), np.arange(self.n_parts), np.array([self.n_parts])).rows()
+        whole = replace(self, windows=Windows.whole(self.n_parts))
+        return whole.select(np.array([column]), _ONE_GROUP).rows()
 
     def of_group(self, group: int) -> "SampleTable":
         """Return the table of one group alone. A sample for all groups is not copied."""
@@ -84,8 +81,8 @@ class SampleTable:
         if self.n_parts > 1:
             # Pooling copies, so that a pickle of this group does not hold the others.
             columns = np.arange(self.n_columns)
-            samples = self.select(columns, np.array([group])).pooled(columns, np.ones_like(columns))
-        return SampleTable(samples, self.n_columns, Windows.shared(1))
+            samples = self.select(columns, np.array([group])).pooled(np.ones_like(columns))
+        return SampleTable(samples, self.n_columns, Windows.whole())
 
     def rows(self) -> Floats:
         """Return the ascending columns of a table of one group, filled up with NaN."""
@@ -94,21 +91,12 @@ class SampleTable:
             rows[:size, column] = self.samples.rows(column)
         return rows
 
-    def _joined(self, columns: Integers, parts: Integers, counts: Integers) -> Samples:
-        """In each column, return segments that each join the next `counts[k]` of the `parts`."""
-        segments = ((columns % self.n_columns * self.n_parts)[:, None] + parts).ravel()
-        if (counts == 1).all():
-            return self.samples.take(segments)
-        return self.samples.pooled(segments, np.tile(counts, len(columns)))
-
 
 # The distribution of each column in each group.
 Table = SampleTable | list[Distribution]
 
 
-def read_table(
-    given: Any, name: str, columns: Columns, split: Split | None = None, n_groups: int = 1, n_threads: int = 1
-) -> Table:
+def read_table(given: Any, name: str, columns: Columns, split: Split | None, n_threads: int) -> Table:
     """Return the distributions of a `target` or `source`. Without a `split`, it serves all groups."""
     if isinstance(given, SampleTable):
         # It was sorted once for many fits, so only its columns are left to check.
@@ -117,7 +105,7 @@ def read_table(
     if (distributions := read_distributions(given, columns.count, name)) is not None:
         return distributions
     rows = columns.match(given, name, broadcast=True, allow_nan=True)
-    return SampleTable.of(rows, None, split or Split.whole(len(rows), n_groups), n_threads)
+    return SampleTable.of(rows, None, split, n_threads)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -131,17 +119,16 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
     """Of shape (n_columns, n_groups)."""
     preserve: list[str | None]
     out_of_bounds: str
-    bounds: Floats | None = None
-    seed: int | None = None
+    bounds: Floats | None
+    seed: int | None
     """The seed with which ties are split, if they are."""
-    labels: pd.MultiIndex | None = None
+    labels: pd.MultiIndex | None
     factors: Floats | None = None
     """For ratios, the target's amount on a wet day over the source's, in each column and group."""
     is_fitted_on_source: bool = False
 
-    def checked(self, X: Floats, parts: Partition | None = None) -> "QuantileMaps":
+    def checked(self, X: Floats, parts: Partition) -> "QuantileMaps":
         """Refuse samples that give the training rows no map, and add what `preserve` needs to know."""
-        parts = parts or Partition.whole(len(X))
         self._refuse_unmapped(X, parts, np.arange(parts.count))
         if not any(self.preserve):
             return self
@@ -155,7 +142,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         columns = range(len(self))[column]
         if isinstance(columns, range):
             return [self[column] for column in columns]
-        return self._select(np.array([columns]), np.zeros(1, np.intp))
+        return self._select(np.array([columns]), _ONE_GROUP)
 
     def of_group(self, group: int) -> "QuantileMaps":
         """Return the maps of one group."""
@@ -168,38 +155,31 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
             self, tables=tables, increasing=self.increasing[:, [group]], labels=None, factors=factors
         )
 
-    def mapped_columns(self) -> Integers:
+    def mapped_columns(self) -> list[int]:
         """Return the columns that have a map in the first group."""
-        is_unmapped = np.zeros(len(self), dtype=bool)
-        for is_empty in self._empty.values():
-            is_unmapped |= is_empty[:, 0]
-        return np.flatnonzero(~is_unmapped)
+        return [k for k in range(len(self)) if not any(is_empty[k, 0] for is_empty in self._empty.values())]
 
     @cached_property
     def cost(self) -> float:
         """The mean squared distance that the first group moves, summed over the columns."""
-
-        def column_cost(column: int) -> float:
+        cost = 0.0
+        for column in self.mapped_columns():
             maps, bounds = self[column], (-np.inf, np.inf) if self.bounds is None else self.bounds[column]
-            return moving_cost(
-                lambda values: maps.forward(values, None, even_draws(values, maps.splits_ties)).clip(*bounds),
-                maps.period if self.preserve[column] else maps.source,
-            )
-
-        return sum(map(column_cost, self.mapped_columns()))
+            law = maps.period if self.preserve[column] else maps.source
+            cost += moving_cost(partial(evenly, maps), law, *bounds)
+        return cost
 
     def move(
         self,
         X: Floats,
         backward: bool = False,
-        n_threads: int = 1,
+        n_jobs: int | None = None,
         parts: Partition | None = None,
-        groups: Integers | None = None,
+        groups: Integers = _ONE_GROUP,
         progress: str | None = None,
     ) -> Floats:
         """Map each column, and let NaN pass. `groups` has the group of each of the `parts` of the rows."""
         parts = parts or Partition.whole(len(X))
-        groups = np.zeros(1, np.intp) if groups is None else groups
         self._refuse_unmapped(X, parts, groups)
         if self.is_fitted_on_source and not backward and not self._compare_with_source(X)[0]:
             raise ValueError(
@@ -209,6 +189,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         X = X.clip(*self.bounds.T) if backward and self.bounds is not None else X
         draws = None if backward or self.seed is None else _draws(X, self.seed)
         jobs, moved = list(self._blocks(parts.sizes)), np.empty(X.shape[::-1])
+        n_threads = threads_for(X, n_jobs)
         is_whole = len(jobs) == len(self._kinds) and self.increasing.shape[1] == 1
 
         def move_block(job: tuple[Integers, slice]) -> None:
@@ -253,7 +234,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
     @cached_property
     def _whole_kinds(self) -> dict[int, MonotoneMap | DeltaMap]:
         """The maps of each kind, by its first column. Small batches then reuse what these have worked out."""
-        return {columns[0]: self._select(columns, np.zeros(1, np.intp)) for columns in self._kinds}
+        return {columns[0]: self._select(columns, _ONE_GROUP) for columns in self._kinds}
 
     @property
     def _samples(self) -> dict[str, SampleTable]:
@@ -331,7 +312,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         heavy = np.repeat(abs(high).reshape(table.n_columns, -1).max(axis=1), table.n_parts)
         is_negative = table.total(1 * (-low > np.maximum(_NEGLIGIBLE * heavy, LEAST_NOISE))) > 0
         is_ratio = np.array([preserve == "ratio" for preserve in self.preserve])
-        columns, groups = np.nonzero(is_negative & is_ratio[:, None])
+        columns, groups = np.nonzero(np.broadcast_to(is_negative, self.increasing.shape) & is_ratio[:, None])
         if len(columns):
             raise ValueError(
                 f"preserve='ratio' is for amounts, but {name} has negative values in "
@@ -356,6 +337,11 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
         return True, bool(is_whole or n_telling >= _TELLING_VALUES)
 
 
+def threads_for(X: Floats, n_jobs: int | None) -> int:
+    """Return the number of threads. Counting the cores would take longer than a small batch."""
+    return 1 if n_jobs is None and X.size < BLOCK_VALUES else thread_count(n_jobs)
+
+
 def _factor(observed: Floats, modelled: Floats) -> Floats:
     """Divide the amount-weighted means of two samples, given as sums and sums of squares; 0 if one is dry."""
     above, below = observed[1] * modelled[0], observed[0] * modelled[1]
@@ -373,14 +359,35 @@ def _apply(method: Callable[..., Floats], arguments: list[Any], n_threads: int) 
     images = np.full(len(arguments[0]), np.nan)
 
     def apply(block: slice) -> None:
-        values, segments = arguments[0][block], arguments[1][block]
-        is_missing = np.isnan(values)
-        present: Any = np.flatnonzero(~is_missing) if is_missing.any() else slice(None)
-        if segments[0] == segments[-1]:
-            # Ascending values walk through one long sample in order, which spares the cache.
-            order = values[present].argsort()
-            present = order if isinstance(present, slice) else present[order]
-        images[block][present] = method(*(argument[block][present] for argument in arguments))
+        is_missing = np.isnan(arguments[0][block])
+        present = np.flatnonzero(~is_missing) if is_missing.any() else slice(None)
+        images[block][present] = _in_order(method, *(argument[block][present] for argument in arguments))
 
     thread_map(apply, blocks(len(images), 2 * BLOCK_VALUES), n_threads)
     return images
+
+
+def _in_order(method: Callable[..., Floats], values: Floats, segments: Integers, *draws: Floats) -> Floats:
+    """Map the distinct values of each segment in ascending order, which spares the cache, if that pays."""
+    if len(values) < _FEWEST_SORTED:
+        return method(values, segments, *draws)
+    is_one_sample, few = segments[0] == segments[-1], values[:: len(values) // _PROBED_VALUES + 1]
+    if not is_one_sample and len(set(few.tolist())) > _DISTINCT_FRACTION * len(few):
+        return method(values, segments, *draws)
+    order = _rough_order(values)
+    order = order if is_one_sample else order[Partition.of(segments[order]).order]
+    values, images = values[order], np.empty(len(values))
+    is_new = np.append(True, (values[1:] != values[:-1]) | (segments[1:] != segments[:-1]))
+    if draws or is_new.all():
+        images[order] = method(values, segments, *(own[order] for own in draws))
+    else:
+        images[order] = method(values[is_new], segments[is_new])[is_new.cumsum() - 1]
+    return images
+
+
+def _rough_order(values: Floats) -> Integers:
+    """Sort the values with their positions as their last bits, in a third of the time of an argsort."""
+    bits, last_bits = values.view(np.int64), 2 ** len(values).bit_length() - 1
+    # As integers, negative numbers descend, unless all bits but the sign are flipped.
+    keys = bits ^ ((bits >> 63) & (2**63 - 1))
+    return np.sort((keys & ~last_bits) | np.arange(len(values))) & last_bits

@@ -4,12 +4,10 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags
 
 from skmanifoldot._fitting import Sampling, fitting
 from skmanifoldot._groups import plain_labels
-from skmanifoldot._parallel import thread_count
 from skmanifoldot._splits import Split
 from skmanifoldot._typing import Floats, Mask
 from skmanifoldot._validation import (
@@ -22,7 +20,7 @@ from skmanifoldot._validation import (
 )
 from skmanifoldot.transport._base import InvertibleTransport
 from skmanifoldot.transport._monotone import rank_covariance
-from skmanifoldot.transport._quantile_maps import BLOCK_VALUES, QuantileMaps, SampleTable, read_table
+from skmanifoldot.transport._quantile_maps import QuantileMaps, SampleTable, read_table, threads_for
 
 
 class CumulativeTransport1D(InvertibleTransport):
@@ -150,8 +148,7 @@ class CumulativeTransport1D(InvertibleTransport):
         self
         """
         X = self._read(X, reset=True)
-        weights = check_weights(sample_weight, len(X))
-        self.maps_ = self._fit_maps(X, y, weights, Columns.of(self), {"X": Split.whole(len(X))})
+        self.maps_ = self._fit_maps(X, y, sample_weight, Columns.of(self), {})
         self.increasing_ = self.maps_.increasing[:, 0]
         return self
 
@@ -161,44 +158,36 @@ class CumulativeTransport1D(InvertibleTransport):
         return self.maps_.cost
 
     def _fit_maps(
-        self,
-        X: Floats,
-        y: Any,
-        weights: Floats,
-        columns: Columns,
-        splits: dict[str, Split],
-        labels: pd.MultiIndex | None = None,
+        self, X: Floats, y: Any, weights: Any, columns: Columns, splits: dict[str, Split], labels: Any = None
     ) -> QuantileMaps:
-        """Return the maps of all groups. `splits` divides "X", and the samples that do not serve them all."""
+        """Return the maps of all groups. `splits` divides those of "X" and the samples that have groups."""
+        weights, split = check_weights(weights, len(X)), splits.get("X") or Split.whole(len(X))
         check_option(self.increasing, "increasing", (True, False, "auto"))
         check_option(self.out_of_bounds, "out_of_bounds", ("auto", "clip", "extrapolate"))
         check_option(self.ties, "ties", ("keep", "split"))
         bounds = None if self.bounds is None else _read_bounds(self.bounds, columns.count)
         seed = int(check_generator(self.random_state).integers(2**63)) if self.ties == "split" else None
-        increasing = self._directions(X, y, weights, columns, splits["X"], labels)
+        increasing = self._directions(X, y, weights, columns, split, labels)
         preserved = self._preserved(columns, increasing)
 
-        parts, n_threads = splits["X"].parts, self._threads(X)
+        n_threads = threads_for(X, self.n_jobs)
         tables = {
-            name: read_table(getattr(self, name), name, columns, splits.get(name), parts.count, n_threads)
+            name: read_table(getattr(self, name), name, columns, splits.get(name), n_threads)
             for name in (["target"] if self.source is None else ["target", "source"])
         }
         if self.source is None or any(preserved):
-            tables["X"] = SampleTable.of(X, weights, splits["X"], n_threads)
+            tables["X"] = SampleTable.of(X, weights, split, n_threads)
         maps = QuantileMaps(tables, columns, increasing, preserved, self.out_of_bounds, bounds, seed, labels)
-        return maps.checked(X, parts)
+        return maps.checked(X, split.parts)
 
     def _forward(self, X: Floats) -> Floats:
-        return self.maps_.move(X, n_threads=self._threads(X))
+        return self.maps_.move(X, n_jobs=self.n_jobs)
 
     def _backward(self, X: Floats) -> Floats:
-        return self.maps_.move(X, backward=True, n_threads=self._threads(X))
+        return self.maps_.move(X, backward=True, n_jobs=self.n_jobs)
 
     def _sampling(self, arguments: dict[str, Any]) -> Sampling:
         return Sampling(sparse="y" if self.increasing == "auto" else None)
-
-    def _threads(self, X: Floats) -> int:
-        return 1 if self.n_jobs is None and X.size < BLOCK_VALUES else thread_count(self.n_jobs)
 
     def _preserved(self, columns: Columns, increasing: Mask) -> list[Any]:
         is_list = isinstance(self.preserve, list | tuple | np.ndarray)
@@ -215,7 +204,7 @@ class CumulativeTransport1D(InvertibleTransport):
         return preserved
 
     def _directions(
-        self, X: Floats, y: Any, weights: Floats, columns: Columns, split: Split, labels: pd.MultiIndex | None
+        self, X: Floats, y: Any, weights: Floats, columns: Columns, split: Split, labels: Any
     ) -> Mask:
         increasing = np.full((columns.count, split.parts.count), bool(self.increasing))
         if self.increasing != "auto":
@@ -229,9 +218,8 @@ class CumulativeTransport1D(InvertibleTransport):
             present = ~np.isnan(values) & (masses > 0)
             paired = present & ~np.isnan(known)
             if paired.any() and np.ptp(values[paired]) > 0 and np.ptp(known[paired]) > 0:
-                increasing[column, group] = (
-                    rank_covariance(values[paired], known[paired], masses[paired]) >= 0
-                )
+                covariance = rank_covariance(values[paired], known[paired], masses[paired])
+                increasing[column, group] = covariance >= 0
             elif present.any() and np.ptp(values[present]) > 0:
                 place = "" if labels is None else f" in the group {plain_labels(labels[[group]])[0]!r}"
                 raise ValueError(

@@ -6,11 +6,12 @@ import numpy as np
 
 from skmanifoldot._fitting import fitting
 from skmanifoldot._typing import Floats
-from skmanifoldot._validation import Columns, check_number, check_weights
+from skmanifoldot._validation import Columns, check_number
+from skmanifoldot.density._samples import Samples
 from skmanifoldot.transport._base import Transport
-from skmanifoldot.transport._folding import FoldedMap, find_step, fold_map, step_at
-from skmanifoldot.transport._monotone import MonotoneMap, moving_cost
-from skmanifoldot.transport._quantile_maps import QuantileMaps, SampleTable, read_table
+from skmanifoldot.transport._folding import FoldedMap, Step, find_step, fold_map, step_at
+from skmanifoldot.transport._monotone import moving_cost
+from skmanifoldot.transport.cumulative import CumulativeTransport1D
 
 
 class FoldedTransport1D(Transport):
@@ -107,58 +108,41 @@ class FoldedTransport1D(Transport):
         check_number(self.jump, "jump", auto=True)
         X = self._read(X, reset=True)
         columns = Columns.of(self)
-        weights = check_weights(sample_weight, len(X))
-        tables = {"target": read_table(self.target, "target", columns)}
-        if self.source is None:
-            tables["X"] = SampleTable.of(X, weights)
-        else:
-            tables["source"] = read_table(self.source, "source", columns)
-        self._monotone = QuantileMaps(
-            tables, columns, np.ones((columns.count, 1), dtype=bool), [None] * columns.count, "clip"
-        ).checked(X)
-
+        monotone = CumulativeTransport1D(self.target, source=self.source, out_of_bounds="clip", n_jobs=1)
+        self._monotone = monotone._fit_maps(X, None, sample_weight, columns, {})
+        self.maps_: list[Any] = list(self._monotone)
         readings = None
-        if isinstance(tables["target"], SampleTable):
+        if isinstance(self.maps_[0].target, Samples):
             # The search for a jump needs the rows in their own order, to allow for autocorrelation.
             readings = columns.match(self.target, "target", broadcast=True, allow_nan=True)
 
-        maps: list[Any] = list(self._monotone)
-        figures, cost = np.full((columns.count, 5), np.nan), 0.0
+        figures, self.cost_ = np.full((columns.count, 5), np.nan), 0.0
         for column in self._monotone.mapped_columns():
-            monotone = maps[column]
-            name = "target" if X.shape[1] == 1 else f"target for column {columns.label(column)}"
-            rows = (
-                monotone.target.rows()
-                if readings is None
-                else readings[~np.isnan(readings[:, column]), column]
-            )
-            maps[column], figures[column] = self._fit_column(monotone, rows, name)
-            cost += moving_cost(maps[column].forward, monotone.source)
-        self.maps_, self.cost_ = maps, cost
+            source, target = self.maps_[column].source, self.maps_[column].target
+            rows = target.rows() if readings is None else readings[~np.isnan(readings[:, column]), column]
+            name = "target" if columns.count == 1 else f"target for column {columns.label(column)}"
+            if (step := self._step(rows, name)) is None:
+                figures[column, -1:] = source.quantiles(np.ones(1))
+            else:
+                self.maps_[column] = folded = fold_map(source, rows, step)
+                junction, fold = source.quantiles(np.array([folded.junction, folded.fold]))
+                figures[column] = step.location, step.below, step.above, junction, fold
+            self.cost_ += moving_cost(self.maps_[column].forward, source)
         self.jump_, self.density_below_, self.density_above_, self.junction_, self.fold_ = (
             figures.T if len(figures) > 1 else figures[0].tolist()
         )
         return self
 
     def _forward(self, X: Floats) -> Floats:
-        moved = self._monotone.move(X)
+        moved = self._monotone.move(X, n_jobs=1)
         for transport, values, images in zip(self.maps_, X.T, moved.T, strict=True):
             if isinstance(transport, FoldedMap):
                 present = ~np.isnan(values)
                 images[present] = transport.forward(values[present])
         return moved
 
-    def _fit_column(
-        self, monotone: MonotoneMap, rows: Floats, name: str
-    ) -> tuple[FoldedMap | MonotoneMap, list[float]]:
+    def _step(self, rows: Floats, name: str) -> Step | None:
         if self.jump != "auto":
-            step = step_at(rows, float(self.jump), name)
-        else:
-            # The named distributions are smooth.
-            step = None if isinstance(self.target, str) else find_step(rows, name)
-        source = monotone.source
-        if step is None:
-            return monotone, [*[np.nan] * 4, *source.quantiles(np.ones(1))]
-        folded = fold_map(source, rows, step)
-        junction, fold = source.quantiles(np.array([folded.junction, folded.fold]))
-        return folded, [step.location, step.below, step.above, junction, fold]
+            return step_at(rows, float(self.jump), name)
+        # The named distributions are smooth.
+        return None if isinstance(self.target, str) else find_step(rows, name)

@@ -151,7 +151,7 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
 
         self.transports_: Mapping[Hashable, Any]
         if type(self.transport) is CumulativeTransport1D:
-            self.transports_ = self._fit_quantiles(groups, readings, weights, samples, splits, metadata)
+            self.transports_ = self._fit_quantiles(readings, samples, splits, metadata)
         else:
             jobs = self._fit_jobs(readings, samples, splits, metadata)
             self.transports_ = self._run("fit", jobs, groups.parts.count)
@@ -231,8 +231,9 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         readings = self._converted(groups.readings, "X")
         if isinstance(self.transports_, _QuantileTransports):
             maps, progress = self.transports_.maps, "Groups" if self.verbose else None
-            n_threads = self._with_threads(self.transports_.template)._threads(readings)
-            return maps.move(readings, method == "inverse_transform", n_threads, parts, found, progress)
+            return maps.move(
+                readings, method == "inverse_transform", self._quantile_jobs, parts, found, progress
+            )
         jobs: Iterator[Job] = (
             (label, self.transports_[label], take_rows(readings, parts.rows(part)), {})
             for part, label in enumerate(plain_labels(self._labels[found]))
@@ -310,28 +311,24 @@ class GroupTransport(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
                 f"{listed(others)}. Rename them as in X to split it, or drop them to let it serve all."
             )
 
-    def _with_threads(self, transport: CumulativeTransport1D) -> CumulativeTransport1D:
-        return transport if self.n_jobs is None else copy(transport).set_params(n_jobs=self.n_jobs)
+    @property
+    def _quantile_jobs(self) -> int | None:
+        return self.transport.n_jobs if self.n_jobs is None else self.n_jobs
 
     def _fit_quantiles(
-        self,
-        groups: Groups,
-        readings: Floats,
-        weights: Floats,
-        samples: dict[str, Any],
-        splits: dict[str, Split],
-        metadata: dict[str, Any],
+        self, readings: Floats, samples: dict[str, Any], splits: dict[str, Split], metadata: dict[str, Any]
     ) -> "_QuantileTransports":
         """Fit the quantile maps of all groups at once."""
         if unknown := sorted(metadata.keys() - {"y", "sample_weight"}):
             raise TypeError(f"CumulativeTransport1D.fit takes no {unknown}. Leave them out.")
-        transport = self._with_threads(copy(self.transport).set_params(**samples))
-        labels = groups.labels if groups.keys else None
-        maps = transport._fit_maps(readings, metadata.get("y"), weights, self._columns, splits, labels)
+        transport = copy(self.transport).set_params(**samples, n_jobs=self._quantile_jobs)
+        y, weights = metadata.get("y"), metadata.get("sample_weight")
+        labels = self._labels if key_names(self.group) else None
+        maps = transport._fit_maps(readings, y, weights, self._columns, splits, labels)
         # The samples are neither copied by `clone`, nor kept a second time as arrays.
         template = clone(copy(self.transport).set_params(**dict.fromkeys(samples)))
         template.set_params(**{name: getattr(self.transport, name) for name in samples.keys() - splits})
-        return _QuantileTransports(template, maps, groups.labels)
+        return _QuantileTransports(template, maps, self._labels)
 
     def _fit_jobs(
         self, readings: Any, samples: dict[str, Any], splits: dict[str, Split], metadata: dict[str, Any]

@@ -19,11 +19,15 @@ columns = Case(
     {"transform": 3 * new + 1},
     same={
         "transport._quantile_maps.BLOCK_VALUES": 100,
+        "transport._quantile_maps._FEWEST_SORTED": 100,
         "density._samples._SORTED_AT_ONCE": 100,
     },
 )
 strips = replace(
     columns, given={"density._samples._SORTED_AT_ONCE": 100}, same={"density._samples._COLUMNS_AT_ONCE": 1}
+)
+rounded = replace(
+    columns, X=X.round(2), new=new.round(2), same={"transport._quantile_maps._FEWEST_SORTED": 100}
 )
 folded = Case(
     sm.FoldedTransport1D(fold(Y[:, :1])),

@@ -64,6 +64,27 @@ def test_units_and_batches_do_not_matter(seed, scale):
     assert_allclose(model.transform((X[7:9] + 1000) * scale), moved[7:9])
 
 
+@pytest.mark.parametrize("n_columns", [1, 3])
+@pytest.mark.parametrize("offset", [0, 1e13])
+def test_a_large_batch_of_ties_maps_like_small_ones(n_columns, offset):
+    X = offset + np.random.default_rng(0).normal(size=(6000, n_columns)).round(1)
+    X[::7, 0] = np.nan
+    model = CumulativeTransport1D(NORMAL.round(1)).fit(X[:300])
+    for method in (model.transform, model.inverse_transform):
+        assert_array_equal(method(X), np.concatenate([method(rows) for rows in np.split(X, 6)]))
+
+
+def test_weights_equal_repeated_rows_on_the_way_back_from_a_trend():
+    rng = np.random.default_rng(0)
+    observed, past, X, new = rng.normal(size=(4, 60, 1)) * np.c_[[1, 4, 1, 3]][..., None]
+    model, counts = (
+        CumulativeTransport1D(observed, source=past, preserve="difference"),
+        rng.integers(4, size=60),
+    )
+    expected = model.fit(np.repeat(X, counts, axis=0)).inverse_transform(new)
+    assert_allclose(model.fit(X, sample_weight=counts).inverse_transform(new), expected)
+
+
 def test_out_of_bounds():
     x = column(np.random.default_rng(0).normal(size=100))
     clipped = CumulativeTransport1D(2 * x + 3, out_of_bounds="clip").fit(x)

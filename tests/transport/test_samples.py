@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from skmanifoldot._splits import Partition
 from skmanifoldot.density._samples import Samples
 
 
@@ -15,8 +16,8 @@ def test_pooled_segments_are_broken_lines_through_their_repeated_rows(decimals, 
     rows, parts = rng.normal(size=900).round(decimals), rng.geometric(0.3, 900).clip(max=12) - 1
     rows[::17], counts = np.nan, rng.integers(1 if most == 1 else 0, most + 1, 900)
     windows = [[0], [12], [3, 1, 12], [9, 10, 11], [2, 4]]
-    samples = Samples.of(rows[:, None], counts * 1.0, parts, 13)
-    samples = samples.pooled(np.concatenate(windows), np.array([len(window) for window in windows]))
+    samples = Samples.of(rows[:, None], counts * 1.0, Partition(parts, np.bincount(parts, minlength=13)))
+    samples = samples.take(np.concatenate(windows)).pooled(np.array([len(window) for window in windows]))
     samples = Samples(**vars(samples) | {"keeps_atoms": keeps_atoms})
     assert samples.sizes[1] == 0
     for segment in (0, 2, 3, 4):
