@@ -17,7 +17,7 @@ from skmanifoldot.density._samples import Samples, in_first
 # Extrapolation follows the secant over the outer tenth of the mass. The last two rows alone would be noise.
 _SECANT_LEVELS = np.array([0, 0.1, 0.9, 1])
 # The places among those of the two ends, and of the point inside each.
-_SECANT_POINTS = np.array([[0, 3], [1, 2]])[..., None]
+_SECANT_POINTS = np.array([[0, 3], [1, 2]])
 # Scores follow the secant for this many deviations beyond the range, which the target's draws rarely pass.
 _STRAIGHT_DEVIATIONS = 2.0
 # A deviation is measured at most this far out, where all of SciPy's quantiles are resolved.
@@ -96,10 +96,10 @@ class MonotoneMap:
             levels = ends[:, :1] + (ends[:, 3:] - ends[:, :1]) * levels
         inputs = self.source.quantiles(levels.ravel(), None, segments)
         outputs = self._carry(inputs, segments, self.source, self.target, draws if self.splits_ties else None)
-        secants = np.array([inputs, outputs])[:, _SECANT_POINTS + np.arange(0, len(inputs), 4)]
+        secants = np.array([points.reshape(-1, 4).T[_SECANT_POINTS] for points in (inputs, outputs)])
         if self.out_of_bounds == "auto":
             closed = self.target.closed.T
-            secants[..., np.where(self.increasing, closed, closed[::-1])] = np.nan
+            return np.where(np.where(self.increasing, closed, closed[::-1]), np.nan, secants)
         return secants
 
     def _bend(self, values: Floats, secants: Floats, segments: Integers, undo: bool = False) -> Floats:
