@@ -187,7 +187,7 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
                 "lose their trend. Call fit_transform on them, or drop preserve for a fixed map."
             )
         X = X.clip(*self.bounds.T) if backward and self.bounds is not None else X
-        draws = None if backward or self.seed is None else _draws(X, self.seed)
+        inputs = [X] if backward or self.seed is None else [X, _draws(X, self.seed)]
         jobs, moved = list(self._blocks(parts.sizes)), np.empty(X.shape[::-1])
         n_threads = threads_for(X, n_jobs)
         is_whole = len(jobs) == len(self._kinds) and self.increasing.shape[1] == 1
@@ -197,13 +197,15 @@ class QuantileMaps(Sequence[MonotoneMap | DeltaMap]):
             maps = self._whole_kinds[columns[0]] if is_whole else self._select(columns, groups[span])
             sizes = np.tile(parts.sizes[span], len(columns))
             segments = np.repeat(np.arange(len(sizes)), sizes)
-            cells: Any = columns
-            if parts.count > 1:
-                cells = np.ix_(columns, parts.order[parts.starts[span.start] : parts.starts[span.stop]])
-            arguments = [X.T[cells].ravel(), segments, *([] if draws is None else [draws.T[cells].ravel()])]
             method = maps.backward if backward else maps.forward
-            images = _apply(method, arguments, n_threads if len(jobs) == 1 else 1)
-            moved[cells] = images.reshape(len(columns), -1)
+            apply = partial(_apply, method, n_threads if len(jobs) == 1 else 1, segments)
+            if parts.count == 1:
+                moved[columns] = apply(*(own.T[columns].ravel() for own in inputs)).reshape(len(columns), -1)
+            else:
+                # Flat indices take half the time of `np.ix_`.
+                rows = parts.order[parts.starts[span.start] : parts.starts[span.stop]]
+                cells, places = rows * len(self) + columns[:, None], rows + len(X) * columns[:, None]
+                moved.ravel()[places.ravel()] = apply(*(own.take(cells).ravel() for own in inputs))
 
         thread_map(move_block, jobs, n_threads, progress)
         return moved.T if backward or self.bounds is None else moved.T.clip(*self.bounds.T)
@@ -354,14 +356,17 @@ def _draws(X: Floats, seed: int) -> Floats:
     return np.random.default_rng([seed, crc32(rises.tobytes())]).random(X.shape)
 
 
-def _apply(method: Callable[..., Floats], arguments: list[Any], n_threads: int) -> Floats:
+def _apply(
+    method: Callable[..., Floats], n_threads: int, segments: Integers, values: Floats, *draws: Floats
+) -> Floats:
     """Call `method` on blocks of the values that are not NaN, their segments and any draws."""
-    images = np.full(len(arguments[0]), np.nan)
+    images = np.full(len(values), np.nan)
 
     def apply(block: slice) -> None:
-        is_missing = np.isnan(arguments[0][block])
+        is_missing = np.isnan(values[block])
         present = np.flatnonzero(~is_missing) if is_missing.any() else slice(None)
-        images[block][present] = _in_order(method, *(argument[block][present] for argument in arguments))
+        arguments: list[Any] = [own[block][present] for own in (values, segments, *draws)]
+        images[block][present] = _in_order(method, *arguments)
 
     thread_map(apply, blocks(len(images), 2 * BLOCK_VALUES), n_threads)
     return images
