@@ -5,14 +5,14 @@ sparse region never reaches into a dense one. Points go in tiles of near neighbo
 nodes within the cutoff once, and its points then run over those in vectorised loops.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
-from skmanifoldot._geometry.neighbors import Points
+from skmanifoldot._geometry.neighbors import Parts, Points
 from skmanifoldot._geometry.partition import build_metric_tree
 from skmanifoldot._parallel import thread_map
 from skmanifoldot._typing import Floats, Integers, Mask
@@ -46,9 +46,7 @@ class GaussianKernel:
         # A tile starts at every eighth node, and at each long jump, across which it would gather everything.
         opens_tile = np.r_[True, steps > 2 * self.cutoff * self.bandwidths[1:]]
         opens_tile[::8] = True
-        job = partial(
-            _pairs, table, nodes.positions, nodes.scale, nodes.shrink, self.cutoff, 1 / self.bandwidths
-        )
+        job = partial(_pairs, table, nodes.parts, self.cutoff)
         parts = thread_map(job, _jobs(np.flatnonzero(opens_tile), len(nodes)), n_threads)
         lengths, columns, exponents = map(np.concatenate, zip(*parts, strict=True))
         bounds = np.r_[0, np.cumsum(lengths)].astype(np.int32)
@@ -65,23 +63,12 @@ class GaussianKernel:
         table = self._table(np.c_[weights, values])
         results = np.empty((len(points), values.shape[1] + 2))
         n_threads = n_threads if len(points) > _THREADED_POINTS else 1
-        points = replace(points, positions=np.asarray(points.positions, float))
-        todo, slack = np.arange(len(points)), _FIRST_SLACK
+        points, todo, slack = Points(*points.parts), np.arange(len(points)), _FIRST_SLACK
         while len(todo):
             tile = _TILE * np.sqrt(slack) * np.sqrt(np.median(self.bandwidths))
             tree = build_metric_tree(points, tile, n_threads)
             points, todo = points[tree.order], todo[tree.order]
-            job = partial(
-                _average,
-                table,
-                points.positions,
-                points.scale,
-                points.shrink,
-                self.cutoff,
-                slack,
-                todo,
-                results,
-            )
+            job = partial(_average, table, points.parts, self.cutoff, slack, todo, results)
             again = np.concatenate(thread_map(job, _jobs(tree.starts(tile), len(todo)), n_threads, progress))
             points, todo, progress = points[again], todo[again], None
             slack = 8 * slack if slack < 500 else 1e300
@@ -90,10 +77,8 @@ class GaussianKernel:
     def _table(self, extra: Floats) -> Floats:
         """Return a column for each node: position, shrink, scale, inverse bandwidth, then `extra`."""
         nodes = self.nodes
-        rows = np.c_[
-            nodes.positions, nodes.shrink.reshape(len(nodes), -1), nodes.scale, 1 / self.bandwidths, extra
-        ]
-        return np.ascontiguousarray(rows.T)
+        metrics = np.c_[nodes.shrink.reshape(len(nodes), -1), nodes.scale]
+        return np.c_[nodes.positions, metrics, 1 / self.bandwidths, extra].T.copy()
 
 
 def _jobs(starts: Integers, n_points: int) -> list[Integers]:
@@ -151,21 +136,11 @@ def _squared_distances(
 
 
 @compiled()
-def _gather(
-    table: Floats,
-    count: int,
-    positions: Floats,
-    scale: Floats,
-    shrink: Floats,
-    start: int,
-    stop: int,
-    cutoff: float,
-    near: Floats,
-    work: Floats,
-) -> int:
-    """Copy to `near` the nodes that may be within the cutoff of points `start:stop`; return their number."""
+def _gather(table: Floats, count: int, points: Parts, tiles: Integers, cutoff: float, near: Floats) -> int:
+    """Copy to `near` the nodes that may be within the cutoff of some tiles, and return their number."""
+    (positions, scale, shrink), start, stop = points, tiles[0], tiles[-1]
     rank, n_columns = shrink.shape[1:]
-    centre, no_shrink = np.zeros(n_columns), np.zeros((rank, n_columns))
+    centre, no_shrink, work = np.zeros(n_columns), np.zeros((rank, n_columns)), np.empty((3, count))
     for point in range(start, stop):
         for column in range(n_columns):
             centre[column] += positions[point, column] / (stop - start)
@@ -197,30 +172,17 @@ def _gather(
 
 
 @compiled()
-def _pairs(
-    table: Floats,
-    positions: Floats,
-    scale: Floats,
-    shrink: Floats,
-    cutoff: float,
-    own: Floats,
-    tiles: Integers,
-) -> tuple[Integers, Integers, Floats]:
+def _pairs(table: Floats, nodes: Parts, cutoff: float, tiles: Integers) -> tuple[Integers, Integers, Floats]:
     """Return the rows of the sparse matrix of exponents for the nodes of some tiles."""
     region, near, work = np.empty(table.shape), np.empty(table.shape), np.empty((3, table.shape[1]))
-    first, last = tiles[0], tiles[-1]
-    in_region = _gather(table, table.shape[1], positions, scale, shrink, first, last, cutoff, region, work)
-    capacity = (last - first) * in_region + 1
-    lengths, columns, exponents = (
-        np.empty(last - first, np.intp),
-        np.empty(capacity, np.int32),
-        np.empty(capacity),
-    )
-    precision, indices, filled = near[-2], near[-1], 0
+    (positions, scale, shrink), first, last = nodes, tiles[0], tiles[-1]
+    in_region = _gather(table, table.shape[1], nodes, tiles, cutoff, region)
+    lengths, capacity = np.empty(last - first, np.intp), (last - first) * in_region + 1
+    columns, exponents = np.empty(capacity, np.int32), np.empty(capacity)
+    own, precision, indices, filled = table[-2], near[-2], near[-1], 0
     for tile in range(len(tiles) - 1):
-        start, stop = tiles[tile], tiles[tile + 1]
-        count = _gather(region, in_region, positions, scale, shrink, start, stop, cutoff, near, work)
-        for point in range(start, stop):
+        count = _gather(region, in_region, nodes, tiles[tile : tile + 2], cutoff, near)
+        for point in range(tiles[tile], tiles[tile + 1]):
             _squared_distances(near, count, positions[point], scale[point], shrink[point], work)
             before = filled
             for node in range(count):
@@ -251,30 +213,21 @@ def _weigh(
 
 @compiled(fastmath={"reassoc", "contract", "nsz"})
 def _average(
-    table: Floats,
-    positions: Floats,
-    scale: Floats,
-    shrink: Floats,
-    cutoff: float,
-    slack: float,
-    places: Integers,
-    results: Floats,
-    tiles: Integers,
+    table: Floats, points: Parts, cutoff: float, slack: float, places: Integers, out: Floats, tiles: Integers
 ) -> Integers:
-    """Fill in the results of some tiles, and return the points with no node within `slack`."""
+    """Fill in the results of some tiles at their `places`. Return the points with no node within `slack`."""
     region, near, work = np.empty(table.shape), np.empty(table.shape), np.empty((3, table.shape[1]))
-    first, last, far = tiles[0], tiles[-1], cutoff + slack
-    in_region = _gather(table, table.shape[1], positions, scale, shrink, first, last, far, region, work)
+    positions, scale, shrink = points
+    in_region = _gather(table, table.shape[1], points, tiles, cutoff + slack, region)
     row = shrink.shape[2] * (shrink.shape[1] + 1) + 1
     precision, weights, squared, kernel = near[row], near[row + 1], work[0], work[1]
-    again, n_again = np.empty(last - first, np.intp), 0
+    again, n_again = np.empty(tiles[-1] - tiles[0], np.intp), 0
     for tile in range(len(tiles) - 1):
-        start, stop = tiles[tile], tiles[tile + 1]
-        count = _gather(region, in_region, positions, scale, shrink, start, stop, far, near, work)
+        count = _gather(region, in_region, points, tiles[tile : tile + 2], cutoff + slack, near)
         varies = False
         for node in range(count):
             varies |= precision[node] != precision[0]
-        for point in range(start, stop):
+        for point in range(tiles[tile], tiles[tile + 1]):
             _squared_distances(near, count, positions[point], scale[point], shrink[point], work)
             least, total = _weigh(squared, precision, 0.0, weights, count, cutoff, kernel)
             own = precision[0]
@@ -289,7 +242,7 @@ def _average(
                 again[n_again] = point
                 n_again += 1
                 continue
-            result = results[places[point]]
+            result = out[places[point]]
             result[0], result[1] = np.log(total) - least, 1 / own
             for column in range(len(result) - 2):
                 values, mean = near[row + 2 + column], 0.0

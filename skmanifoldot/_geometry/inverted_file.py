@@ -91,7 +91,7 @@ class InvertedFile:
         squared, found = np.full((len(points), k), np.inf), np.zeros((len(points), k), np.int32)
 
         def refine(rows: Integers) -> None:
-            _refine(points, rows, probes, first, self.nodes, self.labels, lists, squared, found)
+            _refine((self.nodes, self.labels, lists), (points, probes, first), rows, squared, found)
 
         thread_map(refine, _jobs(probes, n_threads), n_threads)
         return squared, found
@@ -148,18 +148,9 @@ def _shortlist(block: Bounds, scale: float, first: int, keys: Integers) -> None:
 
 
 @compiled()
-def _refine(
-    points: Floats,
-    rows: Integers,
-    probes: Indices,
-    shortlists: Indices,
-    nodes: Floats,
-    labels: Indices,
-    lists: Indices,
-    squared: Floats,
-    found: Integers,
-) -> None:
+def _refine(index: Any, queries: Any, rows: Integers, squared: Floats, found: Integers) -> None:
     """Measure the rows' shortlists, and then the neighbours of their nearest nodes until those stay."""
+    (nodes, labels, lists), (points, probes, shortlists) = index, queries
     # Each holds the last row that has probed a cell, measured a node, or followed a node's list.
     probed = np.full(max(probes[rows].max(), labels[-1]) + 1, -1, np.int32)
     measured, followed = np.full(len(nodes), -1, np.int32), np.full(len(nodes), -1, np.int32)

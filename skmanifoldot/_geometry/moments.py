@@ -10,7 +10,6 @@ REDUNDANT = 1e-10
 
 
 def squared_norms(rows: Floats) -> Floats:
-    """Return each row's squared length."""
     return np.einsum("ij,ij->i", rows, rows)
 
 
@@ -60,7 +59,6 @@ def skewness_signs(steps: Floats, weights: Floats) -> Floats:
 
 
 def group_totals(groups: Integers, weights: Floats) -> Floats:
-    """Return the sum of the weights in each group."""
     return np.bincount(groups, weights).astype(float, copy=False)
 
 
@@ -88,9 +86,7 @@ def effective_sizes(groups: Integers, weights: Floats) -> Floats:
     if (weights == np.rint(weights)).all():
         return group_totals(groups, weights)
     fractions = weights / weights.max()
-    return group_totals(groups, fractions) ** 2 / group_totals(groups, fractions**2).clip(
-        np.finfo(float).tiny
-    )
+    return group_totals(groups, fractions) ** 2 / group_totals(groups, fractions**2).clip(1e-300)
 
 
 def effective_size(weights: Floats) -> float:

@@ -38,6 +38,8 @@ _NODES, _PROBES, _NEIGHBORS = 1000, 100, 80
 
 # For each row, the squared distances to its nearest nodes, ascending, and those nodes.
 Lists = tuple[Floats, Integers]
+# The positions, scale and shrink of `Points`, as a compiled kernel takes them.
+Parts = tuple[Floats, Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,6 @@ class Points:
 
     @classmethod
     def euclidean(cls, positions: Floats) -> "Points":
-        """Return points with the Euclidean metric."""
         n, n_columns = positions.shape
         return cls(positions, np.ones(n), np.empty((n, 0, n_columns)))
 
@@ -68,6 +69,10 @@ class Points:
     @cached_property
     def is_euclidean(self) -> bool:
         return self.shrink.shape[1] == 0 and bool((self.scale == 1).all())
+
+    @property
+    def parts(self) -> Parts:
+        return np.asarray(self.positions, float), self.scale, self.shrink
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -108,7 +113,6 @@ class NeighborIndex:
 
     @staticmethod
     def of(nodes: Points | Floats, dimension: float = 0) -> "NeighborIndex":
-        """Index points, or plain rows under the Euclidean metric."""
         return NeighborIndex(Points.of(nodes), dimension=dimension)
 
     def __getitem__(self, kept: Any) -> Self:

@@ -12,7 +12,7 @@ from scipy.spatial import cKDTree
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.moments import centroids
-from skmanifoldot._geometry.neighbors import Points
+from skmanifoldot._geometry.neighbors import Parts, Points
 from skmanifoldot._parallel import thread_map
 from skmanifoldot._typing import Floats, Integers
 
@@ -43,7 +43,7 @@ def build_tree(positions: Floats, min_size: float = 0.0, n_threads: int = 1) -> 
     tree = _unsplit_tree(n)
 
     def split(span: tuple[int, int], max_rows: int = 1) -> None:
-        _split_boxes(columns, tree.order, tree.split_size, *span, float(min_size), max_rows)
+        _split_boxes(columns, tree.order, tree.split_size, span, float(min_size), max_rows)
 
     if n <= _ROWS_PER_JOB:
         split((0, n))
@@ -61,8 +61,7 @@ def build_metric_tree(points: Points, min_size: float = 0.0, n_threads: int = 1)
     tree = _unsplit_tree(len(points))
     # Pivots are found from a cell's first row, so begin with an order that the caller's does not affect.
     first = build_tree(points.positions, 0.0, n_threads).order
-    points = points[first]
-    _split_at_pivots(points.positions, points.scale, points.shrink, tree.order, tree.split_size, min_size)
+    _split_at_pivots(points[first].parts, tree.order, tree.split_size, min_size)
     return CellTree(first[tree.order], tree.split_size)
 
 
@@ -125,14 +124,13 @@ def _split_boxes(
     columns: Floats,
     order: Integers,
     split_size: Floats,
-    start: int,
-    stop: int,
+    span: tuple[int, int],
     min_size: float,
     max_rows: int,
 ) -> None:
     """Split one run of rows in place, leaving alone any box with `max_rows` rows or fewer."""
     # The smaller half goes first, so 64 levels of pending work are never exceeded.
-    pending = np.empty(128, np.intp)
+    pending, (start, stop) = np.empty(128, np.intp), span
     misplaced = np.empty(stop - start + 2, np.intp)
     pending[0], pending[1], depth = start, stop, 2
     while depth:
@@ -180,11 +178,9 @@ def _split_boxes(
 
 
 @compiled(fastmath=True)
-def _farthest(
-    positions: Floats, scale: Floats, shrink: Floats, rows: Integers, origin: int, squared: Floats
-) -> int:
+def _farthest(points: Parts, rows: Integers, origin: int, squared: Floats) -> int:
     """Fill `squared` with the squared distances from `origin` to `rows`; return the place of the largest."""
-    farthest = 0
+    (positions, scale, shrink), farthest = points, 0
     for place in range(len(rows)):
         row, total = rows[place], 0.0
         for column in range(positions.shape[1]):
@@ -206,9 +202,7 @@ def _farthest(
 
 
 @compiled()
-def _split_at_pivots(
-    positions: Floats, scale: Floats, shrink: Floats, order: Integers, split_size: Floats, min_size: float
-) -> None:
+def _split_at_pivots(points: Parts, order: Integers, split_size: Floats, min_size: float) -> None:
     """Split each cell by which of two far-apart rows, its pivots, a row is nearer to, as in a ball tree."""
     to_left, to_right = np.empty(len(order)), np.empty(len(order))
     pending = [(0, len(order), np.inf)]
@@ -217,12 +211,12 @@ def _split_at_pivots(
         if stop - start < 2:
             continue
         rows = order[start:stop]
-        left = rows[_farthest(positions, scale, shrink, rows, rows[0], to_left)]
-        right = _farthest(positions, scale, shrink, rows, left, to_left)
+        left = rows[_farthest(points, rows, rows[0], to_left)]
+        right = _farthest(points, rows, left, to_left)
         size = min(np.sqrt(to_left[right]), parent_size)
         if size <= min_size:
             continue
-        _farthest(positions, scale, shrink, rows, rows[right], to_right)
+        _farthest(points, rows, rows[right], to_right)
         cut = 0
         for place in range(len(rows)):
             if to_left[place] < to_right[place]:

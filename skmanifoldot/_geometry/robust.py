@@ -1,8 +1,5 @@
 """Robust estimates of a sample's centre and scale, its outliers, and reproducible subsamples."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
 from skmanifoldot._geometry.moments import squared_norms
@@ -30,41 +27,29 @@ def rough_extent(points: Floats) -> tuple[Floats, float]:
     return centre, float(np.sqrt(squares[3 * (len(few) - 1) // 4] or squares[-1]))
 
 
-@dataclass(frozen=True)
-class Bulk:
-    """The ball outside which a point is an outlier."""
-
-    centre: Floats
-    radius: float
-
-    @classmethod
-    def of(cls, points: Floats, mass: Floats | None = None, margin: float = NEAR_MARGIN) -> Self:
-        """Fit a ball to the points. If it would exclude much of the `mass`, no point is an outlier."""
-        chosen = thin(np.arange(len(points)) if mass is None else np.flatnonzero(mass), _BULK_POINTS)
-        few, core = points[chosen], np.ones(len(chosen), dtype=bool)
-        # A trimmed mean, as the median of many columns is slow.
-        for _ in range(3):
-            centre = core @ few / core.sum()
-            radii = np.sqrt(squared_norms(few - centre))
-            median, radius = np.quantile(radii, [0.5, _BULK], method="lower")
-            core = radii <= radius
-        limit = float(radius * np.clip((radius / (median or 1.0)) ** 3, margin, FAR_MARGIN))
-        is_enough = mass is None or np.average(radii <= limit, weights=mass[chosen]) >= _BULK
-        return cls(centre, limit if limit and is_enough else np.inf)
-
-    def outlyingness(self, points: Floats) -> Floats:
-        """Return each point's distance from the centre, over that beyond which it is an outlier."""
-        return np.sqrt(squared_norms((points - self.centre) / self.radius))
-
-
 def outlyingness(points: Floats, mass: Floats | None = None) -> Floats:
     """Return a number for each point, above 1 for an outlier that would distort the sample's covariance."""
-    return Bulk.of(points, mass).outlyingness(points)
+    return _beyond_bulk(points, points, mass, NEAR_MARGIN)
 
 
 def is_far_out(points: Floats, sample: Floats | None = None) -> Mask:
     """Mark the points so far out that they alone would set the scale of `sample`, by default their own."""
-    return Bulk.of(points if sample is None else sample, margin=FAR_MARGIN).outlyingness(points) > 1
+    return _beyond_bulk(points, points if sample is None else sample, None, FAR_MARGIN) > 1
+
+
+def _beyond_bulk(points: Floats, sample: Floats, mass: Floats | None, margin: float) -> Floats:
+    """Measure the points in radii of a ball about the sample. One that excludes much `mass` is infinite."""
+    chosen = thin(np.arange(len(sample)) if mass is None else np.flatnonzero(mass), _BULK_POINTS)
+    few, core = sample[chosen], np.ones(len(chosen), dtype=bool)
+    # A trimmed mean, as the median of many columns is slow.
+    for _ in range(3):
+        centre = core @ few / core.sum()
+        radii = np.sqrt(squared_norms(few - centre))
+        median, radius = np.quantile(radii, [0.5, _BULK], method="lower")
+        core = radii <= radius
+    limit = float(radius * np.clip((radius / (median or 1.0)) ** 3, margin, FAR_MARGIN))
+    is_enough = mass is None or np.average(radii <= limit, weights=mass[chosen]) >= _BULK
+    return np.sqrt(squared_norms((points - centre) / (limit if limit and is_enough else np.inf)))
 
 
 def without_outliers(points: Floats, mass: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import ceil
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from skmanifoldot._validation import (
     warn_user,
 )
 from skmanifoldot.manifold._base import BaseDiffusionMap
-from skmanifoldot.manifold._diffusion.metrics import Metric, within_range
+from skmanifoldot.manifold._diffusion.metrics import within_range
 from skmanifoldot.manifold._isometry.flatten import FlatMap, flatten
 from skmanifoldot.manifold._metric.covariances import MAX_PATCHES, learn_patches, working_frame
 from skmanifoldot.manifold._metric.field import LocalCovariances, local_metric
@@ -42,14 +42,6 @@ _MAX_STRESS = 0.02
 _KEPT_ROWS = 30_000
 # A dask array is sampled in this many contiguous stretches: long enough for steps and bursts, and spread out.
 _N_STRETCHES = 1000
-
-
-class _States(NamedTuple):
-    """One reading of each hidden state."""
-
-    rows: Floats
-    weights: Floats
-    sources: Integers | None  # The state of each row of X, unless these are those rows.
 
 
 class MahalanobisDiffusionMap(BaseDiffusionMap):
@@ -142,6 +134,7 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
     """
 
     stress_: float | None
+    horizon_: int | None
     _flat_map: FlatMap | None
     _kernel_map: BaseDiffusionMap | None
 
@@ -221,42 +214,43 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
         rows, stretches = (X.rows, X.labels) if isinstance(X, Stretches) else (X, None)
         rows = within_range(check_rows(self, rows, reset=True))
         weights = check_weights(sample_weight, len(rows))
-        readings = Readings.of(rows, weights)
+        readings, states, self.horizon_ = Readings.of(rows, weights), rows, None
 
         if bursts is None:
             noise, self.horizon_ = self._noise_at_rows(readings, covariances, trajectories, times, stretches)
-            states = _States(rows, weights, None)
         else:
-            noise, states = _read_bursts(readings, check_labels(bursts, len(rows), "bursts"))
-            self.horizon_ = None
+            # A burst is one state, so the diffusion runs between the bursts' means.
+            bursts = check_labels(bursts, len(rows), "bursts")
+            noise, states, weights = burst_noise(readings, bursts)
         patches, frame = self._local_covariances(readings, noise)
         self.intrinsic_dim_ = patches.variances.shape[1]
         if noise is not None and bursts is not None:
             _require_large_bursts(noise, self.intrinsic_dim_)
-        metric = local_metric(
-            readings.middle, frame / readings.width[:, None], patches, self.solver == "cells"
-        )
+        self._metric = local_metric(readings, frame, patches, self.solver == "cells")
 
-        self._flat_map, self.stress_ = _flatten(patches) if self.coordinates == "isometric" else (None, None)
-        if self._flat_map is None:
-            self._fit_diffusion(metric, *states)
+        self._flat_map = self.stress_ = None
+        if self.coordinates == "isometric":
+            self._fit_flat(patches, states, weights)
         else:
-            self._keep_for_kernel(metric, states)
-            self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
+            self._fit_diffusion(self._metric, states, weights, bursts)
         return self
+
+    def _fit_flat(self, patches: LocalCovariances, states: Floats, weights: Floats) -> None:
+        self._flat_map, self.stress_ = flatten(patches)
+        if self.stress_ > _MAX_STRESS:
+            warn_user(
+                f"No flat coordinates fit these data (stress_={self.stress_:.2g}): the hidden manifold "
+                "is curved, closed or sampled too thinly. Use coordinates='diffusion'."
+            )
+        kept = thin(np.flatnonzero(weights), _KEPT_ROWS)
+        self._kept, self._kernel_map, self._inverse = (states[kept], weights[kept]), None, None
+        self.n_components_ = self._n_features_out = self._wanted or self.intrinsic_dim_
 
     def _coordinates(self, X: Any) -> Floats:
         if self._flat_map is None:
             return super()._coordinates(X)
-        hidden = self._flat_map.at(self._metric.positions(X), thread_count(self.n_jobs))[
-            :, : self.n_components_
-        ]
-        return np.pad(hidden, ((0, 0), (0, self.n_components_ - hidden.shape[1])))
-
-    def _keep_for_kernel(self, metric: Metric, states: _States) -> None:
-        kept = thin(np.flatnonzero(states.weights), _KEPT_ROWS)
-        self._metric, self._kept, self._inverse = metric, (states.rows[kept], states.weights[kept]), None
-        self._kernel_map = None
+        hidden = self._flat_map.at(self._metric.positions(X), thread_count(self.n_jobs))
+        return hidden @ np.eye(self.intrinsic_dim_, self.n_components_)
 
     def _diffusion(self) -> BaseDiffusionMap:
         """Beside isometric coordinates, an automatic kernel is fitted when a method first needs one."""
@@ -316,22 +310,6 @@ class MahalanobisDiffusionMap(BaseDiffusionMap):
             raise ValueError(
                 "jacobian must be a function of the rows. Pass fixed matrices to fit as covariances."
             )
-
-
-def _flatten(patches: LocalCovariances) -> tuple[FlatMap, float]:
-    flat_map, stress = flatten(patches)
-    if stress > _MAX_STRESS:
-        warn_user(
-            f"No flat coordinates fit these data (stress_={stress:.2g}): the hidden manifold "
-            "is curved, closed or sampled too thinly. Use coordinates='diffusion'."
-        )
-    return flat_map, stress
-
-
-def _read_bursts(readings: Readings, bursts: Integers) -> tuple[NoiseSamples | None, _States]:
-    """A burst is one state, so the diffusion runs between the bursts' means."""
-    noise, means, weights = burst_noise(readings.scaled, bursts, readings.weights)
-    return noise, _States(means * readings.width + readings.middle, weights, bursts)
 
 
 def _require_one_source(**sources: Any) -> None:

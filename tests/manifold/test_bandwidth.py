@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from skmanifoldot import DiffusionMap, MahalanobisDiffusionMap, datasets
+from skmanifoldot._geometry.distances import unsigned_parts
 from skmanifoldot.manifold._diffusion.bandwidth import BandwidthCandidate, _energies, select
 from tests.oracles import circle, lorenz_flow, rank_correlation, rectangle, ring, unexplained
 
@@ -284,5 +285,5 @@ def test_the_compiled_shortcut_energy_agrees_with_numpy():
     longest = 3 * (np.sqrt(exponents * np.minimum.outer(bandwidths, bandwidths)) + np.add.outer(slack, slack))
     energies = (np.exp(-exponents) * np.outer(weights, weights))[..., None] * paths**2 / 2
     expected = energies.sum(axis=(0, 1)), (energies * (paths > longest[..., None])).sum(axis=(0, 1))
-    arrays = pairs.indptr, pairs.indices, pairs.data, exponents.ravel(), bandwidths, weights, slack
-    assert_allclose(_energies(*arrays, distances), expected)
+    nodes = weights, np.sqrt(bandwidths), slack
+    assert_allclose(_energies(unsigned_parts(pairs), exponents.ravel(), nodes, distances), expected)

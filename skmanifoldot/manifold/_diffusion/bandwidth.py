@@ -8,14 +8,15 @@ from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.distances import unsigned_parts
 from skmanifoldot._geometry.graphs import with_entries
 from skmanifoldot._parallel import ProgressBar
-from skmanifoldot._typing import Floats, Integers
+from skmanifoldot._typing import Floats
 from skmanifoldot.manifold._diffusion.affinity import CUTOFF, GaussianAffinity
 from skmanifoldot.manifold._diffusion.diagnostics import CURVE_DIMENSION, DETOUR, MAX_DISPERSION, FineScale
 from skmanifoldot.manifold._diffusion.samples import Sample
@@ -164,21 +165,19 @@ def _scan(sample: Sample, bar: ProgressBar) -> list[BandwidthCandidate]:
             dimensions = (affinity_at(each).dimension for each in wider)
             if choice.plateau_score < _PLATEAU or any(map(choice.survives_shortcuts, dimensions)):
                 break
-        candidates.append(_measure(affinity_at(epsilon), energy_at(epsilon), candidates[-1:]))
+        guess = candidates[-1].spectrum.at(affinity_at(epsilon)) if candidates else None
+        candidates.append(_measure(affinity_at(epsilon), energy_at(epsilon), guess))
         bar.update()
     if not candidates:
         raise ValueError("The distances leave the graph in fragments. Link each row to more neighbours.")
     return candidates
 
 
-def _measure(
-    affinity: GaussianAffinity, shortcuts: float, near: list[BandwidthCandidate]
-) -> BandwidthCandidate:
-    """Solve roughly at one bandwidth, starting from the eigenvectors at a `near` one, if there is any."""
+def _measure(affinity: GaussianAffinity, shortcuts: float, guess: Floats | None) -> BandwidthCandidate:
+    """Solve roughly at one bandwidth."""
     # The scan measures geometry alone, so it uses alpha = 1 whatever the estimator's alpha is.
     operator = DiffusionOperator(affinity, affinity.bulk, 1.0, _TOLERANCE, affinity.sample.n_threads)
-    spectrum = operator.solve(2, near[0].spectrum.at(affinity) if near else None)
-    spectrum = spectrum.without_localized_modes(keep_clusters=False)
+    spectrum = operator.solve(2, guess).without_localized_modes(keep_clusters=False)
     operator, fine = spectrum.operator, affinity.sample.fine
     modes = slice(operator.n_contrasts, None)
     energies = spectrum.local_energies(modes) * operator.stationary[:, None]
@@ -228,34 +227,25 @@ def _shortcut_energy(affinity: GaussianAffinity, fine: FineScale) -> float:
     if fine.dispersion == MAX_DISPERSION:
         return 0.0
     distances, radius = (part[fine.holding(affinity.starts)] for part in fine.geodesics)
-    bandwidths, links = affinity.kernel.bandwidths, affinity.links
     weights = affinity.capped_mass / affinity.density * (affinity.bulk & ~np.isnan(distances[:, 0]))
     # A node's distances are those of one of its rows, which may be a cell's width from its centre.
-    slack = (np.sqrt(bandwidths) + radius) / 2
-    arrays = links.indptr, links.indices, links.data, affinity.exponents, bandwidths, weights, slack
-    total, shortcuts = _energies(*arrays, distances)
+    widths = np.sqrt(affinity.kernel.bandwidths)
+    nodes = weights, widths, (widths + radius) / 2
+    total, shortcuts = _energies(unsigned_parts(affinity.links), affinity.exponents, nodes, distances)
     return float((shortcuts / total.clip(1e-300)).max())
 
 
 @compiled()
-def _energies(
-    bounds: Integers,
-    columns: Integers,
-    affinities: Floats,
-    exponents: Floats,
-    bandwidths: Floats,
-    weights: Floats,
-    slack: Floats,
-    distances: Floats,
-) -> Floats:
+def _energies(links: Any, exponents: Floats, nodes: tuple[Floats, ...], distances: Floats) -> Floats:
     """Return each distance function's Dirichlet energy, and the part of it that lies on shortcuts."""
+    (bounds, columns, affinities), (weights, widths, slack) = links, nodes
     energies = np.zeros((2, distances.shape[1]))
     for node in range(len(weights)):
         for pair in range(bounds[node], bounds[node + 1]):
             other = columns[pair]
             weight = affinities[pair] * weights[node] * weights[other]
             if other < node and weight > 0:
-                chord = np.sqrt(exponents[pair] * min(bandwidths[node], bandwidths[other]))
+                chord = np.sqrt(exponents[pair]) * min(widths[node], widths[other])
                 longest = DETOUR * (chord + slack[node] + slack[other])
                 for function in range(distances.shape[1]):
                     path = abs(distances[node, function] - distances[other, function])

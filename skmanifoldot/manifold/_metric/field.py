@@ -11,6 +11,7 @@ from skmanifoldot._geometry.neighbors import Points
 from skmanifoldot._geometry.smoothing import blend_nearest
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.manifold._diffusion.metrics import Metric
+from skmanifoldot.manifold._metric.sources import Readings
 
 # Beyond this many hidden dimensions cells are of no use, and a matrix for each row is costly. Doing
 # without it takes two numbers for each patch, which pays up to this many patches for each column.
@@ -130,11 +131,10 @@ class BlendedPoints:
         return (mean_squares - products).clip(0)
 
 
-def local_metric(middle: Floats, frame: Floats, patches: LocalCovariances, needs_cells: bool) -> LocalMetric:
-    """Return the metric of rows whose positions are ``(rows - middle) @ frame``."""
+def local_metric(rows: Readings, frame: Floats, patches: LocalCovariances, needs_cells: bool) -> LocalMetric:
+    """Return the metric of rows whose positions are ``rows.scaled @ frame``."""
     n_patches, n_hidden, n_columns = patches.axes.shape
     points = patches.metric()
-    is_wide = (
-        n_hidden > _FEW_HIDDEN and n_patches <= _PATCHES_PER_COLUMN * n_columns and not points.is_euclidean
-    )
-    return (WideLocalMetric if is_wide and not needs_cells else LocalMetric)(middle, frame, points)
+    is_wide = n_hidden > _FEW_HIDDEN and n_patches <= _PATCHES_PER_COLUMN * n_columns
+    kind = WideLocalMetric if is_wide and not (needs_cells or points.is_euclidean) else LocalMetric
+    return kind(rows.middle, frame / rows.width[:, None], points)

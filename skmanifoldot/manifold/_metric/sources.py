@@ -60,7 +60,6 @@ class NoiseSamples:
         return bool(np.isfinite(self.dof[0]))
 
     def select(self, keep: Mask) -> "NoiseSamples":
-        """Return the samples at some of the sites."""
         if keep.all():
             return self
         kept = keep[self.owners]
@@ -118,8 +117,9 @@ def outlying_deviations(squares: Floats, cells: Integers) -> Mask:
     return moved & (logs > usual[cells] + np.log(OUTLYING_SQUARE))
 
 
-def burst_noise(X: Floats, bursts: Integers, weights: Floats) -> tuple[NoiseSamples, Floats, Floats]:
-    """Return the noise within bursts, and the mean and the weight of every burst, without outliers."""
+def burst_noise(readings: Readings, bursts: Integers) -> tuple[NoiseSamples, Floats, Floats]:
+    """Return the scaled noise within bursts, and each burst's mean reading and weight, without outliers."""
+    X, weights = readings.scaled, readings.weights
     means = group_means(X, bursts, weights)
     cells = even_cells(means, max(8, SCREENING_CELL * len(means) / len(X)))[bursts]
     for _ in range(MAX_SCREENINGS):
@@ -143,7 +143,7 @@ def burst_noise(X: Floats, bursts: Integers, weights: Floats) -> tuple[NoiseSamp
             "In bursts, give all the readings of one state the same label."
         )
     samples = NoiseSamples(means, spread, sizes - 1, deviations, bursts, float(mass.sum() / (mass @ sizes)))
-    return samples.select(several), means, mass
+    return samples.select(several), means * readings.width + readings.middle, mass
 
 
 def jacobian_noise(X: Floats, jacobians: Floats, weights: Floats) -> NoiseSamples:
@@ -162,7 +162,6 @@ def jacobian_noise(X: Floats, jacobians: Floats, weights: Floats) -> NoiseSample
 
 
 def covariance_noise(X: Floats, covariances: Floats, weights: Floats) -> NoiseSamples:
-    """Return given covariances as samples."""
     variances, axes = np.linalg.eigh(covariances)
     errors = np.maximum(-variances[:, 0], np.abs(covariances - covariances.mT).max(axis=(1, 2)))
     # Single precision leaves relative errors of about 1e-7.
