@@ -283,13 +283,11 @@ def _refuse_subsampled(X: Any, recording: Recording) -> None:
     elif recording.rule is None and isinstance(X, pd.DataFrame | pd.Series) and X.index.dtype.kind in "iu":
         adjacent = (recording.age[recording.places[1:]] > 0) & (np.diff(recording.places) == 1)
         steps = np.diff(X.index.to_numpy(np.float64))[adjacent]
-        if not np.all(steps > 0):
-            # An index that does not always rise holds mere labels.
-            return
         source, remedy = "index", "call reset_index(drop=True)"
     else:
         return
-    if not len(steps):
+    # An index that does not always rise holds mere labels.
+    if not len(steps) or (source == "index" and steps.min() <= 0):
         return
     broken = np.mean(steps >= SKIPPING_STEP * np.quantile(steps, SHORT_STEP_QUANTILE))
     if broken > MAX_BROKEN_STEPS:

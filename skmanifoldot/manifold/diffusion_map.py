@@ -201,8 +201,9 @@ class DiffusionMap(BaseDiffusionMap):
     def _fit(self, X: Any, sample_weight: Any) -> Any:
         """Learn the coordinates, and return the validated rows."""
         self._check_parameters()
-        rows = check_rows(self, X, reset=True, accept_sparse="csr", keeps_single=self.metric == "euclidean")
-        metric = self._choose_metric(issparse(rows))
+        name = resolve_metric(self.metric, _METRICS)
+        rows = check_rows(self, X, reset=True, accept_sparse="csr", keeps_single=name == "euclidean")
+        metric = self._choose_metric(name, issparse(rows))
         self._fit_diffusion(metric, rows := metric.check(rows), check_weights(sample_weight, rows.shape[0]))
         return rows
 
@@ -219,8 +220,7 @@ class DiffusionMap(BaseDiffusionMap):
     def _has_rows(self) -> bool:
         return not (isinstance(self.metric, str) and self.metric.lower() in _PAIRWISE)
 
-    def _choose_metric(self, is_sparse: bool) -> Metric:
-        name = resolve_metric(self.metric, _METRICS)
+    def _choose_metric(self, name: Any, is_sparse: bool) -> Metric:
         if name == "euclidean" and not is_sparse:
             return Metric()
         if self.solver == "cells":

@@ -115,17 +115,15 @@ class Affinity:
             self._last[key] = links, connected_components(links, connection="strong")[1]
         return self._last[key]
 
-    def large_among(self, among: Mask) -> Mask:
+    def large_among(self, among: Mask, enough_rows: float = np.inf) -> Mask:
+        """Mark the components of some nodes that are not small, or have `enough_rows`."""
         labels = self.components(among)
-        return among & self._is_large(labels)[labels]
+        is_large = np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_fraction
+        return among & (is_large | (np.bincount(labels, self.counts) >= enough_rows))[labels]
 
     def clusters_among(self, among: Mask) -> Mask:
         """Return the large components of some nodes, and the small groups that are clusters."""
-        labels = self.components(among)
-        return among & (self._is_large(labels) | (np.bincount(labels, self.counts) >= N_NEIGHBORS))[labels]
-
-    def _is_large(self, labels: Integers) -> Mask:
-        return np.bincount(labels, np.maximum(self.mass, self.capped_mass)) >= self.small_fraction
+        return self.large_among(among, N_NEIGHBORS)
 
     @cached_property
     def inliers(self) -> Mask:

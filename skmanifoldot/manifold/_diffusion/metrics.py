@@ -43,22 +43,17 @@ class Metric:
         """Return positions in the form that an index or a kernel takes."""
         return Points.euclidean(positions)
 
-    def nodes(self, positions: Any, weights: Floats, limit: float, n_threads: int) -> Nodes:
-        """Return up to about `limit` nodes, with an exact index."""
-        distinct = DistinctRows.by_projection(positions, weights, limit)
-        nodes = self.locate(positions[distinct.rows].astype(float, copy=False), n_threads)
-        return distinct, self._index(nodes), nodes
-
-    def many_nodes(self, positions: Any, weights: Floats, n_threads: int) -> Nodes:
-        """Return as many nodes as a neighbour graph can afford: all, by an approximate index."""
-        distinct = DistinctRows.by_projection(positions, weights)
-        cells, order, rows = Cells.of(positions, distinct.rows, n_threads)
-        # Only here do rows in single precision stay so, which halves the largest array of the model.
+    def nodes(self, positions: Any, weights: Floats, limit: float | None, n_threads: int) -> Nodes:
+        """Return up to about `limit` nodes. With None, return as many as an approximate index can afford."""
+        distinct = DistinctRows.by_projection(positions, weights, limit or np.inf)
+        if limit:
+            cells, rows = None, positions[distinct.rows].astype(float, copy=False)
+        else:
+            # Only here do rows in single precision stay so, which halves the largest array of the model.
+            cells, order, rows = Cells.of(positions, distinct.rows, n_threads)
+            distinct = distinct[order]
         nodes = self.locate(rows, n_threads)
-        return distinct[order], NeighborIndex(nodes, cells=cells), nodes
-
-    def _index(self, nodes: Any) -> NeighborIndex:
-        return NeighborIndex(nodes)
+        return distinct, NeighborIndex(nodes, cells=cells), nodes
 
 
 class OtherMetric(Metric):
@@ -86,17 +81,15 @@ class NamedMetric(OtherMetric):
         check_metric_defined(self.name, X)
         return X
 
-    def many_nodes(self, positions: Any, weights: Floats, n_threads: int) -> Nodes:
-        if self.is_sparse or self.name not in SQUARED:
-            is_quick = self.is_sparse and self.name != "cityblock"
-            return self.nodes(positions, weights, _SPARSE_NODES if is_quick else MAX_NODES, n_threads)
-        distinct = DistinctRows.by_projection(positions, weights)
-        cells, order, _ = Cells.of(polar(self.name, positions)[0], distinct.rows, n_threads)
-        nodes = positions[distinct.rows[order]]
-        return distinct[order], MetricIndex(nodes, self.name, cells=cells), nodes
-
-    def _index(self, nodes: Any) -> NeighborIndex:
-        return MetricIndex(nodes, self.name)
+    def nodes(self, positions: Any, weights: Floats, limit: float | None, n_threads: int) -> Nodes:
+        if not limit and (self.is_sparse or self.name not in SQUARED):
+            limit = _SPARSE_NODES if self.is_sparse and self.name != "cityblock" else MAX_NODES
+        distinct, cells = DistinctRows.by_projection(positions, weights, limit or np.inf), None
+        if not limit:
+            cells, order, _ = Cells.of(polar(self.name, positions)[0], distinct.rows, n_threads)
+            distinct = distinct[order]
+        nodes = positions[distinct.rows]
+        return distinct, MetricIndex(nodes, self.name, cells=cells), nodes
 
 
 class GivenDistances(OtherMetric):
@@ -106,7 +99,7 @@ class GivenDistances(OtherMetric):
         check_non_negative(X, "DiffusionMap(metric='precomputed'), which takes distances")
         return _canonical(X) if issparse(X) else X
 
-    def nodes(self, positions: Any, weights: Floats, limit: float, n_threads: int) -> Nodes:
+    def nodes(self, positions: Any, weights: Floats, limit: float | None, n_threads: int) -> Nodes:
         X, firsts = positions, np.arange(len(weights))
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"metric='precomputed' needs a square matrix of distances; X is {X.shape}.")

@@ -46,10 +46,7 @@ class Router:
         positions, is_automatic = metric.positions(X), self.epsilon is None
         may_be_high = is_automatic and self.solver != "cells" and positions.shape[1] > _FEW_COLUMNS
         limit = MAX_NODES if is_automatic and self.solver != "exact" else np.inf
-        cells, rows = (
-            partial(CellSample, metric, positions),
-            partial(KNNSample, metric, positions, limit=limit),
-        )
+        cells, rows = partial(CellSample, metric, positions), partial(KNNSample, metric, positions, limit)
         if not may_be_high:
             return self._gaussian(self._sample(cells if metric.has_cells else rows, weights))
         lists = self._sample(rows, weights)
@@ -59,7 +56,7 @@ class Router:
             if affinity.slowest_rate < _NOT_LOCAL:
                 return affinity, route
         if lists.distinct.is_thinned:
-            lists = self._sample(partial(rows, limit=None), weights)
+            lists = self._sample(partial(KNNSample, metric, positions, None), weights)
         return lists.neighbor_affinity(self.factor, dimension), "neighbors"
 
     def _sample(self, make: Callable[[Floats, int], Kind], weights: Floats) -> Kind:

@@ -150,16 +150,10 @@ class CellSample:
 
 
 class KNNSample:
-    """Up to about `limit` distinct rows as nodes. With None, as many as a neighbour graph can afford."""
+    """Distinct rows as nodes. `queries` are the nodes in the form that `index` takes."""
 
-    def __init__(
-        self, metric: Metric, rows: Any, weights: Floats, n_threads: int, limit: float | None
-    ) -> None:
-        self.distinct, self.index, self.queries = (
-            metric.nodes(rows, weights, limit, n_threads)
-            if limit
-            else metric.many_nodes(rows, weights, n_threads)
-        )
+    def __init__(self, metric: Metric, X: Any, limit: float | None, weights: Floats, n_threads: int) -> None:
+        self.distinct, self.index, self.queries = metric.nodes(X, weights, limit, n_threads)
         self.metric, self.starts, self.n_threads = metric, np.arange(len(self)), n_threads
         self._lists = np.empty((len(self), 0)), np.empty((len(self), 0), np.intp)
 
