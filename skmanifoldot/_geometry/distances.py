@@ -82,8 +82,9 @@ class SparseDistances:
 
 
 def unsigned_parts(matrix: csr_array) -> tuple[Any, Any, Floats]:
-    """Return the bounds, columns and entries. Unsigned columns spare numba the test for negative ones."""
-    return matrix.indptr, matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.data
+    """Return the bounds, columns and entries. Unsigned indices spare numba the test for negative ones."""
+    bounds, columns = (part.view(f"u{part.itemsize}") for part in (matrix.indptr, matrix.indices))
+    return bounds, columns, matrix.data
 
 
 @compiled(fastmath={"reassoc", "contract"})
@@ -96,7 +97,7 @@ def _add_sparse_squares(table: Floats, rows: Any, nodes: Any, columns: Any, norm
         for entry in range(bounds[row], bounds[row + 1]):
             value, column = values[entry], places[entry]
             norm += value * value
-            for other in range(np.uintp(column_bounds[column]), np.uintp(column_bounds[column + 1])):
+            for other in range(column_bounds[column], column_bounds[column + 1]):
                 products[holders[other]] += value * held[other]
         for node in range(len(norms)):
             products[node] = norm + norms[node] - 2 * products[node]

@@ -300,11 +300,12 @@ def _deflate(components: Integers, null: Floats, n_components: int, vectors: Flo
 def _recur_rows(S: Any, first: int, current: Any, scale: float, shift: float, previous: Any) -> None:
     """`previous` holds the rows from `first` on. All products are in its precision."""
     (bounds, columns, entries), width, rounded = S, current.shape[1], previous.dtype.type
-    for row in range(len(previous)):
+    for row in range(np.uintp(len(previous))):
+        node = np.uintp(first) + row
         for place in range(width):
-            previous[row, place] = rounded(shift) * current[first + row, place] - previous[row, place]
+            previous[row, place] = rounded(shift) * current[node, place] - previous[row, place]
         # Four links at a time, or each sum would wait for the last one to be stored.
-        link, end = bounds[first + row], bounds[first + row + 1]
+        link, end = np.intp(bounds[node]), np.intp(bounds[node + np.uintp(1)])
         while link + 4 <= end:
             i, j, k, m = columns[link], columns[link + 1], columns[link + 2], columns[link + 3]
             a, b = rounded(entries[link]), rounded(entries[link + 1])

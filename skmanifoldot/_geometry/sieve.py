@@ -75,7 +75,9 @@ def _rounded(points: Floats, rows: Integers, centre: Floats, scale: float) -> tu
         lengths[point] = length * (1 - (2 * len(centre) + 8) * 2.0**-23) - 1e-30
         if length > 1e30:
             # A point too far out for single precision lets every pair pass.
-            lengths[point], rounded[point, :-1] = -1e35, 0
+            lengths[point] = -1e35
+            for column in range(len(centre)):
+                rounded[point, column] = 0
     return rounded, lengths
 
 

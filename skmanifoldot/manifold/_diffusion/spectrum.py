@@ -52,17 +52,16 @@ class DiffusionOperator:
         # The eigenvectors are orthonormal under this measure.
         self.stationary = self.degrees * self.holding_times
         self.stationary /= self.stationary.sum()
+        self._volumes = np.bincount(self.components, self.stationary)
+        null = np.sqrt(self.stationary / self._volumes[self.components])
+        null = csr_array((null, self.components, np.arange(len(null) + 1)))
+        self._solver = Eigensolver(self._symmetric(), null, affinity.dimension, self.seed, self.n_threads)
 
     def solve(self, k: int, guess: Floats | None = None) -> "Spectrum":
         """Return the contrasts and up to `k` more eigenpairs, starting from a `guess` at all nodes."""
-        root, volumes = np.sqrt(self.stationary)[:, None], np.bincount(self.components, self.stationary)
-        null = np.sqrt(self.stationary / volumes[self.components])
-        null = csr_array((null, self.components, np.arange(len(null) + 1)))
-        solver = Eigensolver(self._symmetric(), null, self.affinity.dimension, self.seed, self.n_threads)
-        guess = None if guess is None else guess[self.kept] * root
-        rates, vectors = solver(min(k, self.n_modes), self.tolerance, guess)
-        del solver  # Its matrix is as large as the links.
-        vectors = np.c_[null @ self._contrasts(volumes), vectors]
+        root, k = np.sqrt(self.stationary)[:, None], min(k, self.n_modes)
+        rates, vectors = self._solver(k, self.tolerance, None if guess is None else guess[self.kept] * root)
+        vectors = np.c_[self._contrasts(), vectors]
         vectors /= root
         return Spectrum(self, np.r_[np.zeros(self.n_contrasts), rates], vectors)
 
@@ -75,13 +74,13 @@ class DiffusionOperator:
             S.setdiag(S.diagonal() + 1 - 1 / times)
         return S
 
-    def _contrasts(self, volumes: Any) -> Floats:
-        """Return vectors on the components. The first tells them all apart, and the others single one out."""
+    def _contrasts(self) -> Floats:
+        """Return a basis whose first vector tells all components apart, and whose others single one out."""
         levels = np.argsort(np.argsort(np.unique(self.components, return_index=True)[1]))
         largest = np.argsort(-self.component_rows, kind="stable")[1 : self.n_contrasts]
-        singled_out = np.arange(len(volumes))[:, None] == largest
-        basis = np.c_[np.ones(len(volumes)), levels, singled_out] * np.sqrt(volumes)[:, None]
-        return np.linalg.qr(basis)[0][:, 1:]
+        singled_out = np.arange(len(levels))[:, None] == largest
+        basis = np.c_[np.ones(len(levels)), levels, singled_out] * np.sqrt(self._volumes)[:, None]
+        return self._solver.null @ np.linalg.qr(basis)[0][:, 1:]
 
 
 @dataclass(frozen=True)
