@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from skmanifoldot._geometry.distinct import distinct_rows
 from skmanifoldot._typing import Floats, Integers
@@ -69,6 +69,13 @@ class SparseCoupling(NamedTuple):
     flows: Floats
     shape: tuple[int, int]
 
+    @classmethod
+    def of(cls, flows: coo_array) -> "SparseCoupling":
+        return cls(flows.row, flows.col, flows.data, flows.shape)
+
+    def renumbered(self, rows: Integers, columns: Integers) -> "SparseCoupling":
+        return SparseCoupling(rows[self.rows], columns[self.columns], self.flows, self.shape)
+
     def transposed(self) -> "SparseCoupling":
         return SparseCoupling(self.columns, self.rows, self.flows, (self.shape[1], self.shape[0]))
 
@@ -100,6 +107,10 @@ class Plan:
     target_potential: Floats
     cost: float
     duality_gap: float
+
+    @property
+    def is_proven(self) -> bool:
+        return self.duality_gap <= GAP_TOLERANCE * self.cost
 
     def reversed(self) -> "Plan":
         """Return an exact plan from the target to the source."""

@@ -13,7 +13,7 @@ from skmanifoldot._typing import Floats
 from skmanifoldot.transport._costs import CostMatrix, class_penalty, inner_products
 from skmanifoldot.transport._entropic import Marginals, solve_entropic
 from skmanifoldot.transport._exact.any_cost import UnprovenError, certify, solve_table
-from skmanifoldot.transport._exact.multiscale import WIDE, multiscale_wins, solve_multiscale
+from skmanifoldot.transport._exact.multiscale import solve_multiscale
 from skmanifoldot.transport._exact.overlay import are_mismatched, overlay
 from skmanifoldot.transport._exact.sorting import solve_by_sorting
 from skmanifoldot.transport._exact.tables import ALL, ComputedTable, StoredTable, Table
@@ -30,6 +30,26 @@ _STORED_PAIRS = 2**24
 _CHEAP_COLUMNS = 16
 # Stored costs take 8 bytes. A class penalty may add one such table, and a round on reduced costs two.
 _BYTES_PER_PAIR = 32
+# From this many columns on, a tree of boxes prunes so little that the solver for any cost is faster.
+_WIDE = 24
+# In few columns, the dense solver is faster up to this many pairs times the number of columns squared.
+_PAIRS_IN_FEW_COLUMNS = 100_000
+# In many, it is faster up to this many pairs, and as many again for each `_COSTLY_COLUMNS` columns, since it
+# computes each cost only once.
+_PAIRS_IN_MANY_COLUMNS, _COSTLY_COLUMNS = 5_000_000, 40
+# Any other cost is faster to store than to compute again up to this many pairs for each column.
+_PAIRS_FOR_OTHER_COSTS = 2_000_000
+# Keeps the dense solver's table of costs under 540 MB.
+_MOST_DENSE_PAIRS = 2**26
+
+
+def multiscale_wins(n: int, m: int, n_features: int, is_quadratic: bool = True) -> bool:
+    """Tell whether it is better not to store the costs of `n` by `m` points."""
+    if not is_quadratic:
+        return n * m >= min(_PAIRS_FOR_OTHER_COSTS * n_features, _MOST_DENSE_PAIRS)
+    few = _PAIRS_IN_FEW_COLUMNS * n_features**2
+    many = _PAIRS_IN_MANY_COLUMNS * (1 + n_features / _COSTLY_COLUMNS)
+    return n * m >= min(few, many, _MOST_DENSE_PAIRS)
 
 
 @dataclass(frozen=True)
@@ -136,14 +156,17 @@ class Problem:
 
     def _exact_plan(self, penalty: Floats | None) -> Plan:
         a, b, (X, Y) = self.source.mass, self.target.mass, self.coordinates
-        if self.ground.is_quadratic and self.route == "multiscale" and penalty is None and X.shape[1] < WIDE:
-            return solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose)
-        if self.ground.is_quadratic and are_mismatched(X, Y):
+        if self.ground.is_quadratic and self.route == "multiscale" and penalty is None and X.shape[1] < _WIDE:
+            if plan := solve_multiscale(X, a, Y, b, n_threads=self.n_threads, verbose=self.verbose):
+                return plan
+        elif self.ground.is_quadratic and are_mismatched(X, Y):
             copy = overlay(X, a, Y, b)
             copied = CostMatrix(self.ground.costs, copy.source, copy.target)
             guess = self._solve_table(copied, None if penalty is None else penalty / copy.unit)
-            v = guess.target_potential * copy.unit + copy.target_offset
-            if plan := certify(guess.coupling, v, self._table(self.costs, penalty)):
+            plan = certify(
+                guess.coupling, copy.restore(guess.target_potential), self._table(self.costs, penalty)
+            )
+            if plan.is_proven:
                 return plan
         return self._solve_table(self.costs, penalty)
 

@@ -26,9 +26,9 @@ few_rows = stretched(
     same={
         "_geometry.interpolator._BATCH_ROWS": 33,
         "_geometry.interpolator._BLOCK_ENTRIES": 500,
-        "transport._exact.multiscale.MOST_DENSE_PAIRS": 1000,
-        "transport._exact.multiscale.PAIRS_IN_FEW_COLUMNS": 1000,
-        "transport._exact.multiscale.PAIRS_IN_MANY_COLUMNS": 1000,
+        "transport._problem._MOST_DENSE_PAIRS": 1000,
+        "transport._problem._PAIRS_IN_FEW_COLUMNS": 1000,
+        "transport._problem._PAIRS_IN_MANY_COLUMNS": 1000,
         "transport._exact.simplex.POT_POINTS": 50,
         "transport._plan._FEW_COLUMNS": 1,
         "transport.wasserstein._FEW_ROWS": 10,
@@ -46,7 +46,7 @@ dense = stretched(
     330,
     same={
         "transport._exact.any_cost._SCALE_ROWS": NEVER,
-        "transport._exact.multiscale.PAIRS_FOR_OTHER_COSTS": 1000,
+        "transport._problem._PAIRS_FOR_OTHER_COSTS": 1000,
     },
 )
 by_blocks = stretched(
@@ -79,21 +79,19 @@ multiscale = stretched(
     500,
     same={
         "transport._exact.overlay.QUANTILE_VALUES": 100,
-        "transport._exact.pricing.MANY_FEATURES": 2,
-        "transport._exact.pricing.TASK_SIZE": 33,
-        "transport._exact.tier.SMALLEST_SUBDOMAIN": 64,
-        "transport._exact.multiscale.WIDE": 2,
+        "transport._exact.boxes.MANY_FEATURES": 2,
+        "transport._exact.boxes.TASK_SIZE": 33,
+        "transport._exact.multiscale.SMALLEST_SUBDOMAIN": 64,
+        "transport._problem._WIDE": 2,
     },
 )
 subdomains = stretched(
     sm.WassersteinTransport(solver="multiscale"),
     450,
     500,
-    given={"transport._exact.tier.SMALLEST_SUBDOMAIN": 16},
+    given={"transport._exact.multiscale.SMALLEST_SUBDOMAIN": 16},
     same={
-        "transport._exact.tier.LARGEST_SUBDOMAIN": 64,
-        "transport._exact.tier.N_ROTATED_AXES": 1,
-        "transport._exact.tier.N_TASKS": NEVER,
+        "transport._exact.multiscale.LARGEST_SUBDOMAIN": 64,
     },
 )
 geodesic = Case(
@@ -128,6 +126,6 @@ NOT_MOVED = {
     "transport._exact.overlay.QUANTILE_ROWS": "the floor of QUANTILE_VALUES",
     "transport._exact.tables._MOST_TILE_ROWS": "the ceiling of _TILE_ROWS",
     "transport._ground_metric._RUN": "compiled in, and crossed by every case with more than 256 targets",
-    "transport._exact.tier.MOST_TIES": "needs samples in orthogonal subspaces, whose plan is arbitrary",
+    "transport._exact.multiscale.MOST_TIES": "needs samples in orthogonal subspaces, whose plan is arbitrary",
     "transport._plan._LARGEST_COUPLING": "only refuses",
 }

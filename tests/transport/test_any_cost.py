@@ -83,9 +83,9 @@ def test_a_search_skips_tiles_and_misses_no_pair():
     u, v, costs = np.full(1500, 0.02), np.zeros(1500), cdist(X, Y)
     for step in range(6):
         computed.clear()
-        found, reduced = table.cheapest(u, v, 0.0, 3), costs - (u[:, None] + v)
-        assert_array_equal(found.least, reduced.min(axis=1, initial=0))
-        assert_array_equal((found.columns >= 0).sum(axis=1), (reduced < 0).sum(axis=1).clip(max=3))
+        (found, least), reduced = table.cheapest(u, v, 0.0, 3, plan=None), costs - (u[:, None] + v)
+        assert_array_equal(least, reduced.min(axis=1, initial=0))
+        assert_array_equal(np.diff(found.indptr), (reduced < 0).sum(axis=1).clip(max=3))
         assert step == 0 or sum(computed) < 0.7 * costs.size
         u[rng.integers(1500)] += 0.3
         v = v + 0.01 * rng.normal(size=1500)

@@ -14,8 +14,9 @@ from scipy.spatial.distance import cdist
 
 from skmanifoldot.transport._exact import simplex
 from skmanifoldot.transport._exact.any_cost import solve_table
-from skmanifoldot.transport._exact.multiscale import multiscale_wins, solve_multiscale
+from skmanifoldot.transport._exact.multiscale import solve_multiscale
 from skmanifoldot.transport._exact.tables import ComputedTable, StoredTable
+from skmanifoldot.transport._problem import multiscale_wins
 
 
 def solve(X, Y, a=None, b=None, **options):
@@ -198,21 +199,21 @@ def test_read_only_input_and_a_progress_bar(capsys):
     solve(*samples)
     assert capsys.readouterr().err == ""
     solve(*samples, verbose=True)
-    assert "100%" in capsys.readouterr().err
+    assert "Exact transport" in capsys.readouterr().err
 
 
 def test_an_interrupt_during_a_sweep_stops_the_solve(monkeypatch, request):
     # A shell starts background jobs with this signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    write_back, once = simplex.Simplex.write_back, threading.Lock()
+    plan, once = simplex.Simplex.plan, threading.Lock()
 
     def interrupt(simplex):
-        if once.acquire(blocking=False):
+        if threading.current_thread() is not threading.main_thread() and once.acquire(blocking=False):
             _thread.interrupt_main()
-        write_back(simplex)
+        return plan(simplex)
 
-    monkeypatch.setattr(simplex.Simplex, "write_back", interrupt)
+    monkeypatch.setattr(simplex.Simplex, "plan", interrupt)
     with pytest.raises(KeyboardInterrupt):
         solve(*np.random.default_rng(7).random((2, 5000, 2)), n_threads=2)
 

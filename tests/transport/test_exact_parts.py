@@ -4,32 +4,36 @@ import numpy as np
 import ot
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 from scipy.spatial.distance import cdist
 
 from skmanifoldot._geometry.partition import balanced_order
-from skmanifoldot.transport._exact.pricing import BoxTree
-from skmanifoldot.transport._exact.shortlist import _greedy_plan
-from skmanifoldot.transport._exact.simplex import Simplex, WarmStart
-from skmanifoldot.transport._exact.tier import BRANCHING, Cloud, split_rows
+from skmanifoldot.transport._exact.boxes import BoxedCosts, BoxTree
+from skmanifoldot.transport._exact.shortlist import _greedy_plan, split_rows
+from skmanifoldot.transport._exact.simplex import Simplex
+from skmanifoldot.transport._exact.tables import BRANCHING, listing
+from skmanifoldot.transport._plan import SparseCoupling
 
 
 def test_splitting_rows_keeps_every_mass_however_light():
     random = np.random.default_rng(0)
-    fine = Cloud(random.random((101, 2)), 10 ** random.uniform(-30, 0, 101))
-    coarse = fine.coarsened()
-    plan = coarse.mass[:, None] * random.dirichlet(np.ones(5), len(coarse))
-    split = split_rows(csr_array(plan), fine.mass).toarray()
-    assert_allclose(split.sum(axis=1), fine.mass, rtol=1e-12)
+    fine, mass = BoxTree(random.random((101, 2))), 10 ** random.uniform(-30, 0, 101)
+    coarse, cell_mass = (
+        BoxedCosts(fine, fine, 1).coarsened(mass).source,
+        np.bincount(np.arange(101) // BRANCHING, mass),
+    )
+    plan = cell_mass[:, None] * random.dirichlet(np.ones(5), len(cell_mass))
+    split = split_rows(SparseCoupling.of(coo_array(plan)), mass).matrix().toarray()
+    assert_allclose(split.sum(axis=1), mass, rtol=1e-12)
     assert_allclose(np.add.reduceat(split, np.arange(0, 101, BRANCHING)), plan, rtol=1e-12)
-    assert_allclose(coarse.mass @ coarse.points, fine.mass @ fine.points)
+    assert_allclose(cell_mass @ coarse.points, mass @ fine.points)
 
 
 def test_a_greedy_plan_keeps_every_mass_however_light_and_short_the_lists():
     random = np.random.default_rng(0)
     a, b = (mass / mass.sum() for mass in np.split(10 ** random.uniform(-30, 0, 170), [100]))
-    listed = random.integers(-1, 70, (100, 3), dtype=np.int32)
-    rows, columns, flows = _greedy_plan(listed, random.random((100, 3)), random.random(70), a, b)
+    listed = listing(random.integers(-1, 70, (100, 3), dtype=np.int32), random.random((100, 3)), 70)
+    rows, columns, flows = _greedy_plan(listed.indptr, listed.indices, listed.data, random.random(70), a, b)
     assert_allclose(np.r_[np.bincount(rows, flows), np.bincount(columns, flows)], np.r_[a, b], rtol=1e-12)
 
 
@@ -44,12 +48,16 @@ def test_the_search_finds_the_least_values_whatever_the_partners(n_features, wro
     values = cdist(queries, points, "sqeuclidean") - potential
     ranks = values.argsort(axis=1).argsort(axis=1)
 
+    def search(ceilings):
+        found, bounds = BoxTree(points).cheapest(potential, partners, queries, ceilings, 6, 2)
+        return listing(found, np.ones(found.shape), 700), bounds
+
     ceilings = values.min(axis=1) + random.normal(scale=0.1, size=700)
-    marks, bounds = BoxTree(points).cheapest(potential, partners, queries, ceilings, 6, 2)
+    marks, bounds = search(ceilings)
     assert_array_equal(marks.toarray(), (ranks < 6) & (values < ceilings[:, None]))
     assert_allclose(bounds, np.minimum(ceilings, values.min(axis=1)), atol=1e-12)
 
-    marks, bounds = BoxTree(points).cheapest(potential, partners, queries, np.full(700, np.inf), 6, 2)
+    marks, bounds = search(np.full(700, np.inf))
     counts = marks.sum(axis=1)
     assert set(counts) <= {4, 5, 6}
     assert_array_equal(marks.toarray(), ranks < counts[:, None])
@@ -64,12 +72,16 @@ def test_the_simplex_recovers_from_any_feasible_start(start):
     X, Y = random.normal(size=(2, n, 2))
     plan = np.outer(*random.random((2, n))) if start == "product" else np.eye(n)
     plan /= plan.sum()
-    warm = WarmStart(X, Y, csr_array(plan), random.normal(size=n), random.integers(-1, n, n))
-    simplex = Simplex(warm, np.arange(n), np.zeros(n, np.uint32))
-    every_arc = csr_array(np.ones((n, n), bool))
-    assert simplex.optimise(every_arc)
-    assert not simplex.optimise(every_arc)
-
-    rows, columns, flows = simplex.arcs()
-    best = ot.emd(plan.sum(axis=1), plan.sum(axis=0), cdist(X, Y, "sqeuclidean"))
-    assert_allclose(csr_array((flows, (rows, columns)), shape=(n, n)).toarray(), best, atol=1e-14)
+    # An empty arc from each row, as an earlier tree would leave.
+    rows, columns = np.c_[plan.nonzero(), [np.arange(n), random.integers(n, size=n)]]
+    arcs, costs = (
+        SparseCoupling(rows, columns, np.r_[plan[plan > 0], np.zeros(n)], (n, n)),
+        cdist(X, Y, "sqeuclidean"),
+    )
+    simplex = Simplex(arcs, costs[rows, columns], random.normal(size=n))
+    # A shortlist may leave some rows without any arc.
+    assert simplex.optimise(csr_array(costs * (np.arange(n)[:, None] < n // 2)))
+    assert simplex.optimise(csr_array(costs))
+    assert not simplex.optimise(csr_array(costs))
+    best = ot.emd(plan.sum(axis=1), plan.sum(axis=0), costs)
+    assert_allclose(simplex.plan().matrix().toarray(), best, atol=1e-14)

@@ -2,19 +2,11 @@
 
 import numpy as np
 
-from skmanifoldot._typing import Floats
-from skmanifoldot.transport._exact.shortlist import CANDIDATES, REPAIRS, improve, optimise
-from skmanifoldot.transport._exact.simplex import (
-    POT_POINTS,
-    Arcs,
-    Rows,
-    assemble,
-    drop_tiny_flows,
-    scaled_masses,
-)
-from skmanifoldot.transport._exact.tables import ALL, Index, Table
-from skmanifoldot.transport._exact.tier import paired_costs
-from skmanifoldot.transport._exact.ties import TIE, break_ties, random_points, second_costs
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._exact.shortlist import REPAIRS, optimise
+from skmanifoldot.transport._exact.simplex import POT_POINTS, scaled_masses
+from skmanifoldot.transport._exact.tables import ALL, Costs, Table
+from skmanifoldot.transport._exact.ties import TIE, break_ties, break_unlisted_ties
 from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 
 # Each round resolves about eight more digits of the costs.
@@ -49,25 +41,25 @@ def solve_table(
     reduced = capped = costs
     u, v, mass, few = np.zeros(n), np.zeros(m), a.sum(), slice(0, None, 1 + n // _SCALE_ROWS)
     for _ in range(n_rounds):
-        arcs, du, dv = optimise(capped, a, b, verbose=verbose)
-        rows, columns, flows = arcs = drop_tiny_flows(arcs, a, b)
+        arcs, du, dv = optimise(capped, a, b, 0.0, verbose)
+        rows, columns, flows, _ = arcs
         moves, reduced_moves = costs.at(rows, columns), reduced.at(rows, columns)
         if not np.count_nonzero(reduced_moves):
             # Potentials of 0 prove that a plan of cost 0 is optimal, without any rounding.
             du, dv = np.zeros(n), np.zeros(m)
         sample = reduced.block(few, ALL) - (du[few, None] + dv)
         scale = _scale(moves, flows @ moves / mass, costs.block(few, ALL), sample)
-        least, tight = _tight_pairs(reduced, du, dv, TIE * scale)
+        least, tight = _tight_pairs(reduced, arcs, du, dv, TIE * scale)
         u, v = u + du + least, v + dv
 
         slack = reduced_moves - (du[rows] + dv[columns]) - least[rows]
         if flows @ np.maximum(slack - _ROUNDING * moves, 0) <= GAP_TOLERANCE / 2 * scale * mass:
             if tight is None:
-                chosen = _break_unlisted_ties(arcs, reduced, du, dv, TIE * scale, a, b)
+                chosen = break_unlisted_ties(arcs, reduced, du, dv, TIE * scale, a, b)
             else:
-                chosen = break_ties(arcs, tight, a, b)
+                chosen = break_ties(arcs, *tight, a, b)
             if chosen is not arcs:
-                rows, columns, flows = chosen
+                rows, columns, flows, _ = chosen
                 moves = costs.at(rows, columns)
                 slack = reduced.at(rows, columns) - (du[rows] + dv[columns]) - least[rows]
             flows = flows / mass
@@ -80,30 +72,31 @@ def solve_table(
     )
 
 
-def certify(coupling: SparseCoupling, v: Floats, costs: Table) -> Plan | None:
-    """Return the plan if the target's potential `v` proves it optimal for these costs."""
+def certify(coupling: SparseCoupling, v: Floats, costs: Costs) -> Plan:
+    """Return the plan with the duality gap that the target's potential `v` leaves it under these costs."""
     rows, columns, flows, (n, _) = coupling
-    u, moves = costs.cheapest(np.zeros(n), v, np.inf, 1).least, costs.at(rows, columns)
+    u, moves = costs.cheapest(np.zeros(n), v, np.inf, 1, coupling)[1], costs.at(rows, columns)
     # Huge potentials can cancel on the plan's own pairs and prove nothing, so their rounding counts too.
-    slack = np.abs(moves - (u[rows] + v[columns])) + np.spacing(np.abs(u))[rows]
-    cost, gap = float(flows @ moves), float(flows @ slack)
-    return Plan(coupling, u, v, cost, gap) if gap <= GAP_TOLERANCE * cost else None
+    slack = np.abs(moves - (u[rows] + v[columns])) + np.finfo(float).eps * np.abs(u[rows])
+    return Plan(coupling, u, v, float(flows @ moves), float(flows @ slack))
 
 
-def _tight_pairs(costs: Table, u: Floats, v: Floats, tolerance: float) -> tuple[Floats, Rows | None]:
+def _tight_pairs(
+    costs: Table, plan: SparseCoupling, u: Floats, v: Floats, tolerance: float
+) -> tuple[Floats, tuple[Integers, Integers] | None]:
     """Return each row's least reduced cost, or 0 if none is negative, and the pairs under the `tolerance`.
 
     In a large table they are None if some row has too many to list.
     """
-    n, m = len(u), len(v)
-    if n <= POT_POINTS:
+    if len(u) <= POT_POINTS:
         # NumPy alone, so that a first small fit compiles no search.
         reduced = costs.block(ALL, ALL) - (u[:, None] + v)
-        pairs = (reduced.ravel() < tolerance).nonzero()[0]
-        starts = pairs.searchsorted(np.arange(0, n * m + 1, m))
-        return reduced.min(axis=1, initial=0), Rows(starts.astype(np.int32), (pairs % m).astype(np.int32))
-    columns, _, least = costs.cheapest(u, v, tolerance, REPAIRS)
-    return np.minimum(least, 0), Rows.marking(columns) if columns[:, -1].max() < 0 else None
+        is_tight = reduced < tolerance
+        # Rounding must not leave the plan's own pairs out.
+        is_tight[plan.rows, plan.columns] = True
+        return reduced.min(axis=1, initial=0), np.divmod(is_tight.ravel().nonzero()[0], len(v))
+    tight, least = costs.cheapest(u, v, tolerance, REPAIRS, plan)
+    return np.minimum(least, 0), tight.nonzero() if np.diff(tight.indptr).max() < REPAIRS else None
 
 
 def _reduce(costs: Table, u: Floats, v: Floats, least: Floats, cap: float) -> tuple[Table, Table]:
@@ -111,22 +104,6 @@ def _reduce(costs: Table, u: Floats, v: Floats, least: Floats, cap: float) -> tu
     # Summed first, two huge potentials of opposite sign cancel without rounding.
     reduced = costs.changed(lambda block, i, j: block - (u[i, None] + v[j]) - least[i, None])
     return reduced, reduced.changed(lambda block, i, j: np.minimum(block, cap))
-
-
-def _break_unlisted_ties(
-    arcs: Arcs, costs: Table, u: Floats, v: Floats, tolerance: float, a: Floats, b: Floats
-) -> Arcs:
-    """Do as `break_ties` by searches of the table. Under "cityblock", half of all pairs can be tight."""
-    X, Y = random_points(len(a), len(b))
-
-    def second(block: Floats, i: Index, j: Index) -> Floats:
-        return second_costs(np.ascontiguousarray(block), u[i], v[j], tolerance, X[i], Y[j].T.copy())
-
-    table, plan = costs.changed(second, keep_under=tolerance), assemble(arcs, a, b)
-    rows, columns = plan.tocoo().coords
-    # No two of the random points are farther apart than this ceiling.
-    first = table.cheapest(np.zeros(len(a)), np.zeros(len(b)), float(X.shape[1]), CANDIDATES)
-    return drop_tiny_flows(improve(table, plan, paired_costs(X[rows], Y[columns]), first)[0], a, b)
 
 
 def _scale(moves: Floats, cost: float, costs: Floats, reduced: Floats) -> float:

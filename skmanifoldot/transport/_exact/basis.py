@@ -245,6 +245,8 @@ def descend(
             value = (1 + TOLERANCE) * costs[arc] + node_potential(tour, runs, heads[arc])
             if value < least:
                 least, best = value, arc
+        if least == np.inf:
+            continue
         source, target, cost = groups[group].source, heads[best], costs[best]
         own = node_potential(tour, runs, source)
         gain, size, node = own - (cost + node_potential(tour, runs, target)), abs(own) + cost, tree[source]

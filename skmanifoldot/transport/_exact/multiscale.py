@@ -1,103 +1,179 @@
-"""Exact transport under squared Euclidean cost, from coarse cells to points, in linear memory.
+"""Exact transport under squared Euclidean cost in few columns, in about linear time.
 
-Each tier is solved on a sparse set of candidate arcs, which grows until no pair has a negative reduced cost.
+It goes from coarse to fine as the solver for any cost does, but searches a tree of boxes in place of a table.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy import ndimage
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
 
 from skmanifoldot._geometry.partition import balanced_order
-from skmanifoldot._parallel import ProgressBar
-from skmanifoldot._typing import Floats
+from skmanifoldot._parallel import thread_map
+from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._exact.any_cost import certify
+from skmanifoldot.transport._exact.basis import TOLERANCE
+from skmanifoldot.transport._exact.boxes import BoxedCosts, BoxTree, paired_costs
 from skmanifoldot.transport._exact.overlay import Overlay, overlay
-from skmanifoldot.transport._exact.simplex import Rows, scaled_masses
-from skmanifoldot.transport._exact.tier import BRANCHING, Cloud, Tier, paired_costs
-from skmanifoldot.transport._exact.ties import break_ties
+from skmanifoldot.transport._exact.shortlist import COARSE_SLACK, REPAIRS, improve, start_from_coarse
+from skmanifoldot.transport._exact.simplex import Simplex, Solution, scaled_masses
+from skmanifoldot.transport._exact.tables import BRANCHING
+from skmanifoldot.transport._exact.ties import TIE, break_ties
 from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 
-# A coarse tier only guides the next, and may stop short by this many arcs for each source.
-COARSE_SLACK = 0.02
-# From this many columns on, a tree of boxes prunes so little that the solver for any cost is faster.
-WIDE = 24
-# In few columns, the dense solver is faster up to this many pairs times the number of columns squared.
-PAIRS_IN_FEW_COLUMNS = 100_000
-# In many, it is faster up to this many pairs, and as many again for each `COSTLY_COLUMNS` columns, since it
-# computes each cost only once.
-PAIRS_IN_MANY_COLUMNS, COSTLY_COLUMNS = 5_000_000, 40
-# Any other cost is faster to store than to compute again up to this many pairs for each column.
-PAIRS_FOR_OTHER_COSTS = 2_000_000
-# Keeps the dense solver's table of costs under 540 MB.
-MOST_DENSE_PAIRS = 2**26
-
-
-def multiscale_wins(n: int, m: int, n_features: int, is_quadratic: bool = True) -> bool:
-    """Tell whether it is better not to store the costs of `n` by `m` points."""
-    if not is_quadratic:
-        return n * m >= min(PAIRS_FOR_OTHER_COSTS * n_features, MOST_DENSE_PAIRS)
-    few = PAIRS_IN_FEW_COLUMNS * n_features**2
-    many = PAIRS_IN_MANY_COLUMNS * (1 + n_features / COSTLY_COLUMNS)
-    return n * m >= min(few, many, MOST_DENSE_PAIRS)
+# Arcs that each point of either side lists at first. In the plane they serve all but a row in 250.
+CANDIDATES_A_SIDE = 12
+# Sources in the smallest and largest subdomains. Python's overhead dominates smaller ones; larger ones delay
+# an interrupt.
+SMALLEST_SUBDOMAIN, LARGEST_SUBDOMAIN = 512, 65536
+# About the ratio of one sweep's subdomains to the last one's. Anything from 4 to 16 is about as fast.
+GROWTH = 5
+# Potentials up to this many times an arc's cost still resolve it to about 1e-10.
+SAFE_POTENTIAL = 1e4
+# Centring larger potentials must recover this fraction of the lost digits to be worth a second solve.
+LEAST_SAVING = 0.25
+# A row has more ties than this only between samples in orthogonal subspaces, where listing them is too slow.
+MOST_TIES = 512
 
 
 def solve_multiscale(
     X: Floats, a: Floats, Y: Floats, b: Floats, *, n_threads: int, verbose: bool = False
-) -> Plan:
-    """Find the optimal plan from `X` to `Y`, whose weights `a` and `b` are positive and sum to 1."""
+) -> Plan | None:
+    """Return the optimal plan between positive masses that sum to 1, or None if rounding spoils its proof."""
     if len(X) < len(Y):
         # Subdomains are sets of rows, so the larger sample makes the better source.
-        return solve_multiscale(Y, b, X, a, n_threads=n_threads, verbose=verbose).reversed()
+        reverse = solve_multiscale(Y, b, X, a, n_threads=n_threads, verbose=verbose)
+        return reverse and reverse.reversed()
     a, b = scaled_masses(a, b)
     for copy in (overlay(X, a, Y, b), Overlay(X, Y)):
         x_order, y_order = balanced_order(copy.source, BRANCHING), balanced_order(copy.target, BRANCHING)
         x_place, y_place = x_order.argsort(), y_order.argsort()
-        source, target = Cloud(copy.source[x_order], a[x_order]), Cloud(copy.target[y_order], b[y_order])
-        tier = _solve_tiers(source, target, n_threads, verbose)
+        costs = BoxedCosts(BoxTree(copy.source[x_order]), BoxTree(copy.target[y_order]), n_threads)
+        arcs, u, v = _optimise(costs, a[x_order], b[y_order], 0.0, verbose)
+        # Each target's potential absorbs the rounding of its own costs, as a source's may be far smaller.
+        v -= TOLERANCE * np.abs(v)
 
         # Ties are broken in the caller's order, as that of the cells depends on rounding.
-        arcs, tight = tier.plan.tocoo(), tier.tight_pairs().tocoo()
-        tight = Rows.of((x_order[tight.row], y_order[tight.col], tight.data), len(X))
-        rows, columns, flows = break_ties((x_order[arcs.row], y_order[arcs.col], arcs.data), tight, a, b)
+        rows, columns = _tight_pairs(costs, arcs, u, v)
+        arcs = break_ties(arcs.renumbered(x_order, y_order), x_order[rows], y_order[columns], a, b)
+        arcs = arcs._replace(flows=arcs.flows / a.sum())
 
-        u, v = copy.restore(tier.u[x_place], tier.v[y_place])
-        source, target = Cloud(X[x_order], source.mass), Cloud(Y[y_order], target.mass)
-        arcs = csr_array((flows, (x_place[rows], y_place[columns])), arcs.shape)
-        tier = Tier(source, target, arcs, u[x_order], v[y_order], n_threads)
-        cost, gap = tier.certify()
-        if gap > GAP_TOLERANCE * cost:
+        costs = BoxedCosts(BoxTree(X[x_order]), BoxTree(Y[y_order]), n_threads)
+        v, in_cells = copy.restore(v[y_place])[y_order], arcs.renumbered(x_place, y_place)
+        plan = certify(in_cells, v, costs)
+        if not plan.is_proven:
             # Where points hardly move, the rounding of the potentials outweighs the cost. If each goes to its
             # nearest target, v = 0 proves that.
-            nearest = replace(
-                tier, u=np.full(len(X), 2 * paired_costs(X[rows], Y[columns]).max()), v=np.zeros(len(Y))
-            )
-            if (nearest_gap := nearest.certify()[1]) < gap:
-                tier, gap = nearest, nearest_gap
-        cost, gap = cost / float(a.sum()), gap / float(a.sum())
-        if gap <= GAP_TOLERANCE * max(cost, tier.spacing()):
-            coupling = SparseCoupling(rows, columns, flows / a.sum(), arcs.shape)
-            return Plan(coupling, tier.u[x_place], tier.v[y_place], cost, gap)
-    raise ValueError(
-        f"The distances span too many orders of magnitude to prove a plan optimal: it costs {cost:.3g}, with "
-        f"a duality gap of {gap:.3g}. Use solver='dense', or transport far-apart clusters one by one."
-    )
+            plan = min(plan, certify(in_cells, np.zeros(len(Y)), costs), key=lambda plan: plan.duality_gap)
+        if plan.is_proven or plan.duality_gap <= GAP_TOLERANCE * _spacing(costs):
+            u, v = plan.source_potential[x_place], plan.target_potential[y_place]
+            return Plan(arcs, u, v, plan.cost, plan.duality_gap)
+    return None
 
 
-def _solve_tiers(source: Cloud, target: Cloud, n_threads: int, verbose: bool) -> Tier:
-    pairs = [(source, target)]
-    while (largest := max(len(source), len(target))) > 1:
-        # A much smaller cloud waits until the other has shrunk to its size.
-        source, target = (cloud.coarsened() if 2 * len(cloud) > largest else cloud for cloud in pairs[-1])
-        pairs.append((source, target))
-    distance = paired_costs(source.points, target.points)
-    tier = Tier(source, target, csr_array(source.mass[:, None]), distance, np.zeros(1), n_threads)
-    total = sum(len(source) for source, _ in pairs[:-1])
-    with ProgressBar(desc="Exact transport", total=total, unit="point", disable=not verbose) as bar:
-        for depth in reversed(range(len(pairs) - 1)):
-            tier = tier.refined(*pairs[depth])
-            slack = COARSE_SLACK if depth else 0.0
-            tier.solve(slack, bar.set_postfix_str)
-            if tier.centre_potentials():
-                tier.solve(slack, bar.set_postfix_str)
-            bar.update(len(tier.source))
-    return tier
+def _optimise(
+    costs: BoxedCosts, a: Floats, b: Floats, slack: float = COARSE_SLACK, verbose: bool = False
+) -> Solution:
+    """Do as `optimise`, in subdomains first, and once more if the potentials have lost digits."""
+
+    def solve_from(plan: SparseCoupling, v: Floats) -> Solution:
+        shortlist, u = _shortlist(costs, plan, v)
+        for labels in _partitions(costs.source.points):
+            plan = _sweep(costs, plan, u, shortlist, labels, verbose)
+        simplex = Simplex(plan, costs.at(plan.rows, plan.columns), u)
+        return improve(simplex, shortlist, costs, a, b, slack, verbose)
+
+    plan, u, v = solve_from(*start_from_coarse(costs, a, b, _optimise))
+    centred = _centred_in_clusters(costs, plan, u, v)
+    return (plan, u, v) if centred is None else solve_from(plan, centred)
+
+
+def _shortlist(costs: BoxedCosts, plan: SparseCoupling, v: Floats) -> tuple[csr_array, Floats]:
+    """Return the cheapest arcs of each source and of each target, and the `u` that is feasible with `v`."""
+    forward, u = costs.cheapest(np.zeros(plan.shape[0]), v, np.inf, CANDIDATES_A_SIDE, plan)
+    backward, _ = costs.transposed().cheapest(v, u, np.inf, CANDIDATES_A_SIDE, plan.transposed())
+    return forward.maximum(backward.T), u
+
+
+def _partitions(points: Floats) -> Iterator[Integers]:
+    """Label the rows by ever larger subdomains, cut along random axes so that their borders differ."""
+    n, n_features = points.shape
+    random = np.random.default_rng(0)
+    most, fewest = math.ceil(n / SMALLEST_SUBDOMAIN), max(2, n / LARGEST_SUBDOMAIN)
+    if most < 2 * fewest:
+        return
+    yield np.arange(n) // SMALLEST_SUBDOMAIN
+    for count in np.geomspace(most, fewest, 1 + round(math.log(most / fewest, GROWTH)))[1:]:
+        centres = points[::BRANCHING] @ np.linalg.qr(random.normal(size=(n_features, n_features))).Q
+        size = math.ceil(len(centres) / 2 ** round(math.log2(count)))
+        yield (balanced_order(centres, size).argsort() // size).repeat(BRANCHING)[:n]
+
+
+def _sweep(
+    costs: BoxedCosts, plan: SparseCoupling, u: Floats, shortlist: csr_array, labels: Integers, verbose: bool
+) -> SparseCoupling:
+    """Optimise each subdomain on its own, and update `u`. They share no row, so they run on threads."""
+
+    def members(labels: Integers) -> list[Integers]:
+        return np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
+
+    def optimise(subdomain: tuple[Integers, Integers]) -> tuple[Integers, Integers, Floats]:
+        rows, arcs = subdomain
+        part = SparseCoupling(plan.rows[arcs], plan.columns[arcs], plan.flows[arcs], plan.shape)
+        simplex = Simplex(part, costs.at(part.rows, part.columns), u[rows], rows)
+        simplex.optimise(shortlist)
+        step = simplex.potentials()[0] - u[rows]
+        # Pivots shift these potentials as a whole. Less that shift, they agree better with the other rows'.
+        u[rows] += step - np.sort(step)[len(step) // 2]
+        return simplex.plan()[:3]
+
+    subdomains = zip(members(labels), members(labels[plan.rows]), strict=True)
+    parts = thread_map(optimise, subdomains, costs.n_threads, "Subdomains" if verbose else None)
+    rows, columns, flows = map(np.concatenate, zip(*parts, strict=True))
+    return SparseCoupling(rows, columns, flows, plan.shape)
+
+
+def _centred_in_clusters(costs: BoxedCosts, plan: SparseCoupling, u: Floats, v: Floats) -> Floats | None:
+    """Return `v` with `u` and `-v` centred in each cluster, if that saves digits.
+
+    Between clusters that exchange no mass, the potentials have a free constant. It can be huge when it
+    comes from a coarse cell that spanned both, or that held an outlier.
+    """
+    n, size, moves = len(u), len(u) + len(v), costs.at(plan.rows, plan.columns)
+    safe = SAFE_POTENTIAL * np.maximum(moves, np.median(moves) or moves.mean() or 1.0)
+
+    def lost_digits(u: Floats, v: Floats) -> float:
+        return np.log10(np.maximum((np.abs(u)[plan.rows] + np.abs(v)[plan.columns]) / safe, 1)).sum()
+
+    if not (lost := lost_digits(u, v)):
+        return None
+    near = _shortlist(costs, plan, v)[0].tocoo()
+    short = near.data <= moves.max()
+    sources, targets = np.r_[near.row[short], plan.rows], np.r_[near.col[short], plan.columns]
+    graph = coo_array((np.ones(len(sources)), (sources, n + targets)), shape=(size, size))
+    n_clusters, clusters = connected_components(graph, directed=False)
+    gauge = np.asarray(ndimage.median(np.r_[u, -v], clusters, np.arange(n_clusters)))[clusters]
+    u, v = u - gauge[:n], v + gauge[n:]
+    return v if lost_digits(u, v) <= (1 - LEAST_SAVING) * lost else None
+
+
+def _tight_pairs(costs: BoxedCosts, plan: SparseCoupling, u: Floats, v: Floats) -> tuple[Integers, Integers]:
+    """Return the rows and columns of the pairs that an equally cheap plan may use."""
+    X, tight = costs.source.points, plan.matrix()
+    ceilings = u + TIE * max(np.median(costs.at(plan.rows, plan.columns)), _spacing(costs))
+    origins, rows, k = plan.transposed().barycentres(X)[0], np.arange(len(X)), REPAIRS
+    while len(rows) and k <= MOST_TIES and k * len(rows) <= MOST_TIES * (len(X) // 8 + MOST_TIES):
+        found, _ = costs.target.cheapest(v, origins, X[rows], ceilings[rows], k, costs.n_threads)
+        queries, places = (found >= 0).nonzero()
+        tight += coo_array((np.ones(len(queries)), (rows[queries], found[queries, places])), plan.shape)
+        rows, k = rows[found[:, -1] >= 0], 8 * k
+    return tight.nonzero()
+
+
+def _spacing(costs: BoxedCosts) -> float:
+    """Return the cost between neighbouring sources: the scale where most points stay in place."""
+    X, rows = costs.source.points, np.arange(len(costs.source.points))
+    return float(np.median(paired_costs(X, X, rows, rows - 1)))

@@ -32,17 +32,16 @@ _PROBES = np.arange(16)
 
 @dataclass(frozen=True)
 class Overlay:
-    """The cost of a pair is `unit` times its squared distance in the copy, plus its two points' offsets."""
+    """The cost of a pair is `unit` times its squared distance in the copy, plus an offset for each point."""
 
     source: Floats
     target: Floats
     unit: float = 1.0
-    source_offset: Floats | float = 0.0
     target_offset: Floats | float = 0.0
 
-    def restore(self, u: Floats, v: Floats) -> tuple[Floats, Floats]:
-        """Return the potentials of the copy as those of the caller's points."""
-        return u * self.unit + self.source_offset, v * self.unit + self.target_offset
+    def restore(self, v: Floats) -> Floats:
+        """Return the potential of the copy's targets as that of the caller's."""
+        return v * self.unit + self.target_offset
 
 
 def are_mismatched(X: Floats, Y: Floats) -> bool:
@@ -65,21 +64,17 @@ def overlay(X: Floats, a: Floats, Y: Floats, b: Floats) -> Overlay:
     exponents = np.round(np.clip((y_log - x_log) / 2, y_far - farthest, farthest - x_far))
     unit = float(2.0 ** np.round(max((x_log + y_log)[varies], default=0.0) / 2))
 
-    def copy(points: Floats, centre: Floats, other_centre: Floats, stretch: Floats) -> tuple[Floats, Floats]:
-        steps, shift = points - centre, centre - other_centre
-        copied, largest = steps * (stretch / unit), np.abs(points).max()
-        if max(largest, np.abs(copied).max()) > LARGEST_COORDINATE:
-            raise ValueError(
-                f"Squared distances overflow: values reach {largest:.3g}, and must stay under "
-                f"{LARGEST_COORDINATE:g}, and under that many times the usual spread. "
-                "Rescale the data, or drop the rows that lie that far out."
-            )
-        offset = squared_norms(steps) - squared_norms(copied) * unit**2 + (2 * steps + shift / 2) @ shift
-        return copied, offset
-
-    source, source_offset = copy(X, x_centre, y_centre, varies * 2**exponents)
-    target, target_offset = copy(Y, y_centre, x_centre, varies * 2**-exponents)
-    return Overlay(source, target, unit**2, source_offset, target_offset)
+    steps, shift = Y - y_centre, y_centre - x_centre
+    source, target = (X - x_centre) * (varies * 2**exponents / unit), steps * (varies * 2**-exponents / unit)
+    largest, copied = (max(np.abs(x).max(), np.abs(y).max()) for x, y in ((X, Y), (source, target)))
+    if max(largest, copied) > LARGEST_COORDINATE:
+        raise ValueError(
+            f"Squared distances overflow: values reach {largest:.3g}, and must stay under "
+            f"{LARGEST_COORDINATE:g}, and under that many times the usual spread. "
+            "Rescale the data, or drop the rows that lie that far out."
+        )
+    offset = squared_norms(steps) - squared_norms(target) * unit**2 + (2 * steps + shift / 2) @ shift
+    return Overlay(source, target, unit**2, offset)
 
 
 def _summarise(points: Floats, mass: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,22 +1,31 @@
-"""The costs of all pairs as the solver for any cost reads them: stored, or computed a block at a time."""
+"""The costs of all pairs as the exact solvers search them: stored, or computed a block at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
 from skmanifoldot._parallel import blocks, single_threaded_blas, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers
-from skmanifoldot.transport._exact.pricing import SAFETY, cheapest_in_table
+from skmanifoldot.transport._plan import SparseCoupling
 
 Index = slice | Integers
 # Takes a block of a table, with its rows and its columns, and returns a new block.
 Change = Callable[[Floats, Index, Index], Floats]
+# The costs of some pairs, and each row's least reduced cost.
+Cheapest = tuple[csr_array, Floats]
 
 ALL = slice(None)
+# Consecutive points to a cell. Two would double the coarse solves' work; eight guides the next one poorly.
+BRANCHING = 4
+# Bounds are lowered by this fraction of their terms, so that rounding cannot hide a pair.
+SAFETY = 2.0**-50
+# Columns that a search compares at once, with vector instructions.
+_RUN = 32
 # Rows in a tile. Wide points take more, up to the second number, to share the work of reading the target.
 _TILE_ROWS, _MOST_TILE_ROWS = 64, 256
 # Columns in a tile. Tiles widen where a row would cross more than the second number, so memory stays linear.
@@ -25,12 +34,21 @@ _TILE_COLUMNS, _MOST_TILES = 32, 1024
 _DIAGONAL = 64
 
 
-class Cheapest(NamedTuple):
-    """Some columns for each row, padded with -1, their costs, and the row's least reduced cost."""
+class Costs(Protocol):
+    """The costs between points that are in spatial order."""
 
-    columns: Indices
-    costs: Floats
-    least: Floats
+    def at(self, rows: Integers, columns: Integers) -> Floats: ...
+
+    def transposed(self) -> "Costs": ...
+
+    def coarsened(self, mass: Floats) -> "Costs":
+        """Let one row stand for each cell of the rows, which have this `mass`."""
+
+    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int, plan: SparseCoupling) -> Cheapest:
+        """Find each row's `k` least `cost - (u + v)` under the ceiling. A row with none gets the ceiling.
+
+        The `plan` is only a hint at where they lie.
+        """
 
 
 @dataclass(frozen=True)
@@ -48,15 +66,15 @@ class StoredTable:
     def transposed(self) -> "StoredTable":
         return StoredTable(np.ascontiguousarray(self.costs.T))
 
-    def thinned(self, row_step: int, column_step: int) -> "StoredTable":
-        return StoredTable(self.costs[::row_step, ::column_step].copy())
+    def coarsened(self, mass: Floats) -> "StoredTable":
+        return StoredTable(self.costs[::BRANCHING].copy())
 
     def changed(self, change: Change, keep_under: float = np.inf) -> "StoredTable":
         return StoredTable(change(self.costs, ALL, ALL))
 
-    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int) -> Cheapest:
-        """Find each row's `k` least `cost - (u + v)` under the ceiling. A row with none gets the ceiling."""
-        return Cheapest(*cheapest_in_table(self.costs, u, v, ceiling, k))
+    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int, plan: SparseCoupling) -> Cheapest:
+        found, costs, least = _cheapest_in_block(self.costs, u, v, ceiling, k)
+        return listing(found, costs, len(v)), least
 
 
 @dataclass
@@ -104,10 +122,10 @@ class ComputedTable:
     def transposed(self) -> "ComputedTable":
         return replace(self, block=lambda rows, columns: self.block(columns, rows).T, shape=self.shape[::-1])
 
-    def thinned(self, row_step: int, column_step: int) -> "ComputedTable":
-        left, right = np.arange(0, self.shape[0], row_step), np.arange(0, self.shape[1], column_step)
-        shape = len(left), len(right)
-        return replace(self, block=lambda rows, columns: self.block(left[rows], right[columns]), shape=shape)
+    def coarsened(self, mass: Floats) -> "ComputedTable":
+        kept = np.arange(0, len(mass), BRANCHING)
+        shape = len(kept), self.shape[1]
+        return replace(self, block=lambda rows, columns: self.block(kept[rows], columns), shape=shape)
 
     def changed(self, change: Change, keep_under: float = np.inf) -> "ComputedTable":
         """Apply `change`. Tiles whose floor is over `keep_under` are left out of all later searches."""
@@ -115,40 +133,103 @@ class ComputedTable:
         table._floors[self._floors > keep_under] = np.inf
         return table
 
-    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int) -> Cheapest:
+    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int, plan: SparseCoupling) -> Cheapest:
         (n, m), width, floors = self.shape, self._width, self._floors
         if self._last is not None:
             floors *= 1 - SAFETY
             floors -= _rise(self._last[0], u + ceiling, self.height)[:, None]
             floors -= _rise(self._last[1], v, width)
-        result = Cheapest(np.full((n, k), -1, np.int32), np.zeros((n, k)), np.full(n, ceiling))
+        found, costs, least = np.full((n, k), -1, np.int32), np.zeros((n, k)), np.full(n, ceiling)
+        bands = blocks(n, self.height)
 
         def search(band: int) -> None:
-            rows, tiles = (
-                slice(band * self.height, (band + 1) * self.height),
-                np.flatnonzero(floors[band] < 0),
-            )
+            rows, tiles = bands[band], np.flatnonzero(floors[band] < 0)
             columns = (width * tiles[:, None] + np.arange(width)).ravel()
             columns = columns[columns < m]
             table = np.ascontiguousarray(self.block(rows, ALL if len(columns) == m else columns))
-            found, costs, least = cheapest_in_table(table, u[rows], v[columns], ceiling, k)
-            result.columns[rows] = np.where(found < 0, -1, columns[found])
-            result.costs[rows], result.least[rows] = costs, least
-            floors[band, tiles] = _least_in_tiles(table, u[rows] + least, v[columns], width)
+            places, costs[rows], least[rows] = _cheapest_in_block(table, u[rows], v[columns], ceiling, k)
+            found[rows] = np.where(places < 0, -1, columns[places])
+            floors[band, tiles] = _least_in_tiles(table, u[rows] + least[rows], v[columns], width)
 
         with single_threaded_blas():
             thread_map(search, np.flatnonzero((floors < 0).any(axis=1)).tolist(), self.n_threads)
-        self._last = u + result.least, v.copy()
-        return result
+        self._last = u + least, v.copy()
+        return listing(found, costs, m), least
 
 
 Table = StoredTable | ComputedTable
+
+
+def listing(found: Indices, costs: Floats, n_columns: int) -> csr_array:
+    """Compress some columns for each row, padded with -1, and their costs."""
+    kept = (found.ravel() >= 0).nonzero()[0]
+    starts = kept.searchsorted(np.arange(0, found.size + 1, found.shape[1])).astype(np.int32)
+    # A sparse array would lose a cost of 0.
+    positive = np.maximum(costs.take(kept), np.finfo(float).tiny)
+    return csr_array((positive, found.take(kept), starts), (len(found), n_columns))
 
 
 def _rise(old: Floats, new: Floats, width: int) -> Floats:
     """Return the most that a potential rose in each run of `width`, with a margin for rounding."""
     rises = new - old + SAFETY * (np.abs(new) + np.abs(old))
     return np.maximum.reduceat(rises, np.arange(0, len(old), width))
+
+
+@compiled()
+def _cheapest_in_block(
+    costs: Floats, u: Floats, v: Floats, limit: float, k: int
+) -> tuple[Indices, Floats, Floats]:
+    """Return each row's `k` columns of least `costs - (u + v)` under the `limit`, padded with -1.
+
+    Also return their costs, and the least such value, or the limit if there is none.
+    """
+    found, minima = np.full((len(costs), k), -1, np.int32), np.empty(len(costs))
+    found_costs = np.zeros(found.shape)
+    values, columns = np.empty(2 * k + _RUN), np.empty(2 * k + _RUN, np.intp)
+    n_runs = (len(v) + _RUN - 1) // _RUN
+    for row in range(len(costs)):
+        ceiling, count = limit, 0
+        for visit in range(n_runs):
+            # In spatial order each run of columns could improve on the last, so a prime stride mixes them.
+            first = np.uintp(visit * 1_000_003 % n_runs * _RUN)
+            last, hits = min(first + np.uintp(_RUN), np.uintp(len(v))), 0
+            for column in range(first, last):
+                hits += costs[row, column] - (u[row] + v[column]) < ceiling
+            for column in range(first, last if hits else first):
+                value = costs[row, column] - (u[row] + v[column])
+                values[np.uintp(count)], columns[np.uintp(count)] = value, column
+                count += value < ceiling
+            if count >= 2 * k:
+                ceiling, count = keep_least(values, columns, count, k), k
+        if count > k:
+            ceiling, count = keep_least(values, columns, count, k), k
+        for entry in range(count):
+            found[row, entry], ceiling = columns[entry], min(ceiling, values[entry])
+            found_costs[row, entry] = costs[row, columns[entry]]
+        minima[row] = ceiling
+    return found, found_costs, minima
+
+
+@compiled()
+def keep_least(values: Floats, points: Integers, count: int, k: int) -> float:
+    """Move the least `k` of `count` entries to the front, and return their greatest value.
+
+    Counting ranks is quadratic, but free of branches, and several times faster than a heap here.
+    """
+    highest, room = -np.inf, 0
+    for entry in range(count):
+        rank, value = 0, values[entry]
+        for other in range(count):
+            rank += values[other] < value
+        if (rank < k) & (value > highest):
+            highest, room = value, k - rank
+    kept = 0
+    for entry in range(count):
+        value = values[entry]
+        tied = (value == highest) & (room > 0)
+        values[kept], points[kept] = value, points[entry]
+        kept, room = kept + ((value < highest) | tied), room - tied
+    return highest
 
 
 @compiled()

@@ -1,4 +1,4 @@
-"""Pricing: a search of all pairs for the least `|x - y|² - v(y)`, the c-transform of v.
+"""A search of all pairs for the least `|x - y|² - v(y)`, the c-transform of v.
 
 It finds the arcs of negative reduced cost, and certifies that a plan is optimal when there are none.
 
@@ -12,20 +12,21 @@ w its half-widths and p the mean of its points' *partners*, their barycentres un
 That holds for any p. A good p only makes it tight.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.sparse import csr_array
 
 from skmanifoldot._compiled import compiled
+from skmanifoldot._geometry.moments import centroids
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers
-from skmanifoldot.transport._exact.simplex import Rows
+from skmanifoldot.transport._exact.tables import BRANCHING, SAFETY, Cheapest, keep_least, listing
+from skmanifoldot.transport._plan import SparseCoupling
 
 # Points in a leaf and boxes in a box: wide enough for vector instructions and few mispredicted branches.
 LEAF_SIZE, FAN_OUT = 32, 8
 # From here on boxes prune little, and wider leaves are faster.
 MANY_FEATURES = 8
-# Bounds are lowered by this fraction of their terms, so that rounding cannot hide a pair.
-SAFETY = 2.0**-50
 # Queries in one thread's task. Where nothing can be pruned that is still only seconds at a million points.
 TASK_SIZE = 512
 # Boxes waiting in a search: `FAN_OUT` for each level of the deepest tree that 32-bit indices allow.
@@ -54,59 +55,60 @@ class BoxTree:
 
     def cheapest(
         self, potential: Floats, partners: Floats, queries: Floats, ceilings: Floats, k: int, n_threads: int
-    ) -> tuple[csr_array, Floats]:
-        """Mark each query's `k` best points, and return a lower bound on its value over all points.
+    ) -> tuple[Indices, Floats]:
+        """Return each query's `k` best points, padded with -1, and a lower bound on its value.
 
         Only points under a query's ceiling count, and the bound is at most that ceiling. Under an
         infinite ceiling, a query may get as few as two thirds of `k`.
         """
         boxes, brackets = _bound(self.points, potential, partners, self.ranges)
         padded = np.r_[potential, np.full(-len(potential) % self.width, -np.inf)]
-        found = np.full((len(queries), min(k, len(potential))), -1, np.int32)
-        minima = ceilings.copy()
+        found, minima = np.full((len(queries), k), -1, np.int32), ceilings.copy()
         tree = self.leaves, padded, boxes, brackets, self.ranges
         thread_map(
             lambda task: _search(*tree, queries[task], found[task], minima[task]),
             blocks(len(queries), TASK_SIZE),
             n_threads,
         )
-        starts, columns, _ = Rows.marking(found)
-        return csr_array((np.ones(len(columns), bool), columns, starts), (len(found), len(potential))), minima
+        return found, minima
 
 
-@compiled()
-def cheapest_in_table(
-    costs: Floats, u: Floats, v: Floats, limit: float, k: int
-) -> tuple[Indices, Floats, Floats]:
-    """Return each row's `k` columns of least `costs - (u + v)` under the `limit`, padded with -1.
+@dataclass(frozen=True)
+class BoxedCosts:
+    """The squared distances between the points of two trees, as `Costs`."""
 
-    Also return their costs, and the least such value, or the limit if there is none.
-    """
-    found, minima = np.full((len(costs), k), -1, np.int32), np.empty(len(costs))
-    found_costs = np.zeros(found.shape)
-    values, columns = np.empty(2 * k + LEAF_SIZE), np.empty(2 * k + LEAF_SIZE, np.intp)
-    n_runs = (len(v) + LEAF_SIZE - 1) // LEAF_SIZE
-    for row in range(len(costs)):
-        ceiling, count = limit, 0
-        for visit in range(n_runs):
-            # In spatial order each run of columns could improve on the last, so a prime stride mixes them.
-            first = np.uintp(visit * 1_000_003 % n_runs * LEAF_SIZE)
-            last, hits = min(first + np.uintp(LEAF_SIZE), np.uintp(len(v))), 0
-            for column in range(first, last):
-                hits += costs[row, column] - (u[row] + v[column]) < ceiling
-            for column in range(first, last if hits else first):
-                value = costs[row, column] - (u[row] + v[column])
-                values[np.uintp(count)], columns[np.uintp(count)] = value, column
-                count += value < ceiling
-            if count >= 2 * k:
-                ceiling, count = _keep_least(values, columns, count, k), k
-        if count > k:
-            ceiling, count = _keep_least(values, columns, count, k), k
-        for entry in range(count):
-            found[row, entry], ceiling = columns[entry], min(ceiling, values[entry])
-            found_costs[row, entry] = costs[row, columns[entry]]
-        minima[row] = ceiling
-    return found, found_costs, minima
+    source: BoxTree
+    target: BoxTree
+    n_threads: int
+
+    def at(self, rows: Integers, columns: Integers) -> Floats:
+        return paired_costs(self.source.points, self.target.points, rows, columns)
+
+    def transposed(self) -> "BoxedCosts":
+        return BoxedCosts(self.target, self.source, self.n_threads)
+
+    def coarsened(self, mass: Floats) -> "BoxedCosts":
+        centres = centroids(self.source.points, mass, np.arange(0, len(mass), BRANCHING))
+        return BoxedCosts(BoxTree(centres), self.target, self.n_threads)
+
+    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int, plan: SparseCoupling) -> Cheapest:
+        X = self.source.points
+        origins = plan.transposed().barycentres(X)[0]
+        found, minima = self.target.cheapest(v, origins, X, u + ceiling, k, self.n_threads)
+        rows = np.arange(len(X), dtype=np.int32).repeat(k)
+        return listing(found, self.at(rows, found.ravel()), len(v)), minima - u
+
+
+@compiled(fastmath={"reassoc"})
+def paired_costs(X: Floats, Y: Floats, rows: Integers, columns: Integers) -> Floats:
+    """Return the squared distances between `X[rows]` and `Y[columns]`, without those copies."""
+    costs = np.empty(len(rows))
+    for pair in range(len(rows)):
+        row, column, total = rows[pair], columns[pair], 0.0
+        for axis in range(X.shape[1]):
+            total += (X[row, axis] - Y[column, axis]) ** 2
+        costs[pair] = total
+    return costs
 
 
 @compiled()
@@ -135,28 +137,6 @@ def _bound(points: Floats, potential: Floats, partners: Floats, ranges: Integers
             least_bracket = min(least_bracket, bracket - SAFETY * size)
         brackets[box] = least_bracket
     return boxes, brackets
-
-
-@compiled()
-def _keep_least(values: Floats, points: Integers, count: int, k: int) -> float:
-    """Move the least `k` of `count` entries to the front, and return their greatest value.
-
-    Counting ranks is quadratic, but free of branches, and several times faster than a heap here.
-    """
-    highest, room = -np.inf, 0
-    for entry in range(count):
-        rank, value = 0, values[entry]
-        for other in range(count):
-            rank += values[other] < value
-        if (rank < k) & (value > highest):
-            highest, room = value, k - rank
-    kept = 0
-    for entry in range(count):
-        value = values[entry]
-        tied = (value == highest) & (room > 0)
-        values[kept], points[kept] = value, points[entry]
-        kept, room = kept + ((value < highest) | tied), room - tied
-    return highest
 
 
 @compiled()
@@ -224,12 +204,12 @@ def _search(
                 values[np.uintp(count)], points[np.uintp(count)] = row[slot], box * width + slot
                 count += row[slot] < ceiling
             if count >= 2 * k:
-                ceiling, count = _keep_least(values, points, count, k), k
+                ceiling, count = keep_least(values, points, count, k), k
         if guessed and 3 * count < 2 * k:
             margin = 2 * margin if 4 * count >= k and margin > 0 else np.inf
             continue
         if count > k:
-            ceiling, count = _keep_least(values, points, count, k), k
+            ceiling, count = keep_least(values, points, count, k), k
         least = ceiling
         for entry in range(count):
             found[query, entry], least = points[entry], min(least, values[entry])
