@@ -91,7 +91,9 @@ class SparseCoupling(NamedTuple):
 
     def matrix(self) -> csr_array:
         """Return the sparse array. It is built on request, as that takes as long as a small solve."""
-        return csr_array((self.flows, (self.rows, self.columns)), self.shape)
+        return csr_array(
+            (self.flows, (self.rows.astype(np.int32), self.columns.astype(np.int32))), self.shape
+        )
 
 
 @dataclass(frozen=True)

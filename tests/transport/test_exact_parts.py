@@ -78,10 +78,12 @@ def test_the_simplex_recovers_from_any_feasible_start(start):
         SparseCoupling(rows, columns, np.r_[plan[plan > 0], np.zeros(n)], (n, n)),
         cdist(X, Y, "sqeuclidean"),
     )
-    simplex = Simplex(arcs, costs[rows, columns], random.normal(size=n))
     # A shortlist may leave some rows without any arc.
-    assert simplex.optimise(csr_array(costs * (np.arange(n)[:, None] < n // 2)))
-    assert simplex.optimise(csr_array(costs))
-    assert not simplex.optimise(csr_array(costs))
+    half = csr_array(costs * (np.arange(n)[:, None] < n // 2))
+    simplex = Simplex(arcs, costs[rows, columns], random.normal(size=n), half)
+    assert simplex.optimise()
+    simplex.shortlist = csr_array(costs)
+    assert simplex.optimise()
+    assert not simplex.optimise()
     best = ot.emd(plan.sum(axis=1), plan.sum(axis=0), costs)
     assert_allclose(simplex.plan().matrix().toarray(), best, atol=1e-14)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from skmanifoldot._typing import Floats, Integers
+from skmanifoldot.transport._exact.boxes import Costs
 from skmanifoldot.transport._exact.shortlist import REPAIRS, optimise
 from skmanifoldot.transport._exact.simplex import POT_POINTS, scaled_masses
-from skmanifoldot.transport._exact.tables import ALL, Costs, Table
+from skmanifoldot.transport._exact.tables import ALL, Table
 from skmanifoldot.transport._exact.ties import TIE, break_ties, break_unlisted_ties
 from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 

@@ -28,6 +28,8 @@ from skmanifoldot.transport._exact.tour import (
 )
 
 Nodes = NDArray[np.uint32]
+# The tree, its tour and the runs of that, room for two paths up the tree, and one state.
+Basis = tuple[Records, Records, Records, Nodes, Records]
 
 # `flow` and `cost` belong to the arc to the parent; `down` and `up` are that arc's stops on the tour.
 NODE = np.dtype(
@@ -41,6 +43,8 @@ STATE = np.dtype([(name, "i8") for name in ("n_sources", "run_length", "n_runs",
 LEAST_GAIN = 2.0**-51
 # Some arcs of one source, from `start` to the next group's. A last group only marks the end.
 GROUP = np.dtype([("source", "u4"), ("start", "u4"), ("queued", "u4")])
+# The groups, each source's first one, and the heads and costs of the arcs.
+Groups = tuple[Records, Nodes, Nodes, Floats]
 # A pass queues every group, and `settled` is 1 until it meets a pivot. The queue is a ring.
 PROGRESS = np.dtype([(name, "i8") for name in ("pivots", "front", "waiting", "left_in_pass", "settled")])
 
@@ -102,8 +106,9 @@ def build_basis(
 
 
 @compiled()
-def recompute_potentials(tree: Records, tour: Records, runs: Records, paths: Nodes, states: Records) -> None:
+def recompute_potentials(basis: Basis) -> None:
     """Compute every potential from the arcs' costs, which removes the rounding that pivots accumulate."""
+    tree, tour, runs, paths, states = basis
     root, state = len(tree) - 1, states[0]
     for node in range(root):
         tree[node].seen = 0
@@ -147,22 +152,13 @@ def _climb_to(tree: Records, paths: Nodes, side: np.intp, apex: int) -> tuple[in
 
 
 @compiled()
-def pivot(
-    tree: Records,
-    tour: Records,
-    runs: Records,
-    paths: Nodes,
-    states: Records,
-    source: int,
-    target: int,
-    cost: float,
-    carried: float,
-) -> int:
+def pivot(basis: Basis, source: int, target: int, cost: float, carried: float) -> int:
     """Send flow round the cycle of an arc outside the tree. Return the leaving arc's source, or -1 for none.
 
     The arc may already carry the flow `carried`. Then the cycle is always cancelled, in whichever
     direction does not raise the cost. Where the arc gains flow, the even steps of both paths lose it.
     """
+    tree, tour, runs, paths, states = basis
     state = states[0]
     state.clock += 2
     apex = _trace_cycle(tree, paths, state.clock, source, target)
@@ -204,25 +200,14 @@ def pivot(
         node.cost, cost = cost, node.cost
         node.down, node.up, down, up = down, up, node.up, node.down
     if state.n_runs + CUTS > len(runs):
-        recompute_potentials(tree, tour, runs, paths, states)
+        recompute_potentials(basis)
     return leaving_source
 
 
 @compiled()
-def descend(
-    tree: Records,
-    tour: Records,
-    runs: Records,
-    paths: Nodes,
-    states: Records,
-    groups: Records,
-    first_group: Nodes,
-    heads: Nodes,
-    costs: Floats,
-    queue: Nodes,
-    progresses: Records,
-) -> bool:
+def descend(basis: Basis, arcs: Groups, queue: Nodes, progresses: Records) -> bool:
     """Pivot on the best arc of each group. Return true after a pass with no pivot, or false to pause."""
+    (tree, tour, runs, _, states), (groups, first_group, heads, costs) = basis, arcs
     progress, n_groups, small_subtree_stops = progresses[0], len(queue), 2 * states[0].run_length
     pause = progress.pivots + PIVOTS_PER_CALL
     while progress.pivots < pause:
@@ -261,7 +246,7 @@ def descend(
             move_small_subtree(tour, runs, node.down, node.up, source, target, -gain)
             node.parent, node.cost, leaving_source = target, cost, source
         else:
-            leaving_source = pivot(tree, tour, runs, paths, states, source, target, cost, 0.0)
+            leaving_source = pivot(basis, source, target, cost, 0.0)
             if leaving_source < 0:
                 continue
         progress.pivots += 1

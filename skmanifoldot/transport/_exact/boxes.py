@@ -13,6 +13,7 @@ That holds for any p. A good p only makes it tight.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from skmanifoldot._compiled import compiled
 from skmanifoldot._geometry.moments import centroids
 from skmanifoldot._parallel import blocks, thread_map
 from skmanifoldot._typing import Floats, Indices, Integers
-from skmanifoldot.transport._exact.tables import BRANCHING, SAFETY, Cheapest, keep_least, listing
+from skmanifoldot.transport._exact.tables import BRANCHING, SAFETY, Cheapest, Table, keep_least, listing
 from skmanifoldot.transport._plan import SparseCoupling
 
 # Points in a leaf and boxes in a box: wide enough for vector instructions and few mispredicted branches.
@@ -66,7 +67,7 @@ class BoxTree:
         found, minima = np.full((len(queries), k), -1, np.int32), ceilings.copy()
         tree = self.leaves, padded, boxes, brackets, self.ranges
         thread_map(
-            lambda task: _search(*tree, queries[task], found[task], minima[task]),
+            lambda task: _search(tree, queries[task], found[task], minima[task]),
             blocks(len(queries), TASK_SIZE),
             n_threads,
         )
@@ -75,13 +76,13 @@ class BoxTree:
 
 @dataclass(frozen=True)
 class BoxedCosts:
-    """The squared distances between the points of two trees, as `Costs`."""
+    """The squared distances between the points of two trees, with the methods of a table."""
 
     source: BoxTree
     target: BoxTree
     n_threads: int
 
-    def at(self, rows: Integers, columns: Integers) -> Floats:
+    def at(self, rows: Integers | Indices, columns: Integers | Indices) -> Floats:
         return paired_costs(self.source.points, self.target.points, rows, columns)
 
     def transposed(self) -> "BoxedCosts":
@@ -97,6 +98,9 @@ class BoxedCosts:
         found, minima = self.target.cheapest(v, origins, X, u + ceiling, k, self.n_threads)
         rows = np.arange(len(X), dtype=np.int32).repeat(k)
         return listing(found, self.at(rows, found.ravel()), len(v)), minima - u
+
+
+Costs = Table | BoxedCosts
 
 
 @compiled(fastmath={"reassoc"})
@@ -140,21 +144,13 @@ def _bound(points: Floats, potential: Floats, partners: Floats, ranges: Integers
 
 
 @compiled()
-def _search(
-    leaves: Floats,
-    potential: Floats,
-    boxes: Floats,
-    brackets: Floats,
-    ranges: Integers,
-    queries: Floats,
-    found: Indices,
-    minima: Floats,
-) -> None:
+def _search(tree: tuple[Any, ...], queries: Floats, found: Indices, minima: Floats) -> None:
     """Write each query's best points under its ceiling to `found`, and their least value to `minima`.
 
     `minima` holds the ceilings on entry. An infinite one is guessed from the previous query, a neighbour, and
     raised if too few points are found.
     """
+    leaves, potential, boxes, brackets, ranges = tree
     (n_leaves, n_features, width), k = leaves.shape, found.shape[1]
     stack, bounds, row = np.empty(STACK_SIZE, np.intp), np.empty(STACK_SIZE), np.empty(width)
     values, points = np.empty(2 * k + width), np.empty(2 * k + width, np.intp)

@@ -79,23 +79,24 @@ def _optimise(
 ) -> Solution:
     """Do as `optimise`, in subdomains first, and once more if the potentials have lost digits."""
 
-    def solve_from(plan: SparseCoupling, v: Floats) -> Solution:
+    def swept(plan: SparseCoupling, v: Floats) -> Simplex:
         shortlist, u = _shortlist(costs, plan, v)
         for labels in _partitions(costs.source.points):
             plan = _sweep(costs, plan, u, shortlist, labels, verbose)
-        simplex = Simplex(plan, costs.at(plan.rows, plan.columns), u)
-        return improve(simplex, shortlist, costs, a, b, slack, verbose)
+        return Simplex(plan, costs.at(plan.rows, plan.columns), u, shortlist)
 
-    plan, u, v = solve_from(*start_from_coarse(costs, a, b, _optimise))
-    centred = _centred_in_clusters(costs, plan, u, v)
-    return (plan, u, v) if centred is None else solve_from(plan, centred)
+    solution = improve(swept(*start_from_coarse(costs, a, b, _optimise)), costs, a, b, slack, verbose)
+    v = _centred_in_clusters(costs, *solution)
+    return solution if v is None else improve(swept(solution[0], v), costs, a, b, slack, verbose)
 
 
 def _shortlist(costs: BoxedCosts, plan: SparseCoupling, v: Floats) -> tuple[csr_array, Floats]:
-    """Return the cheapest arcs of each source and of each target, and the `u` that is feasible with `v`."""
+    """Return the plan's arcs and the cheapest of each point, and the `u` that is feasible with `v`."""
     forward, u = costs.cheapest(np.zeros(plan.shape[0]), v, np.inf, CANDIDATES_A_SIDE, plan)
     backward, _ = costs.transposed().cheapest(v, u, np.inf, CANDIDATES_A_SIDE, plan.transposed())
-    return forward.maximum(backward.T), u
+    arcs = plan.matrix()
+    arcs.data = costs.at(*arcs.tocoo().coords)
+    return forward.maximum(arcs.maximum(backward.T)), u
 
 
 def _partitions(points: Floats) -> Iterator[Integers]:
@@ -123,8 +124,8 @@ def _sweep(
     def optimise(subdomain: tuple[Integers, Integers]) -> tuple[Integers, Integers, Floats]:
         rows, arcs = subdomain
         part = SparseCoupling(plan.rows[arcs], plan.columns[arcs], plan.flows[arcs], plan.shape)
-        simplex = Simplex(part, costs.at(part.rows, part.columns), u[rows], rows)
-        simplex.optimise(shortlist)
+        simplex = Simplex(part, costs.at(part.rows, part.columns), u[rows], shortlist, rows)
+        simplex.optimise()
         step = simplex.potentials()[0] - u[rows]
         # Pivots shift these potentials as a whole. Less that shift, they agree better with the other rows'.
         u[rows] += step - np.sort(step)[len(step) // 2]
@@ -152,8 +153,7 @@ def _centred_in_clusters(costs: BoxedCosts, plan: SparseCoupling, u: Floats, v: 
         return None
     near = _shortlist(costs, plan, v)[0].tocoo()
     short = near.data <= moves.max()
-    sources, targets = np.r_[near.row[short], plan.rows], np.r_[near.col[short], plan.columns]
-    graph = coo_array((np.ones(len(sources)), (sources, n + targets)), shape=(size, size))
+    graph = coo_array((np.ones(short.sum()), (near.row[short], n + near.col[short])), shape=(size, size))
     n_clusters, clusters = connected_components(graph, directed=False)
     gauge = np.asarray(ndimage.median(np.r_[u, -v], clusters, np.arange(n_clusters)))[clusters]
     u, v = u - gauge[:n], v + gauge[n:]

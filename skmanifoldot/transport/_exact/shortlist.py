@@ -9,6 +9,7 @@ from skmanifoldot._compiled import compiled
 from skmanifoldot._parallel import ProgressBar
 from skmanifoldot._typing import Floats, Indices, Integers
 from skmanifoldot.transport._exact.basis import TOLERANCE
+from skmanifoldot.transport._exact.boxes import Costs
 from skmanifoldot.transport._exact.simplex import (
     Simplex,
     Solution,
@@ -17,7 +18,7 @@ from skmanifoldot.transport._exact.simplex import (
     solve_with_pot,
     suits_pot,
 )
-from skmanifoldot.transport._exact.tables import ALL, BRANCHING, Costs, Table
+from skmanifoldot.transport._exact.tables import ALL, BRANCHING, Table
 from skmanifoldot.transport._plan import SparseCoupling
 
 # Arcs that a row starts with, and that it may add after each search.
@@ -37,11 +38,11 @@ def optimise(
     refined, v = start_from_coarse(costs, a, b, optimise)
     shortlist, u = costs.cheapest(np.zeros(len(a)), v, np.inf, CANDIDATES, refined)
     # The coarse plan is the better start in few columns. In many, a point says little about the next.
-    greedy = _greedy_plan(shortlist.indptr, shortlist.indices, shortlist.data, v, a, b)
-    plans = refined, drop_tiny_flows(SparseCoupling(*greedy, refined.shape), a, b)
+    rows, columns, flows = _greedy_plan(shortlist.indptr, shortlist.indices, shortlist.data, v, a, b)
+    plans = refined, drop_tiny_flows(SparseCoupling(rows, columns, flows, refined.shape), a, b)
     starts = [(plan, costs.at(plan.rows, plan.columns)) for plan in plans]
-    simplex = Simplex(*min(starts, key=lambda start: start[0].flows @ start[1]), u)
-    return improve(simplex, shortlist, costs, a, b, slack, verbose)
+    simplex = Simplex(*min(starts, key=lambda start: start[0].flows @ start[1]), u, shortlist)
+    return improve(simplex, costs, a, b, slack, verbose)
 
 
 def start_from_coarse(
@@ -63,11 +64,9 @@ def start_from_coarse(
     return split_rows(plan.transposed(), a), to_cells.cheapest(np.zeros(m), u, np.inf, 1, plan)[1]
 
 
-def improve(
-    simplex: Simplex, shortlist: csr_array, costs: Costs, a: Floats, b: Floats, slack: float, verbose: bool
-) -> Solution:
-    """Do as `optimise`, from a feasible plan and a first shortlist."""
-    simplex.optimise(shortlist)
+def improve(simplex: Simplex, costs: Costs, a: Floats, b: Floats, slack: float, verbose: bool) -> Solution:
+    """Do as `optimise`, from a simplex that has a feasible plan and a first shortlist."""
+    simplex.optimise()
     v = np.zeros(len(b))
     with ProgressBar(desc="Exact transport", unit=" searches", disable=not verbose) as bar:
         while True:
@@ -77,20 +76,26 @@ def improve(
             n_improving = np.count_nonzero(least)
             bar.set_postfix_str(f"{n_improving:,} rows improving", refresh=False)
             bar.update()
-            if shortlist.nnz > _MOST_ARCS * len(a):
-                reduced = shortlist.data - u.repeat(np.diff(shortlist.indptr)) - v[shortlist.indices]
-                shortlist.data[reduced > np.median(reduced)] = 0
+            simplex.shortlist = _pruned(simplex.shortlist, u, v).maximum(missing)
             # Arcs that the simplex turns down looked better only through rounding.
-            if n_improving <= slack * len(a) or not simplex.optimise(shortlist := shortlist.maximum(missing)):
+            if n_improving <= slack * len(a) or not simplex.optimise():
                 return drop_tiny_flows(plan, a, b), *centred(u, v)
+
+
+def _pruned(shortlist: csr_array, u: Floats, v: Floats) -> csr_array:
+    if shortlist.nnz > _MOST_ARCS * len(u):
+        reduced = shortlist.data - u.repeat(np.diff(shortlist.indptr)) - v[shortlist.indices]
+        shortlist.data[reduced > np.median(reduced)] = 0
+        shortlist.eliminate_zeros()
+    return shortlist
 
 
 def split_rows(plan: SparseCoupling, mass: Floats) -> SparseCoupling:
     """Share out each row of `plan` among the points of its cell, which have the given `mass`."""
     order = np.argsort(plan.rows, kind="stable")
     starts = np.searchsorted(plan.rows[order], np.arange(plan.shape[0] + 1))
-    arcs = _share_out(starts, plan.columns[order], plan.flows[order], mass)
-    return SparseCoupling(*arcs, (len(mass), plan.shape[1]))
+    rows, columns, flows = _share_out(starts, plan.columns[order], plan.flows[order], mass)
+    return SparseCoupling(rows, columns, flows, (len(mass), plan.shape[1]))
 
 
 @compiled()
@@ -107,7 +112,7 @@ def _share_out(
     for cell in range(len(starts) - 1):
         first_arc, first_point = starts[cell], BRANCHING * cell
         supplies, masses = supply[first_arc : starts[cell + 1]], mass[first_point : first_point + BRANCHING]
-        fullest, heaviest = np.argmax(supplies), np.argmax(masses)
+        fullest, heaviest = int(np.argmax(supplies)), int(np.argmax(masses))
         arcs_left, points_left = len(supplies), len(masses)
         arc = point = 0
         offered = wanted = 0.0

@@ -14,13 +14,14 @@ from skmanifoldot.transport._exact.basis import (
     NODE,
     PROGRESS,
     STATE,
+    Groups,
     Nodes,
     build_basis,
     descend,
     pivot,
     recompute_potentials,
 )
-from skmanifoldot.transport._exact.tour import RUN, STOP, Records
+from skmanifoldot.transport._exact.tour import RUN, STOP
 from skmanifoldot.transport._plan import SparseCoupling
 
 # A plan and its potentials, u and v.
@@ -90,14 +91,19 @@ def centred(u: Floats, v: Floats) -> tuple[Floats, Floats]:
 class Simplex:
     """Improves a plan, which may have cycles, or its part in some ascending `rows`, and keeps its marginals.
 
-    `moves` are the costs of the plan's arcs, and `guess` has a potential for each such row. Empty arcs from
-    an earlier tree save a quarter of the pivots.
+    `moves` are the costs of the plan's arcs, `guess` has a potential for each such row, and the `shortlist`
+    holds the costs of the arcs to try. Empty arcs from an earlier tree save a quarter of the pivots.
     """
 
     def __init__(
-        self, plan: SparseCoupling, moves: Floats, guess: Floats, rows: Integers | None = None
+        self,
+        plan: SparseCoupling,
+        moves: Floats,
+        guess: Floats,
+        shortlist: csr_array,
+        rows: Integers | None = None,
     ) -> None:
-        self.shape, self.rows = plan.shape, np.arange(len(guess)) if rows is None else rows
+        self.shortlist, self.rows = shortlist, np.arange(len(guess)) if rows is None else rows
         # In the order of the arcs, which keeps the neighbours in the tree close in memory.
         self.columns = pd.unique(plan.columns[plan.flows > 0])
         n, size = len(self.rows), len(self.rows) + len(self.columns) + 1
@@ -122,21 +128,22 @@ class Simplex:
         anchor_keys = np.abs(guess)
         anchor_keys[sources[flows == 0]] = np.inf
         build_basis(self.tree, self.tour, ends.ravel(), flows, moves, np.argsort(anchor_keys), guess)
-        recompute_potentials(*self.basis)
+        recompute_potentials(self.basis)
         for arc in np.flatnonzero(flows):
-            pivot(*self.basis, *ends[arc], moves[arc], flows[arc])
+            pivot(self.basis, *ends[arc], moves[arc], flows[arc])
 
-    def optimise(self, shortlist: csr_array) -> bool:
-        """Pivot until no arc of the `shortlist` of costs lowers the plan's, and tell whether any did."""
-        arcs = _grouped(shortlist.indptr, shortlist.indices, shortlist.data, self.rows, self.nodes)
+    def optimise(self) -> bool:
+        """Pivot until no arc of the shortlist lowers the cost, and tell whether any did."""
+        listed = self.shortlist
+        arcs = _grouped(listed.indptr, listed.indices, listed.data, self.rows, self.nodes)
         queue, progress = np.empty(len(arcs[0]) - 1, np.uint32), np.zeros(1, PROGRESS)
         last_recomputed = 0
-        while not descend(*self.basis, *arcs, queue, progress):
+        while not descend(self.basis, arcs, queue, progress):
             # Rounding that accumulates in the potentials could pass for a gain, and pivot forever.
             if progress["pivots"][0] > last_recomputed + len(self.tree):
-                recompute_potentials(*self.basis)
+                recompute_potentials(self.basis)
                 last_recomputed = progress["pivots"][0]
-        recompute_potentials(*self.basis)
+        recompute_potentials(self.basis)
         return bool(progress["pivots"][0])
 
     def plan(self) -> SparseCoupling:
@@ -144,7 +151,8 @@ class Simplex:
         nodes = np.flatnonzero(self.tree["parent"] < len(self.tree) - 1)
         parents = self.tree["parent"][nodes]
         sources, targets = np.minimum(nodes, parents), np.maximum(nodes, parents) - len(self.rows)
-        return SparseCoupling(self.rows[sources], self.columns[targets], self.tree["flow"][nodes], self.shape)
+        flows = self.tree["flow"][nodes]
+        return SparseCoupling(self.rows[sources], self.columns[targets], flows, self.shortlist.shape)
 
     def potentials(self) -> tuple[Floats, Floats]:
         """Return u for `rows` and v for `columns`."""
@@ -153,9 +161,7 @@ class Simplex:
 
 
 @compiled()
-def _grouped(
-    starts: Indices, columns: Indices, listed_costs: Floats, rows: Integers, nodes: Nodes
-) -> tuple[Records, Nodes, Nodes, Floats]:
+def _grouped(starts: Indices, columns: Indices, listed_costs: Floats, rows: Integers, nodes: Nodes) -> Groups:
     """List the arcs from `rows` to the columns that have nodes, as `descend` takes them."""
     total = 0
     for row in rows:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -34,23 +33,6 @@ _TILE_COLUMNS, _MOST_TILES = 32, 1024
 _DIAGONAL = 64
 
 
-class Costs(Protocol):
-    """The costs between points that are in spatial order."""
-
-    def at(self, rows: Integers, columns: Integers) -> Floats: ...
-
-    def transposed(self) -> "Costs": ...
-
-    def coarsened(self, mass: Floats) -> "Costs":
-        """Let one row stand for each cell of the rows, which have this `mass`."""
-
-    def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int, plan: SparseCoupling) -> Cheapest:
-        """Find each row's `k` least `cost - (u + v)` under the ceiling. A row with none gets the ceiling.
-
-        The `plan` is only a hint at where they lie.
-        """
-
-
 @dataclass(frozen=True)
 class StoredTable:
     """A table that is held in memory."""
@@ -67,12 +49,17 @@ class StoredTable:
         return StoredTable(np.ascontiguousarray(self.costs.T))
 
     def coarsened(self, mass: Floats) -> "StoredTable":
+        """Let one row stand for each cell of the rows, which are in spatial order and have this `mass`."""
         return StoredTable(self.costs[::BRANCHING].copy())
 
     def changed(self, change: Change, keep_under: float = np.inf) -> "StoredTable":
         return StoredTable(change(self.costs, ALL, ALL))
 
     def cheapest(self, u: Floats, v: Floats, ceiling: float, k: int, plan: SparseCoupling) -> Cheapest:
+        """Find each row's `k` least `cost - (u + v)` under the ceiling. A row with none gets the ceiling.
+
+        The `plan` is a hint at where they lie, which only a tree of boxes uses.
+        """
         found, costs, least = _cheapest_in_block(self.costs, u, v, ceiling, k)
         return listing(found, costs, len(v)), least
 

@@ -33,8 +33,8 @@ def break_ties(
     tight = coo_array((costs, (rows.astype(np.int32), columns.astype(np.int32))), plan.shape)
     if suits_pot(a, b):
         return drop_tiny_flows(SparseCoupling.of(pot_emd(tight, a, b)[0]), a, b)
-    simplex = Simplex(plan, squared_norms(X[plan.rows] - Y[plan.columns]), np.zeros(len(a)))
-    simplex.optimise(tight.tocsr())
+    simplex = Simplex(plan, squared_norms(X[plan.rows] - Y[plan.columns]), np.zeros(len(a)), tight.tocsr())
+    simplex.optimise()
     return drop_tiny_flows(simplex.plan(), a, b)
 
 
@@ -52,8 +52,8 @@ def break_unlisted_ties(
     shortlist, guess = table.cheapest(
         np.zeros(len(a)), np.zeros(len(b)), float(_DIMENSIONS), CANDIDATES, plan
     )
-    simplex = Simplex(plan, squared_norms(X[plan.rows] - Y[plan.columns]), guess)
-    return improve(simplex, shortlist, table, a, b, 0.0, verbose=False)[0]
+    simplex = Simplex(plan, squared_norms(X[plan.rows] - Y[plan.columns]), guess, shortlist)
+    return improve(simplex, table, a, b, 0.0, verbose=False)[0]
 
 
 def _random_points(n: int, m: int) -> tuple[Floats, Floats]:
