@@ -477,7 +477,6 @@ def _make_generator(seed: Seed) -> Generator:
 
 
 def _uniform_states(n_samples: int, dimension: int, generator: Generator) -> Floats:
-    """Draw points from the unit cube."""
     check_number(n_samples, "n_samples", integer=True, at_least=1)
     return generator.random((n_samples, dimension))
 
@@ -501,6 +500,5 @@ def _time_offsets(length: int, step: float) -> Floats:
 
 
 def _add_noise(readings: Floats, noise: float, generator: Generator) -> Floats:
-    """Add independent Gaussian noise to each reading."""
     check_number(noise, "noise", at_least=0)
     return generator.normal(readings, noise) if noise else readings

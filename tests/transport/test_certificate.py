@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
@@ -64,3 +65,17 @@ def test_so_is_a_plan_that_hardly_moves_anything(solver, move):
     model = WassersteinTransport(X + move * noise, solver=solver).fit(X)
     assert_allclose(model.cost_, ((X + move * noise - X) ** 2).sum(axis=1).mean())
     assert model.duality_gap_ <= 1e-9 * model.cost_ + 1e-40
+
+
+@pytest.mark.parametrize("solver", ["dense", "multiscale"])
+@pytest.mark.parametrize("seed", [0, 114, 183, 661, 871])
+def test_clusters_of_every_size_and_distance_are_each_solved_in_full(solver, seed):
+    """Potentials of 1e22 can swamp the costs, and the tree of boxes has to hand some of these over."""
+    rng = np.random.default_rng(seed)
+    k = rng.integers(2, 30)
+    centres, counts = rng.normal(size=(k, 2)) * 10 ** rng.uniform(0, 12, (k, 1)), rng.integers(1, 8, k)
+    spreads = (10 ** rng.uniform(-6, 0, (k, 1))).repeat(counts, axis=0)
+    X, Y = centres.repeat(counts, axis=0) + spreads * rng.normal(size=(2, counts.sum(), 2))
+    costs = cdist(X, Y, "sqeuclidean")
+    model = WassersteinTransport(Y, solver=solver).fit(X)
+    assert_allclose(model.cost_, costs[linear_sum_assignment(costs)].mean(), rtol=2e-9)

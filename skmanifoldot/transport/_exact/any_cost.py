@@ -39,7 +39,7 @@ def solve_table(
         # Arcs are shortlisted by row, so the larger sample makes the better source.
         return solve_table(costs.transposed(), b, a, verbose, n_rounds).reversed()
     a, b = scaled_masses(a, b)
-    reduced = capped = costs
+    reduced, capped, removed = costs, costs, 0.0
     u, v, mass, few = np.zeros(n), np.zeros(m), a.sum(), slice(0, None, 1 + n // _SCALE_ROWS)
     for _ in range(n_rounds):
         arcs, du, dv = optimise(capped, a, b, 0.0, verbose)
@@ -48,12 +48,18 @@ def solve_table(
         if not np.count_nonzero(reduced_moves):
             # Potentials of 0 prove that a plan of cost 0 is optimal, without any rounding.
             du, dv = np.zeros(n), np.zeros(m)
-        sample = reduced.block(few, ALL) - (du[few, None] + dv)
-        scale = _scale(moves, flows @ moves / mass, costs.block(few, ALL), sample)
+        cost, sample = flows @ moves, reduced.block(few, ALL) - (du[few, None] + dv)
+        scale = _scale(moves, cost / mass, costs.block(few, ALL), sample)
         least, tight = _tight_pairs(reduced, arcs, du, dv, TIE * scale)
         u, v = u + du + least, v + dv
 
         slack = reduced_moves - (du[rows] + dv[columns]) - least[rows]
+        # What is taken off a cost leaves its rounding behind, and that could pass for a proof.
+        removed += float(flows @ (np.abs(reduced_moves - slack) - least[rows]))
+        if _ROUNDING * removed > GAP_TOLERANCE * cost > 0:
+            u, v, removed = np.zeros(n), np.zeros(m), 0.0
+            reduced, capped = _reduce(costs, u, v, u, cap=2 * m * moves.max())
+            continue
         if flows @ np.maximum(slack - _ROUNDING * moves, 0) <= GAP_TOLERANCE / 2 * scale * mass:
             if tight is None:
                 chosen = break_unlisted_ties(arcs, reduced, du, dv, TIE * scale, a, b)

@@ -68,7 +68,9 @@ def solve_multiscale(
             # Where points hardly move, the rounding of the potentials outweighs the cost. If each goes to its
             # nearest target, v = 0 proves that.
             plan = min(plan, certify(in_cells, np.zeros(len(Y)), costs), key=lambda plan: plan.duality_gap)
-        if plan.is_proven or plan.duality_gap <= GAP_TOLERANCE * _spacing(costs):
+        # Where nearly all mass stays in place, the few moves set the scale.
+        scale = min(_spacing(costs), costs.at(in_cells.rows, in_cells.columns).max())
+        if plan.duality_gap <= GAP_TOLERANCE * max(plan.cost, scale):
             u, v = plan.source_potential[x_place], plan.target_potential[y_place]
             return Plan(arcs, u, v, plan.cost, plan.duality_gap)
     return None
