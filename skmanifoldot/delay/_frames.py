@@ -50,7 +50,7 @@ def read_series(
         )
     if nw.dependencies.is_into_series(series):
         series = nw.from_native(series, series_only=True).to_frame().to_native()
-    readings, names, groups, times = split_frame(series, name, group, time)
+    readings, names, groups, times = _split_frame(series, name, group, time)
     values, rule = check_sample(readings, name, ensure_all_finite="allow-nan"), stated_rule(max_gap, times)
     if groups is None and times is None:
         return replace(Recording.of_runs(values, [len(values)]), names=names)
@@ -93,7 +93,7 @@ def _in_order(
     return Recording(values, ages(np.r_[True, gaps | ~continues]), places, group_starts, rule, intervals)
 
 
-def split_frame(
+def _split_frame(
     X: Any, name: str, group: Any, time: Hashable
 ) -> tuple[Any, list[Any] | None, Integers | None, Times | None]:
     """Return the columns of readings, their names, and each row's group number and time."""
@@ -106,17 +106,18 @@ def split_frame(
             )
         return X, None, None, None
     groups = number_groups([key_column(frame, key, name) for key in key_names(group)])
-    times = (
-        _time_index(frame, keys) if time is None else read_times(key_column(frame, time, name).to_native())
-    )
-    readings = frame.drop([key for key in keys if key in frame.columns])
+    times, readings = frame_times(frame, keys, time, name), frame.drop(keys, strict=False)
     if keys and not readings.columns:
         raise ValueError(f"{name} has no columns besides {keys}. Add at least one column of readings.")
     return readings.to_native(), readings.columns, groups, times
 
 
-def _time_index(frame: nw.DataFrame[Any], groups: list[Any]) -> Times | None:
-    """Read the index, or its last level that holds times and does not name the groups."""
+def frame_times(
+    frame: nw.DataFrame[Any], groups: list[Any], time: Hashable = None, name: str = "X"
+) -> Times | None:
+    """Read the column `time`, or else the last index level that holds times and does not name the groups."""
+    if time is not None:
+        return read_times(key_column(frame, time, name).to_native())
     index = nw.maybe_get_index(frame)
     levels = [] if index is None else [index.get_level_values(level) for level in range(index.nlevels)]
     for level in reversed(levels):

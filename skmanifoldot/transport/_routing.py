@@ -4,8 +4,6 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from pandas.api.types import is_numeric_dtype
 from sklearn import get_config
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -14,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from skmanifoldot._groups import Groups, listed, plain_labels
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot._validation import warn_user
+from skmanifoldot.delay._placing import Keys, place
 
 
 def take_rows(values: Any, rows: Integers) -> Any:
@@ -40,7 +39,8 @@ def place_short(groups: Groups, table: Any, name: str, time: Hashable) -> tuple[
         return readings, np.zeros(len(table), np.intp)
     if own is None or groups.lacks(own):
         remedy = f"Add the columns {groups.keys} to {name}."
-        return readings, _owners(groups.whole, groups.parts.codes, table, name, time, remedy)
+        theirs, ours = Keys(table, time=time), Keys(groups.whole, time=time)
+        return readings, place(theirs, ours, groups.parts.codes, name, remedy)
     found = groups.labels.get_indexer(own.labels)
     if (found < 0).any():
         raise ValueError(
@@ -53,48 +53,9 @@ def place_short(groups: Groups, table: Any, name: str, time: Hashable) -> tuple[
 def padded(groups: Groups, table: Any, name: str) -> Any:
     """Give a table that describes only some rows one for each, by its index, with NaN in the new ones."""
     remedy = f"Give {name} one row for each row of X, with NaN where nothing is known."
-    rows = _owners(groups.whole, np.arange(groups.n_rows), table, name, None, remedy, nearest=False)
+    rows = place(Keys(table), Keys(groups.whole), np.arange(groups.n_rows), name, remedy, reach=0)
     own = groups.split_alike(table, name)
     return (table if own is None else own.readings).groupby(rows).mean().reindex(range(groups.n_rows))
-
-
-def _owners(
-    X: Any, owners: Integers, table: Any, name: str, time: Hashable, remedy: str, nearest: bool = True
-) -> Integers:
-    """Return the owner of the row of `X` that has the index label, or the `time`, of each row of `table`.
-
-    Times go to the `nearest` row. Whether that is near enough is for the transport to say.
-    """
-    if time is not None and all(time in getattr(frame, "columns", ()) for frame in (X, table)):
-        ours, theirs = pd.Index(X[time]), pd.Index(table[time])
-    elif isinstance(X, pd.DataFrame) and isinstance(table, pd.DataFrame | pd.Series):
-        ours, theirs = X.index, table.index
-        nearest &= ours.dtype.kind in "fmM"
-    else:
-        raise ValueError(
-            f"{name} has {len(table)} rows for {len(owners)} in X, and no index to go by. {remedy}"
-        )
-    if (getattr(ours, "tz", None) is None) != (getattr(theirs, "tz", None) is None):
-        raise ValueError(f"Only one of X and {name} has a time zone. Give both one, with tz_localize.")
-    # Sorting the groups of a falling index of times fails in pandas 2.2.
-    by_key = pd.Series(owners, ours).groupby(level=list(range(ours.nlevels)), sort=False)
-    span = by_key.agg(["min", "max"]).sort_index()
-    nearest &= is_numeric_dtype(ours) == is_numeric_dtype(theirs) and theirs.dtype.kind in "iufmM"
-    found = span.index.get_indexer(theirs, method="nearest" if nearest else None)
-    if n_lost := np.count_nonzero((found < 0) | pd.isna(theirs.to_numpy())):
-        raise ValueError(
-            f"{n_lost} of the {len(table)} rows of {name} fit no row of X. Give them the index labels or the "
-            "times of their rows, or drop them."
-        )
-    lowest, highest = span.to_numpy().T
-    is_shared = (lowest != highest)[found]
-    if nearest:
-        # Where groups take turns row by row, a time between two rows may be of either.
-        changes = np.r_[True, lowest[1:] != lowest[:-1], True]
-        is_shared |= changes[found] & changes[found + 1] & (span.index[found] != theirs)
-    if n_shared := np.count_nonzero(is_shared):
-        raise ValueError(f"{n_shared} of the {len(table)} rows of {name} fit several rows of X. {remedy}")
-    return lowest[found]
 
 
 def step_weights(step: Any, method: str, routed: dict[str, Any], shared: Any) -> tuple[Any, bool]:

@@ -140,12 +140,12 @@ def test_anchors_go_to_the_nearest_row_and_repeats_are_averaged(X, anchors, grou
 @pytest.mark.parametrize(
     ("X", "anchors", "group", "cause"),
     [
-        (SERIES, FEW.shift(freq="-600ms"), None, "2 of the 3 anchors fit no row"),
-        (SERIES, FEW.reset_index(drop=True), None, "3 of the 3 anchors fit no row"),
+        (SERIES, FEW.shift(freq="-600ms"), None, "2 of the 3 rows of anchors fit no row"),
+        (SERIES, FEW.reset_index(drop=True), None, "3 of the 3 rows of anchors fit no row"),
         (SERIES[1:3], FEW, None, "2 of the 3.*cross-validation"),
         (SERIES, FEW.tz_localize("UTC"), None, "time zone"),
-        (RUNS, FEW, "run", "3 of the 3 anchors fit several rows"),
-        (RUNS, FEW.assign(run=list("abc")), "run", "1 of the 3 anchors fit no row"),
+        (RUNS, FEW, "run", "3 of the 3 rows of anchors fit several rows"),
+        (RUNS, FEW.assign(run=list("abc")), "run", "1 of the 3 rows of anchors fit no row"),
     ],
 )
 def test_anchors_that_cannot_be_placed_are_counted(X, anchors, group, cause):
