@@ -131,6 +131,7 @@ class Covariance:
     gaussian: Floats
     widths: Floats
     noise: float  # At a row of weight 1.
+    log_prior: float = 0.0  # Of the variances and widths, if they were fitted.
 
     @classmethod
     def even(cls, views: Sequence[Any], weights: Floats) -> Self:
@@ -165,14 +166,18 @@ class Covariance:
         weights: Floats,
         prior: Prior,
         regressors: Regressors | None = None,
-    ) -> tuple[Self, float]:
-        """Return the variances and widths of greatest evidence times prior, and the logarithm of that.
+    ) -> Self:
+        """Return the variances and widths of greatest evidence times prior.
 
         Several columns of `y` count as one, since the indicators of classes are not independent.
         """
         products, closeness = map(np.array, zip(*(view.tables(view) for view in rows), strict=True))
         n_views, n_variances = len(rows), 2 * len(rows) + 1
         shapes = np.r_[np.resize(prior.kernel_shape, 2 * n_views), prior.noise_shape]
+
+        def log_prior(logs: Floats) -> float:
+            log_variances, log_widths = logs[:n_variances], logs[n_variances:]
+            return shapes @ log_variances - (np.exp(log_variances).sum() + log_widths @ log_widths) / 2
 
         def loss(logs: Floats) -> tuple[float, Floats]:
             variances, log_widths = np.exp(logs[:n_variances]), logs[n_variances:]
@@ -188,15 +193,14 @@ class Covariance:
             )
             by_variance = variances * (np.concatenate(slopes) + 0.5) - shapes
             by_width = log_widths - gaussian * np.tensordot(bells * exponents, slope)
-            penalty = (variances.sum() + log_widths @ log_widths) / 2 - shapes @ logs[:n_variances]
-            return penalty - evidence.log, np.r_[by_variance, by_width]
+            return -log_prior(logs) - evidence.log, np.r_[by_variance, by_width]
 
         bounds = np.log([_VARIANCES] * n_variances + [_WIDTHS] * n_views)
         starts = [np.r_[self.linear, self.gaussian, self.noise, self.widths * each] for each in _FIRST_WIDTHS]
         searches = [minimize(loss, np.log(start), jac=True, bounds=bounds, tol=1e-5) for start in starts]
         best = min(searches, key=lambda search: search.fun)
         linear, gaussian, noise, widths = np.split(np.exp(best.x), [n_views, 2 * n_views, n_variances])
-        return type(self)(self.scales, linear, gaussian, widths, noise.item()), -float(best.fun)
+        return type(self)(self.scales, linear, gaussian, widths, noise.item(), log_prior(best.x))
 
 
 def _scale(view: Any, weights: Floats) -> tuple[Floats, float]:
@@ -211,7 +215,6 @@ class GaussianProcess:
     """The posterior, as a projected process (8.26 and 8.27). It is exact up to `INDUCING_ROWS` rows."""
 
     covariance: Covariance
-    evidence: float  # Its logarithm, prior included. It compares processes of the same labels.
     mean: Floats
     unit: float
     inducing: list[_Centred]
@@ -238,10 +241,10 @@ class GaussianProcess:
         unit = max(deviation(y, weights), deviation(y[few], weights[few])) / np.sqrt(y.shape[1])
         y, covariance = steps / (unit or 1.0), Covariance.even(views, weights)
         rows = covariance.centred(views)
-        covariance, evidence = covariance.likeliest(_at(rows, few), y[few], weights[few], prior)
+        covariance = covariance.likeliest(_at(rows, few), y[few], weights[few], prior)
         inducing = _balanced(len(y), INDUCING_ROWS, strata)
         process = cls.given(covariance, rows, y, weights, inducing, n_threads)
-        return replace(process, evidence=evidence, mean=mean, unit=unit)
+        return replace(process, mean=mean, unit=unit)
 
     @classmethod
     def given(
@@ -270,9 +273,7 @@ class GaussianProcess:
         sums = np.sum(thread_map(normal_equations, parts, n_threads), axis=0)
         uncertainty = _inverse_root(np.linalg.cholesky(sums[:rank, :rank] + np.eye(rank)))
         coefficients = whitening @ (uncertainty @ (uncertainty.T @ sums[:rank, rank:]))
-        return cls(
-            covariance, np.nan, np.zeros(y.shape[1]), 1.0, inducing, whitening, uncertainty, coefficients
-        )
+        return cls(covariance, np.zeros(y.shape[1]), 1.0, inducing, whitening, uncertainty, coefficients)
 
     def predict(self, views: Sequence[Any], n_threads: int = 1) -> Floats:
         """Return the posterior mean at some rows."""

@@ -56,8 +56,8 @@ def place(table: Keys, X: Keys, owners: Integers, name: str, remedy: str, reach:
     found = pd.merge_asof(wanted, rows, on="at", by="group", direction="nearest", tolerance=tolerance)
     if n_lost := found["owner"].isna().sum():
         raise ValueError(
-            f"{n_lost} of the {len(found)} rows of {name} fit no row of X, by their index or within half a step "
-            f"of their times. Correct those, or drop them. {remedy}"
+            f"{n_lost} of the {len(found)} rows of {name} fit no row of X, by their index or within half a "
+            f"step of their times. Correct those, or drop them. {remedy}"
         )
     if n_shared := (found["is_shared"] | found["takes_turns"] & (found["at"] != found["row_at"])).sum():
         raise ValueError(f"{n_shared} of the {len(found)} rows of {name} fit several rows of X. {remedy}")
@@ -69,8 +69,8 @@ def _on_one_axis(table: Keys, X: Keys, name: str, remedy: str, reach: Any) -> tu
     if not ((theirs := table.times()) and (ours := X.times())):
         if X.index is None or table.index is None:
             raise ValueError(
-                f"{name} has other rows than X, and no index tells which. If an earlier pipeline step dropped "
-                f"the index of X, call set_output(transform='pandas'). {remedy}"
+                f"{name} has other rows than X, and no index tells which. If an earlier pipeline step "
+                f"dropped the index of X, call set_output(transform='pandas'). {remedy}"
             )
         return 1.0 * pd.factorize(X.index.append(table.index))[0], 0
     if not (ours := ours.unpack_dates()).are_numbers:

@@ -108,6 +108,13 @@ class Recording:
         """Gather the values `lags` before each of `ends`, with shape (ends, lags, channels)."""
         return self.values.take(ends[:, None] - lags, axis=0)
 
+    def partial_windows(self, ends: Integers, lags: Integers) -> Floats:
+        """Gather windows that may reach past the start of their run, with NaN at those lags."""
+        windows = self.values.take(ends[:, None] - lags, axis=0, mode="clip")
+        early = np.flatnonzero(self.age[ends] < lags[-1])
+        windows[early] = np.where((self.age[ends[early], None] < lags)[..., None], np.nan, windows[early])
+        return windows
+
     def complete_ends(self, lags: Integers) -> Integers:
         """Return the places whose window stays within their run and holds no NaN."""
         ends = np.flatnonzero(self.age >= lags.max())

@@ -14,39 +14,38 @@ from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._placing import Keys, place
 from skmanifoldot.delay._recording import Recording
 
+_REMEDY = (
+    "Give anchors the columns of `group` and `time`. Or, as cross-validation needs, give it one entry for "
+    "each row of X, and NaN where nothing is known, as anchors.reindex(X.index) does."
+)
+
 
 def read_anchors(
     anchors: Any, X: Any, recording: Recording, group: Any, time: Hashable, names: list[str] | None
 ) -> Floats:
     """Return the mean of the anchors at each place of the recording of `X`, and NaN where there is none."""
     ours, whole = (Keys(each, key_names(group), time) for each in (X, anchors))
-    readings = (
-        whole.frame.drop(key_names(group, time), strict=False).to_native() if is_table(anchors) else anchors
-    )
+    readings = anchors
+    if is_table(anchors):
+        readings = whole.frame.drop(key_names(group, time), strict=False).to_native()
     readings = readings if names is None else select_by_name(readings, names, "anchors", "target")
     readings = check_sample(readings, "anchors", ensure_all_finite="allow-nan")
-    rows = known = np.flatnonzero(~np.isnan(readings).all(axis=1))
+    known, places = np.flatnonzero(~np.isnan(readings).all(axis=1)), recording.places
+    if not len(known):
+        return np.full((len(recording.age), 1), np.nan)
     theirs = Keys(_safe_indexing(anchors if is_table(anchors) else readings, known), ours.group, time)
-    # With one entry for each row of X, position decides, unless they have times of their own and their groups.
-    has_own_times = (
-        len(known) and theirs.group == ours.group and (theirs.time or not theirs.has_labels_of(ours))
-    )
-    if len(readings) == len(recording.places) and not (has_own_times and recording.step and theirs.times()):
-        if whole.has_labels_of(ours) and not whole.index.equals(ours.index):
-            raise ValueError(
-                "anchors has the index of X in another order. Pass anchors.reindex(X.index) to match the rows "
-                "by label, or anchors.to_numpy() to match them by position."
-            )
-    elif len(known):
-        remedy = (
-            "Give anchors the columns of `group` and `time`. Or, as cross-validation needs, give it one entry "
-            "for each row of X, and NaN where nothing is known, as anchors.reindex(X.index) does."
+    # With an entry for each row of X, position decides, unless the anchors have times and groups to go by.
+    is_timed = recording.step and theirs.group == ours.group and theirs.times()
+    if len(readings) != len(places) or (is_timed and (theirs.time or not theirs.has_labels_of(ours))):
+        places = place(theirs, ours, places, "anchors", _REMEDY, reach=(recording.step or 0) / 2)
+    elif whole.has_labels_of(ours) and not whole.index.equals(ours.index):
+        raise ValueError(
+            "anchors has the index of X in another order. Pass anchors.reindex(X.index) to match the rows by "
+            "label, or anchors.to_numpy() to match them by position."
         )
-        rows = place(
-            theirs, ours, np.arange(len(recording.places)), "anchors", remedy, (recording.step or 0) / 2
-        )
-    means = pd.DataFrame(readings[known]).groupby(recording.places[rows]).mean()
-    return means.reindex(range(len(recording.age))).to_numpy()
+    else:
+        places = places[known]
+    return pd.DataFrame(readings[known]).groupby(places).mean().reindex(range(len(recording.age))).to_numpy()
 
 
 def refuse_codes(known: Floats, target: ChannelScaler) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,6 +17,8 @@ from skmanifoldot._typing import Floats, Integers
 # From windows of shape (rows, lags, channels) to some values for each.
 Function = Callable[[Floats], Floats]
 
+# Rows or windows that stand for a whole recording: a few dozen for each cell.
+SAMPLED_ROWS = 4096
 # A longer window is read at this many evenly spaced lags.
 MAX_LAGS = 32
 # Principal components of a window that are kept. The rest is mostly noise.
@@ -29,23 +31,11 @@ OVERLAP = 6
 WINDOWS_PER_CELL = 8
 # The slopes of a cell are shrunk as if it held this many more windows that show no slope.
 RIDGE = 4.0
-# A further ridge, as a fraction of a cell's variance: a direction with less than that gets hardly any slope.
-THIN_DIRECTION = 1e-3
 
 
 def spaced_lags(length: int, at_most: int = MAX_LAGS) -> Integers:
     """Return evenly spaced lags from 0 to `length - 1`."""
     return evenly_spaced(length, at_most)
-
-
-def uneven_lags(length: int, at_most: int) -> Integers:
-    """Return lags from 0 to `length - 1` whose spacing varies.
-
-    If windows are matched at every k-th step alone, each of the k interleaved series can take its own shift.
-    """
-    lags = spaced_lags(length, at_most)
-    lags[1:-1] += np.random.default_rng(0).integers(np.diff(lags)[1:])
-    return lags
 
 
 def leading_axes(centred: Floats, n_axes: int) -> Floats:
@@ -100,16 +90,6 @@ class LinearMap:
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """Windows expressed in a `CellBasis`."""
-
-    shares: csr_array
-    """Each window's share in each cell. A row sums to 1."""
-    coordinates: Floats
-    """1, and each window's principal components."""
-
-
-@dataclass(frozen=True)
 class CellBasis:
     """A partition of unity on the leading principal components of windows."""
 
@@ -123,16 +103,21 @@ class CellBasis:
         centres = cell_centres(components(windows), min(n_cells, 2 + len(windows) // WINDOWS_PER_CELL))
         return cls(components, NeighborIndex.of(centres))
 
-    def encode(self, windows: Floats) -> Encoding:
+    def encode(self, windows: Floats) -> "Cells":
         """Share each window among its nearest cells. A share falls to 0 where the next cell takes over."""
         components = self.components(windows)
         squared, cells = self.centres.query(components, OVERLAP + 1)
         shares = np.square(squared[:, -1:] - squared) + 1e-300
-        shares /= shares.sum(axis=1, keepdims=True)
-        return Encoding(
-            neighbor_matrix(shares, cells, len(self.centres.nodes)),
-            np.column_stack([np.ones(len(cells)), components]),
-        )
+        shares = neighbor_matrix(shares / shares.sum(axis=1, keepdims=True), cells, len(self.centres.nodes))
+        return Cells(self, shares, np.c_[np.ones(len(cells)), components])
+
+
+class Cells(NamedTuple):
+    """Windows in a basis: their `shares` in each cell, and as `coordinates` 1 and their components."""
+
+    basis: CellBasis
+    shares: csr_array
+    coordinates: Floats
 
 
 @dataclass(frozen=True)
@@ -146,24 +131,26 @@ class LocalLinearMap:
     high: Floats
 
     @classmethod
-    def fit(cls, basis: CellBasis, encoding: Encoding, values: Floats, weights: Floats) -> Self:
+    def fit(cls, cells: Cells, values: Floats, weights: Any = 1) -> Self:
         """Fit each cell's affine map to the windows that have a share in it, by ridge regression."""
-        shares, coordinates, mean = encoding.shares, encoding.coordinates, values.mean(axis=0)
+        (basis, shares, coordinates), mean = cells, values.mean(axis=0)
         size, both = coordinates.shape[1], np.column_stack([coordinates, values - mean])
-        weighted = np.repeat((weights[:, None] * coordinates).T, np.diff(shares.indptr), axis=1) * shares.data
+        weighted = np.repeat(weights * coordinates.T, np.diff(shares.indptr), axis=1) * shares.data
         sums = np.stack(
             [csr_array((w, shares.indices, shares.indptr), shares.shape).T @ both for w in weighted], 1
         )
         gram, mass = sums[:, :, :size], sums[:, 0, 0] + 1e-9
         spread = np.einsum("kii->k", gram[:, 1:, 1:]) - np.square(gram[:, 0, 1:]).sum(axis=1) / mass
-        ridge = np.full((len(gram), size), 1e-9)
-        ridge[:, 1:] += RIDGE * np.median(spread / mass) + THIN_DIRECTION * spread[:, None]
-        coefficients = np.linalg.solve(gram + ridge[:, :, None] * np.eye(size), sums[:, :, size:])
+        ridge = 1e-9 + RIDGE * np.median(spread / mass) * (np.arange(size) > 0)
+        coefficients = np.linalg.solve(gram + np.diag(ridge), sums[:, :, size:])
         coefficients[:, 0] += mean
         return cls(basis, coefficients, values.min(axis=0), values.max(axis=0))
 
     def __call__(self, windows: Floats) -> Floats:
-        encoding = self.basis.encode(windows)
-        planes = encoding.shares @ self.coefficients.reshape(len(self.coefficients), -1)
+        return self.at(self.basis.encode(windows))
+
+    def at(self, cells: Cells) -> Floats:
+        """Return the values at windows that are encoded already."""
+        planes = cells.shares @ self.coefficients.reshape(len(self.coefficients), -1)
         planes = planes.reshape(-1, *self.coefficients.shape[1:])
-        return np.einsum("nd,ndc->nc", encoding.coordinates, planes).clip(self.low, self.high)
+        return np.einsum("nd,ndc->nc", cells.coordinates, planes).clip(self.low, self.high)

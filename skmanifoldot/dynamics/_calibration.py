@@ -1,8 +1,7 @@
 """Calibrating a translation by anchors: readings of the target's sensor at some rows of the source."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 from sklearn.linear_model import Ridge
@@ -12,7 +11,7 @@ from skmanifoldot._geometry.robust import thin
 from skmanifoldot._typing import Floats, Integers, Mask
 from skmanifoldot.delay._recording import Recording
 from skmanifoldot.dynamics._basis import Function, LinearMap, spaced_lags
-from skmanifoldot.dynamics._models import Anchors, Average, View
+from skmanifoldot.dynamics._models import Average, View, model_chances
 from skmanifoldot.dynamics._sensor import WindowMap, probes
 from skmanifoldot.dynamics._shifts import ShiftedMaps, Term
 from skmanifoldot.dynamics._solvers import Solution
@@ -28,66 +27,55 @@ UNSHIFTED = 0.3
 MOST_LOG_ODDS, EVEN_ODDS_ERROR = 5.5, 0.4
 # Beyond the training range, a result follows its least-squares line if that has this R² within the range.
 STRAIGHT = 0.8
+# An error is no sign of a wrong anchor up to this fraction of the target's range, as on a narrow spike. That
+# grows where the source's window is extreme, beyond this many deviations.
+GROSS, EXTREME = 0.25, 2
 
 
 def calibrate(solution: Solution, known: Floats) -> tuple[WindowMap, float, Integers]:
     """Return the likeliest map, its R² on held-out anchors, and the places of wrong anchors."""
-    problem, sensor, target = (
-        solution.problem,
-        solution.problem.source,
-        solution.problem.target.as_recorded.scaler,
-    )
-    source = sensor.as_recorded.readings.with_values(
-        sensor.input_scaler()(sensor.as_recorded.readings.values)
-    )
+    problem, sensor = solution.problem, solution.problem.source
+    readings, target = sensor.as_recorded.readings, problem.target.as_recorded.scaler
+    source = readings.with_values(sensor.input_scaler()(readings.values))
     spread = np.where(target.varies, target.scale, 1)
     span = np.where(target.varies, target.high - target.low, 1e100)
     shifted, clock = ShiftedMaps.of(problem, solution.maps, source), source.clock()
-    views, n_candidates = (
-        _views(solution, source.cut_at_missing(), shifted, spread),
-        shifted.values[0, 0].size,
-    )
+    views = _views(solution, source.cut_at_missing(), shifted, spread)
+    n_channels, n_candidates = len(spread), shifted.values[0, 0].size
     chances = np.r_[UNSHIFTED, np.full(n_candidates - 1, (1 - UNSHIFTED) / (n_candidates - 1))]
 
     def at_anchors(function: Function, lags: Integers) -> Floats:
         return function(WindowMap.of(function, sensor, lags).windows(source, places))
 
-    gains, offset, terms, scores = np.zeros((len(spread), n_candidates)), np.zeros(len(spread)), [], []
-    wrong = np.empty(0, np.intp)
+    gains, offset = np.zeros((n_channels, n_candidates)), np.zeros(n_channels)
+    terms, scores, wrong = list[Term](), [], np.empty(0, np.intp)
     # Channels with few anchors, or none, take the shift that those with more have shown.
     for channels, places in _read_together(known):
         if not len(places):
             gains[channels] = chances
             continue
-        readings, features = known[places][:, channels], [(v, at_anchors(v.features, v.lags)) for v in views]
-        anchors = Anchors(
-            readings,
-            spread[channels],
-            (span / spread)[channels],
-            features,
-            at_anchors(shifted, shifted.lags)[channels],
-            chances,
-        )
-        average = Average.without_wrong_anchors(anchors, _in_range(readings, span[channels]))
-        wrong = np.union1d(wrong, places[~average.trusted])
-        gains[channels], offset[channels], chances = (
-            average.gains,
-            average.offset,
-            average.translation_chances,
-        )
-        units = average.unit[:, None] * np.eye(len(spread))[channels]
-        for (model, _, process, _), chance in zip(average.posteriors, average.chances, strict=True):
-            terms.append(
-                Term(partial(_forecast, process, model.view.features), model.view.lags, chance * units)
-            )
-        reach = max(problem.cycle, *(term.lags[-1] + 1 for term in terms))
+        anchors, translations = known[places][:, channels], at_anchors(shifted, shifted.lags)[channels]
+        views = [view._replace(at_anchors=at_anchors(view.features, view.lags)) for view in views]
+        squares = np.max([view.covariance.centred([view.at_anchors])[0].norms for view in views], axis=0)
+        tolerance = GROSS * np.outer((squares / EXTREME**2).clip(1), (span / spread)[channels])
+        trusted = _in_range(anchors, span[channels])
+        average = Average(anchors, trusted, spread[channels], tolerance, views, translations, chances)
+        average = average.without_wrong_anchors()
+
+        wrong, chances = np.union1d(wrong, places[~average.trusted]), average.translation_chances()
+        gains[channels], offset[channels] = average.gains_and_offset()
+        for model, chance in zip(average.models, model_chances(average.models), strict=True):
+            weights = chance * average.unit[:, None] * np.eye(n_channels)[channels]
+            terms.append((partial(_forecast, model.process, model.view.features), model.view.lags, weights))
+        reach = max(problem.cycle, *(lags[-1] + 1 for _, lags, _ in terms))
         scores += average.held_out_scores(clock[places], reach)
 
-    total = Sum.of([*shifted.mixed(gains), *terms], offset)
-    calibrated = WindowMap.of(total, sensor, total.lags)
+    terms = [term for term in shifted.mixed(gains) + terms if term[2].any()]
+    lags = np.unique(np.concatenate([lags for _, lags, _ in terms]))
+    total = WindowMap.of(partial(_sum, terms, offset, lags), sensor, lags)
     if not sensor.drifts:
-        calibrated = replace(calibrated, function=Extrapolated.of(total, calibrated.donors, source.values))
-    return calibrated, float(np.mean(scores)) if scores else np.nan, wrong
+        total = replace(total, function=_extrapolated(total.function, total.donors, source.values))
+    return total, float(np.mean(scores)) if scores else np.nan, wrong
 
 
 def _views(solution: Solution, signal: Recording, shifted: ShiftedMaps, spread: Floats) -> list[View]:
@@ -103,10 +91,6 @@ def _views(solution: Solution, signal: Recording, shifted: ShiftedMaps, spread: 
         windows = probes(signal, lags := spaced_lags(length))
         views.append(view(LinearMap.onto_components(windows, 16, decay=1), lags, windows, length == longest))
     return [*views, view(shifted.recent_motion(spread), shifted.lags, shifted.windows, True)]
-
-
-def _forecast(process: GaussianProcess, features: Function, windows: Floats) -> Floats:
-    return process.predict([features(windows)])
 
 
 def _read_together(known: Floats) -> list[tuple[list[int], Integers]]:
@@ -126,44 +110,25 @@ def _in_range(readings: Floats, span: Floats) -> Mask:
     return is_near | ~is_near.any()
 
 
-@dataclass(frozen=True)
-class Sum:
-    """An offset plus terms, as a function of the readings at all their `lags`."""
-
-    terms: list[Term]
-    offset: Floats
-    lags: Integers
-
-    @classmethod
-    def of(cls, terms: list[Term], offset: Floats) -> Self:
-        """Leave out the terms that have no weight, and their lags."""
-        terms = [term for term in terms if term.weights.any()]
-        return cls(terms, offset, np.unique(np.concatenate([term.lags for term in terms])))
-
-    def __call__(self, windows: Floats) -> Floats:
-        parts = (f(windows[:, self.lags.searchsorted(lags)]) @ weights for f, lags, weights in self.terms)
-        return sum(parts, self.offset)
+def _forecast(process: GaussianProcess, features: Function, windows: Floats) -> Floats:
+    return process.predict([features(windows)])
 
 
-@dataclass(frozen=True)
-class Extrapolated:
-    """A function within the range of the training readings, and beyond it a line, or else a constant."""
+def _sum(terms: list[Term], offset: Floats, all_lags: Integers, windows: Floats) -> Floats:
+    return sum((f(windows[:, all_lags.searchsorted(lags)]) @ weights for f, lags, weights in terms), offset)
 
-    function: Function
-    low: Floats
-    high: Floats
-    slopes: LinearMap
 
-    @classmethod
-    def of(cls, function: Function, windows: Floats, readings: Floats) -> Self:
-        """Fit the line to the function at some windows. The ridge keeps collinear lags from cancelling."""
-        flat, values = windows.reshape(len(windows), -1), function(windows)
-        line = Ridge(0.01 * len(flat)).fit(flat, values)
-        slopes = line.coef_.reshape(values.shape[1], -1).T
-        is_straight = (values - flat @ slopes).var(axis=0) < (1 - STRAIGHT) * values.var(axis=0)
-        low, high = np.fmin.reduce(readings), np.fmax.reduce(readings)
-        return cls(function, low, high, LinearMap(slopes * is_straight, np.zeros(values.shape[1])))
+def _extrapolated(function: Function, windows: Floats, readings: Floats) -> Function:
+    """Continue a function beyond the range of `readings`: along its line if it is straight, or level."""
+    flat, values = windows.reshape(len(windows), -1), function(windows)
+    # The ridge keeps collinear lags from cancelling.
+    slopes = Ridge(0.01 * len(flat)).fit(flat, values).coef_.reshape(values.shape[1], -1).T
+    is_straight = (values - flat @ slopes).var(axis=0) < (1 - STRAIGHT) * values.var(axis=0)
+    return partial(
+        _continued, function, np.fmin.reduce(readings), np.fmax.reduce(readings), slopes * is_straight
+    )
 
-    def __call__(self, windows: Floats) -> Floats:
-        within = windows.clip(self.low, self.high)
-        return self.function(within) + self.slopes(windows - within)
+
+def _continued(function: Function, low: Floats, high: Floats, slopes: Floats, windows: Floats) -> Floats:
+    within = windows.clip(low, high)
+    return function(within) + (windows - within).reshape(len(windows), -1) @ slopes

@@ -99,15 +99,9 @@ class PeriodWindow:
 
     def hold(self, recording: Recording) -> Floats:
         """Return the values, with the last reading in place of each short dropout."""
-        rows, channels = np.divmod(np.flatnonzero(np.isnan(recording.values)), recording.values.shape[1])
-        values = recording.values.copy() if len(rows) else recording.values
-        for lag in range(1, int(LONGEST_HOLD * self.period) + 1):
-            empty = np.isnan(values[rows, channels]) & (recording.age[rows] >= lag)
-            rows, channels = rows[empty], channels[empty]
-            if not len(rows):
-                break
-            values[rows, channels] = recording.values[rows - lag, channels]
-        return values
+        if not (longest := int(LONGEST_HOLD * self.period)) or not np.isnan(recording.values.min()):
+            return recording.values
+        return pd.DataFrame(recording.values).groupby(np.cumsum(recording.age == 0)).ffill(longest).to_numpy()
 
     def smooth(self, recording: Recording) -> Recording:
         """Take the running median and then the mean of each stride, from earlier readings only."""
@@ -157,17 +151,12 @@ class Cycle:
     @single_threaded_blas()
     def phases(self, smoothed: Recording, ends: Integers, n_threads: int = 1) -> Floats:
         """Return the phase at the places `ends`, whatever readings their windows lack."""
-        lags, has_gaps = self.window.lags, np.isnan(smoothed.values.min())
 
         def of_block(block: slice) -> Floats:
-            windows = smoothed.values.take(ends[block, None] - lags, axis=0, mode="clip")
-            age = smoothed.age[ends[block]]
-            partial = age < lags[-1]
-            if has_gaps:
-                partial |= np.isnan(windows.reshape(len(windows), -1).sum(axis=1))
-            if partial.any():
-                known = np.where((age[partial, None] < lags)[..., None], np.nan, windows[partial])
-                windows[partial] = self._complete(known)
+            windows = smoothed.partial_windows(ends[block], self.window.lags)
+            if np.isnan(windows.min()):
+                partial = np.isnan(windows.reshape(len(windows), -1).sum(axis=1))
+                windows[partial] = self._complete(windows[partial])
             return self.match(windows)
 
         return np.concatenate(thread_map(of_block, blocks(len(ends), ROWS_PER_JOB), n_threads))

@@ -4,16 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import coo_array
 
 from skmanifoldot._geometry.distances import rough_squared_distances
-from skmanifoldot._geometry.partition import build_tree
-from skmanifoldot._geometry.robust import systematic_sample
+from skmanifoldot._geometry.robust import subsample, systematic_sample, thin
 from skmanifoldot._typing import Floats, Integers, Singles
 from skmanifoldot.delay._recording import Recording
-from skmanifoldot.dynamics._basis import leading_axes
+from skmanifoldot.dynamics._basis import SAMPLED_ROWS
 
-# Windows are drawn from among this many, sorted by a k-d tree on this many principal components.
-MAX_CANDIDATES, N_LAYOUT_AXES = 4096, 6
 # Windows within this fraction of the variance count toward each other's density. That is coarse enough to
 # weigh regimes, and to leave the detail of each alone.
 REGIME_WIDTH = 0.3
@@ -30,29 +28,17 @@ class Pairs(NamedTuple):
     def sums(self, values: Floats, n_sources: int, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """Return for each source the weighted sum of its partners' `values`, and the sum of the weights."""
         weights = np.ones(len(self.source)) if weights is None else weights
-        partners = values.reshape(len(values), -1)[self.target] * weights[:, None]
-        width = partners.shape[1]
-        entries = width * self.source[:, None] + np.arange(width)
-        totals = np.bincount(entries.ravel(), partners.ravel(), n_sources * width).astype(float)
-        counts = np.bincount(self.source, weights, n_sources).astype(float)
-        return totals.reshape(n_sources, *values.shape[1:]), counts
+        matrix = coo_array((weights, (self.source, self.target)), (n_sources, len(values)))
+        totals = (matrix @ values.reshape(len(values), -1)).reshape(n_sources, *values.shape[1:])
+        return totals, np.bincount(self.source, weights, n_sources).astype(float)
 
 
-def in_spatial_order(
-    recording: Recording, ends: Integers, lags: Integers, rng: np.random.Generator
-) -> Integers:
-    """Return a sample of `ends`, in the order of a k-d tree on their windows."""
-    ends = rng.choice(ends, min(len(ends), MAX_CANDIDATES), replace=False)
-    flat = recording.windows(ends, lags).reshape(len(ends), -1)
-    flat -= flat.mean(axis=0)
-    return ends[build_tree(flat @ leading_axes(flat, N_LAYOUT_AXES)).order]
-
-
-def in_even_order(recording: Recording, ends: Integers, lags: Integers, rng: np.random.Generator) -> Integers:
-    """Like `in_spatial_order`, but draw windows by the inverse of their density, whatever the time spent."""
-    ends = in_spatial_order(recording, ends, lags, rng)
+def evenly_drawn(recording: Recording, ends: Integers, lags: Integers) -> Integers:
+    """Draw windows by the inverse of their density, so that each regime counts alike, long or short."""
+    ends = thin(ends, SAMPLED_ROWS)
     windows = recording.windows(ends, lags)
-    closeness = np.exp(-squared_differences(windows, windows[::8]) / (REGIME_WIDTH * windows.var() + 1e-12))
+    distances = squared_differences(windows, windows[subsample(len(ends), 1 + len(ends) // 8)])
+    closeness = np.exp(-distances / (REGIME_WIDTH * windows.var() + 1e-12))
     weights = 1 / (closeness.sum(axis=1, dtype=float) + 0.5)
     return ends[systematic_sample(weights / weights.sum(), len(ends))]
 
@@ -81,10 +67,8 @@ def pair_with_nearest(translation: Floats, target: Floats) -> Pairs:
 
     These pairs ask only that both sides show the same windows, however often.
     """
-    (columns, forth), (rows, back) = (
-        nearest_windows(translation, target),
-        nearest_windows(target, translation),
-    )
+    columns, forth = nearest_windows(translation, target)
+    rows, back = nearest_windows(target, translation)
     cost = float(forth.mean() + back.mean()) / 2
     return Pairs(np.r_[np.arange(len(translation)), rows], np.r_[columns, np.arange(len(target))], cost)
 

@@ -10,22 +10,22 @@ from skmanifoldot._geometry.robust import thin
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._recording import Recording
-from skmanifoldot.dynamics._basis import spaced_lags
+from skmanifoldot.dynamics._basis import SAMPLED_ROWS, spaced_lags
 from skmanifoldot.dynamics._matching import squared_differences
-from skmanifoldot.dynamics._problem import Problem
+from skmanifoldot.dynamics._problem import N_LAGS, Problem
 from skmanifoldot.dynamics._sensor import WindowMap
 
 # Lies between the mismatch of sensors that have a map and of those that have none.
 LARGE_MISMATCH = 0.15
 # One block of windows in this many is held out. A block is at most this many cycles long.
 FOLDS, CYCLES_PER_BLOCK = 5, 4
-# Windows are this many cycles long and read at this many lags. Their newest third is forecast from the rest.
-SPAN, N_LAGS = 2, 24
+# Windows are this many cycles long. Their newest third is forecast from the rest.
+SPAN = 2
 # A random walk's cycle is a few steps, in which it hardly moves. Its windows span this fraction of its
 # correlation time.
 LEAST_SPAN = 0.5
-# Windows that the target's forecast model keeps, those that it averages, and those that it is tried on.
-N_STORED, N_NEIGHBORS, N_PROBES = 4096, 4, 768
+# Windows that the target's forecast model averages, and those that it is tried on.
+N_NEIGHBORS, N_PROBES = 4, 768
 # Probes from which the error to be expected at a window is taken.
 N_ALIKE = 16
 # Errors count up to this fraction of the variance, or a rare state that the target never visited would
@@ -69,7 +69,7 @@ class MismatchScorer:
         least_age = min(lags[-1] + problem.cycle, problem.run_length - 1)
         stored, held_out = hold_out(np.flatnonzero(target.age >= least_age), lags[-1], problem.cycle)
         windows, probes = (
-            target.windows(thin(*ends), lags) for ends in ((stored, N_STORED), (held_out, N_PROBES))
+            target.windows(thin(*ends), lags) for ends in ((stored, SAMPLED_ROWS), (held_out, N_PROBES))
         )
         errors = _forecast_errors(probes, windows, problem.settings.n_threads)
         # A held-out fold of the translation is compared with as small a part of the target.

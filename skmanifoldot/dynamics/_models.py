@@ -30,11 +30,8 @@ GAIN_ERROR, SAME_GAIN = 0.15, 0.8
 OFFSET_ERROR = 0.3
 # A model with less probability is left out, so that it does not lengthen the window.
 NEGLIGIBLE = 0.02
-# An anchor is wrong if the others miss it by this many standard errors, and by this fraction of the target's
-# range. Smaller errors are usual on a narrow spike.
-WRONG, GROSS = 5, 0.25
-# A window of the source is extreme beyond this many deviations.
-EXTREME = 2
+# An anchor is wrong if the others miss it by this many standard errors, and by more than its tolerance.
+WRONG = 5
 # Fewer anchors, or stretches of them, are too few to check each other.
 FEWEST_CHECKED = 5
 
@@ -47,173 +44,73 @@ class View(NamedTuple):
     covariance: Covariance
     translates: bool
     log_prior: float
+    at_anchors: Floats = np.empty(0)
 
 
-@dataclass(frozen=True)
-class Model:
-    """One process. Its arrays hold all anchors, and it is given some of them."""
+class Model(NamedTuple):
+    """One process, given some anchors. The `residuals` are what the translations leave of all anchors."""
 
     view: View
-    features: Floats
-    readings: Floats
-    regressors: Regressors
-    log_prior: float = 0.0
-    """That of the view and of the variances."""
-
-    def likeliest(self, rows: Integers) -> Self:
-        """Return the model with the variances and width that these anchors make likeliest."""
-        few, start = thin(rows, EVIDENCE_ANCHORS), self.view.covariance
-        covariance, log = start.likeliest(
-            start.centred([self.features[few]]),
-            self.readings[few],
-            np.ones(len(few)),
-            REGRESSION,
-            self._at(few),
-        )
-        model = replace(self, view=self.view._replace(covariance=covariance))
-        return replace(model, log_prior=self.view.log_prior + log - model.evidence(rows).log)
-
-    def evidence(self, rows: Integers) -> Evidence:
-        """Return what these anchors tell of the model, prior included, and of the translations."""
-        few, covariance = thin(rows, EVIDENCE_ANCHORS), self.view.covariance
-        centred = covariance.centred([self.features[few]])
-        matrix = covariance.between(centred, centred) + covariance.noise * np.eye(len(few))
-        evidence = Evidence.of(matrix, self.readings[few], self._at(few))
-        return evidence._replace(log=evidence.log + self.log_prior)
-
-    def given(self, rows: Integers) -> "Posterior":
-        """Condition the process on what the translations leave of these anchors."""
-        evidence, covariance, values = self.evidence(rows), self.view.covariance, self.regressors.values
-        gains = evidence.gains if self.view.translates else np.zeros(values.shape[::2])
-        residuals = self.readings - (values @ gains[..., None])[..., 0].T
-        centred, inducing = covariance.centred([self.features[rows]]), subsample(len(rows), INDUCING_ANCHORS)
-        process = GaussianProcess.given(covariance, centred, residuals[rows], np.ones(len(rows)), inducing)
-        return Posterior(self, evidence._replace(gains=gains), process, residuals)
-
-    def _at(self, rows: Integers) -> Regressors | None:
-        values = self.regressors.values
-        return self.regressors._replace(values=values[:, rows]) if self.view.translates else None
-
-
-class Posterior(NamedTuple):
-    """A model, given some anchors."""
-
-    model: Model
-    evidence: Evidence
+    log: float
+    """Of the evidence times the prior."""
+    chances: Floats
+    """Of each translation."""
+    gains: Floats
     process: GaussianProcess
     residuals: Floats
-
-    def errors(self, rows: Integers) -> Floats:
-        """Return by how much the model misses some anchors."""
-        return self.residuals[rows] - self.process.predict([self.model.features[rows]])
-
-
-class Anchors(NamedTuple):
-    """The readings of some channels, and what may explain them."""
-
-    readings: Floats
-    spread: Floats
-    """The target's standard deviations."""
-    span: Floats
-    """Its range, in multiples of those."""
-    features: list[tuple[View, Floats]]
-    translations: Floats
-    """Shape (channels, anchors, candidates)."""
-    chances: Floats
-    """The prior probability of each translation."""
-
-    @property
-    def tolerance(self) -> Floats:
-        """The error that is no sign of a mistake, in deviations. It grows where the source is extreme."""
-        squares = np.max([view.covariance.centred([rows])[0].norms for view, rows in self.features], axis=0)
-        return GROSS * np.outer((squares / EXTREME**2).clip(1), self.span)
-
-    def near_a_translation(self, trusted: Mask) -> Mask:
-        """Mark the anchors that the translation of least median error fits, given a gain and an offset.
-
-        A process would bend to reach a wrong anchor, and so hide it. A line cannot.
-        """
-        readings, translations = (
-            each - each[:, trusted].mean(axis=1, keepdims=True)
-            for each in (self.readings.T[..., None], self.translations)
-        )
-        x, y = translations[:, trusted], readings[:, trusted]
-        errors = np.abs(
-            readings - translations * (y.mT @ x) / (np.square(x).sum(axis=1, keepdims=True) + 1e-300)
-        )
-        typical = np.median(errors[:, trusted], axis=1, keepdims=True)
-        best = np.take_along_axis(errors, typical.argmin(axis=2, keepdims=True), axis=2)[..., 0]
-        # The median error of a normal variable is 2/3 of its deviation.
-        return (best <= np.maximum(1.5 * WRONG * typical.min(axis=2), self.tolerance.T * y.std(axis=1))).all(
-            axis=0
-        )
 
 
 @dataclass(frozen=True)
 class Average:
-    """The probable models, given the `trusted` anchors. They work in multiples of `unit`."""
+    """The probable models of some channels, given the `trusted` anchors. They work in multiples of `unit`."""
 
-    anchors: Anchors
+    readings: Floats
     trusted: Mask
-    unit: Floats
-    posteriors: list[Posterior]
+    spread: Floats
+    """The target's standard deviations."""
+    tolerance: Floats
+    """For each reading, the error that is no sign of a mistake, in deviations."""
+    views: list[View]
+    translations: Floats
+    """Shape (channels, anchors, candidates)."""
+    prior_chances: Floats
+    """Of each translation."""
 
-    @classmethod
-    def without_wrong_anchors(cls, anchors: Anchors, trusted: Mask) -> Self:
+    def without_wrong_anchors(self) -> Self:
         """Fit the anchors that are above suspicion, and fit again while that changes which are trusted."""
-        if (trusted & (is_near := anchors.near_a_translation(trusted))).sum() < 2 * FEWEST_CHECKED:
-            return cls.of(anchors, trusted)
-        trusted = trusted & is_near
+        if (trusted := self.trusted & self._near_a_translation()).sum() < 2 * FEWEST_CHECKED:
+            return self
         for _ in range(3):
-            average = cls.of(anchors, trusted)
+            average = replace(self, trusted=trusted)
             if (trusted == (trusted := average._plausible())).all():
                 break
         return average
 
-    @classmethod
-    def of(cls, anchors: Anchors, trusted: Mask) -> Self:
-        """Standardise the anchors and the translations, and fit every model."""
-        rows, (readings, spread, _, features, translations, chances) = np.flatnonzero(trusted), anchors
-        # The target's spread counts as one more reading, so that even a single one has a scale.
-        varies = np.ptp(readings[rows], axis=0) > 0
-        ratio = np.where(varies, readings[rows].std(axis=0) / spread, 1e-3) ** (1 - 1 / len(rows))
-        unit, mean, centres = ratio * spread, readings[rows].mean(axis=0), translations[:, rows].mean(axis=1)
-        # Centring hides each translation's offset, so its prior is applied here.
-        offsets = (mean[:, None] - centres) / (OFFSET_ERROR * spread[:, None])
-        log_chances = log_softmax(np.log(chances + 1e-300) - 2 * np.log1p(np.square(offsets).mean(axis=0)))
-        regressors = Regressors(
-            (translations - centres[:, None]) / unit[:, None, None],
-            np.log([[SAME_GAIN], [1 - SAME_GAIN]]) + log_chances,
-            np.reshape([1.0, 0.0], (2, 1, 1)),
-            np.square([np.full_like(ratio, GAIN_ERROR), ratio])[..., None],
-        )
-        models = [Model(*each, (readings - mean) / unit, regressors) for each in features]
-        posteriors = [model.likeliest(rows).given(rows) for model in models]
-        kept = np.flatnonzero(_chances(posteriors) > NEGLIGIBLE)
-        return cls(anchors, trusted, unit, [posteriors[index] for index in kept])
+    @cached_property
+    def unit(self) -> Floats:
+        """The anchors' deviation. The target's counts as one more reading, so even one has a scale."""
+        readings = self.readings[self.trusted]
+        ratio = np.where(np.ptp(readings, axis=0) > 0, readings.std(axis=0) / self.spread, 1e-3)
+        return self.spread * ratio ** (1 - 1 / len(readings))
 
     @cached_property
-    def chances(self) -> Floats:
-        """The probability of each model."""
-        return _chances(self.posteriors)
+    def models(self) -> list[Model]:
+        """Those that are not negligible, each with its likeliest variances and width."""
+        models = [self._given(view, np.flatnonzero(self.trusted), tune=True) for view in self.views]
+        return [models[index] for index in np.flatnonzero(model_chances(models) > NEGLIGIBLE)]
 
-    @cached_property
-    def gains(self) -> Floats:
-        """The posterior mean for each channel and translation, and 0 where the anchors rule that out."""
-        gains = np.tensordot(self.chances, [each.evidence.gains for each in self.posteriors], 1)
-        return np.where(np.abs(gains) > 1e-4 * np.abs(gains).max(), gains, 0)
+    def gains_and_offset(self) -> tuple[Floats, Floats]:
+        """Return the posterior gain for each channel and translation, and what all terms are added to."""
+        gains = np.tensordot(model_chances(self.models), [each.gains for each in self.models], 1)
+        # A translation that the anchors rule out need not be computed.
+        gains[np.abs(gains) < 1e-4 * np.abs(gains).max()] = 0
+        levels = self.readings - np.einsum("cak,ck->ac", self.translations, gains)
+        return gains, levels[self.trusted].mean(axis=0)
 
-    @property
-    def offset(self) -> Floats:
-        """What the translations and the processes are added to."""
-        centres = self.anchors.translations[:, self.trusted].mean(axis=1)
-        return self.anchors.readings[self.trusted].mean(axis=0) - (self.gains * centres).sum(axis=1)
-
-    @property
     def translation_chances(self) -> Floats:
-        """The probability of each translation, in the likeliest model that has one."""
-        translating = [each.evidence for each in self.posteriors if each.model.view.translates]
-        return max(translating, key=lambda each: each.log).chances if translating else self.anchors.chances
+        """Return the probability of each translation, in the likeliest model that has one."""
+        translating = [each for each in self.models if each.view.translates]
+        return max(translating, key=lambda each: each.log).chances if translating else self.prior_chances
 
     def held_out_scores(self, times: Integers, reach: int) -> list[float]:
         """Return each channel's R², where no anchor is forecast from one that is within `reach` of it."""
@@ -223,34 +120,77 @@ class Average:
         if len(starts) < FEWEST_CHECKED:
             return []
         folds = np.searchsorted(starts, np.arange(len(times)), side="right") % (2 * FEWEST_CHECKED)
-        errors = np.zeros_like(readings := self.anchors.readings)
-        for held_out in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
-            first, stop = times[held_out].searchsorted([times - reach + 1, times + reach])
-            rows = np.flatnonzero(self.trusted & (first == stop))
-            if not len(rows):
+        errors = np.zeros_like(self.readings)
+        for held in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+            first, stop = times[held].searchsorted([times - reach + 1, times + reach])
+            if not len(rows := np.flatnonzero(self.trusted & (first == stop))):
                 return []
-            posteriors = [each.model.given(rows) for each in self.posteriors]
-            errors[held_out] = np.tensordot(
-                _chances(posteriors), [each.errors(held_out) for each in posteriors], 1
-            )
-        truth, guesses = readings[self.trusted], (readings - self.unit * errors)[self.trusted]
+            models = [self._given(each.view, rows) for each in self.models]
+            for chance, (view, *_, process, residuals) in zip(model_chances(models), models, strict=True):
+                errors[held] += chance * (residuals[held] - process.predict([view.at_anchors[held]]))
+        truth, guesses = self.readings[self.trusted], (self.readings - self.unit * errors)[self.trusted]
         return list(r2_score(truth, guesses, multioutput="raw_values")[np.ptp(truth, axis=0) > 0])
+
+    @cached_property
+    def _standardised(self) -> tuple[Floats, Regressors]:
+        mean = self.readings[self.trusted].mean(axis=0)
+        centres = self.translations[:, self.trusted].mean(axis=1)
+        # Centring hides each translation's offset, so its prior is applied here.
+        offsets = np.square((mean[:, None] - centres) / (OFFSET_ERROR * self.spread[:, None])).mean(axis=0)
+        logs = log_softmax(np.log(self.prior_chances + 1e-300) - 2 * np.log1p(offsets))
+        return (self.readings - mean) / self.unit, Regressors(
+            (self.translations - centres[:, None]) / self.unit[:, None, None],
+            np.log([[SAME_GAIN], [1 - SAME_GAIN]]) + logs,
+            np.reshape([1.0, 0.0], (2, 1, 1)),
+            np.square([np.full_like(self.unit, GAIN_ERROR), self.unit / self.spread])[..., None],
+        )
+
+    def _given(self, view: View, rows: Integers, tune: bool = False) -> Model:
+        """Condition a model on the anchors at `rows`. With `tune`, they set its variances and width too."""
+        few, (y, translations) = thin(rows, EVIDENCE_ANCHORS), self._standardised
+        regressors = translations._replace(values=translations.values[:, few]) if view.translates else None
+        covariance, centred = view.covariance, view.covariance.centred([view.at_anchors[few]])
+        if tune:
+            covariance = covariance.likeliest(centred, y[few], np.ones(len(few)), REGRESSION, regressors)
+        matrix = covariance.between(centred, centred) + covariance.noise * np.eye(len(few))
+        log, _, chances, gains = Evidence.of(matrix, y[few], regressors)
+        gains = gains if view.translates else np.zeros(translations.values.shape[::2])
+        residuals = y - np.einsum("cak,ck->ac", translations.values, gains)
+        centred = covariance.centred([view.at_anchors[rows]])
+        inducing = subsample(len(rows), INDUCING_ANCHORS)
+        process = GaussianProcess.given(covariance, centred, residuals[rows], np.ones(len(rows)), inducing)
+        log += view.log_prior + covariance.log_prior
+        return Model(view._replace(covariance=covariance), log, chances, gains, process, residuals)
+
+    def _near_a_translation(self) -> Mask:
+        """Mark the anchors that the translation of least median error fits, given a gain and an offset.
+
+        A process would bend to reach a wrong anchor, and so hide it. A line cannot.
+        """
+        y, x = self._standardised[0].T[..., None], self._standardised[1].values
+        known = x[:, self.trusted]
+        gains = y[:, self.trusted].mT @ known / (np.square(known).sum(axis=1, keepdims=True) + 1e-300)
+        errors = np.abs(y - gains * x)
+        typical = np.median(errors[:, self.trusted], axis=1)
+        best = errors[np.arange(len(errors)), :, typical.argmin(axis=1)].T
+        # The median error of a normal variable is 2/3 of its deviation.
+        return (best <= np.maximum(1.5 * WRONG * typical.min(axis=1), self.tolerance)).all(axis=1)
 
     def _plausible(self) -> Mask:
         """Mark the anchors that the likeliest model forecasts from the others."""
-        model, _, process, residuals = self.posteriors[self.chances.argmax()]
-        means, variances = process.predict_with_variance([model.features])
+        view, *_, process, residuals = max(self.models, key=lambda each: each.log)
+        means, variances = process.predict_with_variance([view.at_anchors])
         trusted, n_trusted = self.trusted, self.trusted.sum()
         means[trusted], variances[trusted] = process.left_out(
-            [model.features[trusted]], residuals[trusted], np.ones(n_trusted)
+            [view.at_anchors[trusted]], residuals[trusted], np.ones(n_trusted)
         )
-        squares = np.square(residuals - means) / variances[:, None]
+        errors = np.abs(residuals - means)
+        squares = errors**2 / variances[:, None]
         # A wrong anchor inflates the noise, so each error is measured by those of the others.
         others = (squares[trusted].sum(axis=0) - squares * trusted[:, None]) / (n_trusted - 1)
-        return ((squares < WRONG**2 * others) | (np.abs(residuals - means) < self.anchors.tolerance)).all(
-            axis=1
-        )
+        return ((squares < WRONG**2 * others) | (errors < self.tolerance)).all(axis=1)
 
 
-def _chances(posteriors: list[Posterior]) -> Floats:
-    return softmax([each.evidence.log for each in posteriors])
+def model_chances(models: list[Model]) -> Floats:
+    """Return the probability of each model."""
+    return softmax([each.log for each in models])

@@ -18,7 +18,7 @@ from skmanifoldot._geometry.partition import cell_centres
 from skmanifoldot._geometry.robust import thin
 from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._recording import Recording
-from skmanifoldot.dynamics._basis import first_component
+from skmanifoldot.dynamics._basis import SAMPLED_ROWS, first_component
 from skmanifoldot.dynamics._matching import rise
 from skmanifoldot.dynamics._sensor import Sensor
 
@@ -35,16 +35,14 @@ FIRST_NOISE, LEAST_NOISE = 0.2, 0.06
 # In nats for each independent stretch of the recordings. Between equally good maps, chance makes about this
 # difference, so the one that rises with the source is given so much.
 RISING_BONUS = 4
-MAX_ITERATIONS, MAX_PAIRS, MAX_CELL_ROWS = 60, 200_000, 4096
+MAX_ITERATIONS, MAX_PAIRS = 60, 200_000
 
 
 def maximum_likelihood_maps(first: Sensor, second: Sensor, step: int, rows: Integers) -> list[Floats]:
     """Return maps of the source's present reading, evaluated at `rows`, the likeliest first."""
     source, target = first.signal, second.signal
     position = _unit_positions(source)
-    centres = cell_centres(
-        target.values[thin(np.flatnonzero(target.age >= 0), MAX_CELL_ROWS)], N_TARGET_CELLS
-    )
+    centres = cell_centres(target.values[thin(np.flatnonzero(target.age >= 0), SAMPLED_ROWS)], N_TARGET_CELLS)
     centres = centres[first_component(centres).argsort()]
     cells = nearest(np.nan_to_num(target.values), centres, 1)[1][:, 0]
     bins = np.minimum(position * N_SOURCE_BINS, N_SOURCE_BINS - 1).astype(np.intp)

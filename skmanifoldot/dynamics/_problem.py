@@ -8,7 +8,7 @@ from scipy.stats import gmean
 
 from skmanifoldot._typing import Integers
 from skmanifoldot.delay._recording import Recording
-from skmanifoldot.dynamics._basis import spaced_lags, uneven_lags
+from skmanifoldot.dynamics._basis import spaced_lags
 from skmanifoldot.dynamics._rate import estimate_rate, resampled
 from skmanifoldot.dynamics._sensor import Sensor
 
@@ -94,7 +94,10 @@ class Problem:
             windows = [cycle] if source.drifts else [1, *(max(2, round(part * cycle)) for part in WINDOWS)]
             span, n_lags = round(SPAN * cycle), N_LAGS
         windows = sorted({settings.window or min(length, (run_length + 1) // 2) for length in windows})
-        lags = (spaced_lags if diffusive else uneven_lags)(min(span, run_length + 1 - windows[-1]), n_lags)
+        lags = spaced_lags(min(span, run_length + 1 - windows[-1]), n_lags)
+        if not diffusive:
+            # Matched at every k-th step alone, each of the k interleaved series could take its own shift.
+            lags[1:-1] += np.random.default_rng(0).integers(np.diff(lags)[1:])
         return cls(source, target, rate, forced, diffusive, cycle, tuple(windows), lags, run_length, settings)
 
     def window_near(self, length: int) -> int:

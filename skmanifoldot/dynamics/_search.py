@@ -5,42 +5,40 @@ paired readings, and repeat. After each stage only the best candidates go on.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skmanifoldot._geometry.robust import stratified_sample, thin
 from skmanifoldot._parallel import thread_map
 from skmanifoldot._typing import Floats, Integers
-from skmanifoldot.dynamics._basis import CellBasis, first_component, spaced_lags
+from skmanifoldot.dynamics._basis import CellBasis, Cells, LocalLinearMap, first_component, spaced_lags
 from skmanifoldot.dynamics._curves import at_ranks, level_means
 from skmanifoldot.dynamics._matching import (
     Pairs,
-    in_even_order,
-    in_spatial_order,
+    evenly_drawn,
     pair_by_transport,
     pair_with_nearest,
     rise,
     squared_differences,
 )
 from skmanifoldot.dynamics._problem import Problem
+from skmanifoldot.dynamics._rate import measured_weights
+from skmanifoldot.dynamics._sensor import WindowMap
 
 # More cells fit the chance differences between two recordings, and fewer blur a spike.
 N_CELLS = 128
-# Windows that are matched, and single rows on which cells, starts and shifts are found.
-N_WINDOWS, N_ROWS = 1024, 4096
+# Windows that are matched.
+N_WINDOWS = 1024
 # Fractions of the readings below the place where a start folds. A fold at 0 is a monotone map. Long windows
 # need only two starting folds.
 FOLDS, LONG_FOLDS = (0, 0.25, 0.5, 0.75), (0, 0.5)
 # The levels at which a start matches the two histograms.
 N_LEVELS = 40
-# Over-relaxation of each update. The pairs are made under the current map, so they understate its error.
-RELAXATION = 1.3
-# Added to each cell's weight in an update, so that a nearly empty cell keeps its value.
-LEAST_MASS = 0.5
+# Each update is over-relaxed, as pairs that are made under the current map understate its error. This weight
+# is added to each cell's, so that a nearly empty one keeps its value.
+RELAXATION, LEAST_MASS = 1.3, 0.5
 # A longer window must cut the cost by this fraction, since it also lets the map shift by a fraction of a
 # step.
 WINDOW_PENALTY = 0.1
@@ -54,40 +52,28 @@ LEAST_COST = 1e-4
 
 
 class Stage(NamedTuple):
-    """Rounds of pairing, each on one of `n_batches` parts of the windows."""
+    """Rounds of pairing for the `n_best` candidates, each on one of `n_batches` parts of the windows."""
 
     name: str
     pair: Callable[[Floats, Floats], Pairs]
+    n_best: int | None
     n_batches: int
     n_rounds: int
 
 
-EXPLORE = Stage("Trying starts", pair_by_transport, n_batches=8, n_rounds=6)
-REFINE = Stage("Refining the best", pair_by_transport, n_batches=4, n_rounds=8)
-COMPARE = Stage("Comparing them", pair_with_nearest, n_batches=1, n_rounds=3)
-N_REFINED, N_COMPARED = 5, 3
+EXPLORE = Stage("Trying starts", pair_by_transport, n_best=None, n_batches=8, n_rounds=6)
+REFINE = Stage("Refining the best", pair_by_transport, n_best=5, n_batches=4, n_rounds=8)
+COMPARE = Stage("Comparing them", pair_with_nearest, n_best=3, n_batches=1, n_rounds=3)
 # Maps are the same if they differ by this fraction of the variance, and fit alike within this loss.
 SAME_MAP, ALIKE = 0.03, 0.8
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A map, as its value in each cell of the basis for one window length."""
 
     window: int
     values: Floats
     loss: float = np.inf
-    partners: Integers = field(default_factory=lambda: np.empty((2, 0), np.intp))
-    """From the last round: positions among the search's rows, and the rows of the target paired with them."""
-
-
-class Batch(NamedTuple):
-    """What all candidates are matched on in one round."""
-
-    positions: Integers
-    shares: dict[int, csr_array]
-    target_rows: Integers
-    wanted: Floats
 
 
 @dataclass(frozen=True)
@@ -97,41 +83,38 @@ class Search:
     problem: Problem
     rows: Integers
     windows: Integers
-    """Shape (windows, lags): positions in `rows`. In spatial order, so every k-th covers them evenly."""
+    """Shape (windows, lags): positions in `rows`. In order of time, so every k-th covers it evenly."""
     sample: Integers
-    """A random few positions in `rows`."""
-    bases: dict[int, CellBasis]
-    shares: dict[int, csr_array]
+    """A few positions of each window, on which cells and starts are found."""
+    cells: dict[int, Cells]
     target_ends: Integers
-    """In spatial order."""
 
     @classmethod
     def among(cls, ends: Integers, problem: Problem, evenly: bool = False) -> Self:
         """Draw the source's windows from among those at `ends`. `evenly` gives all regimes equal shares."""
         source, target, rng = problem.source.signal, problem.target.signal, problem.settings.rng
-        order = in_even_order if evenly else in_spatial_order
-        target_ends = order(target, np.flatnonzero(target.age >= problem.depth), problem.lags, rng)
-        ends = stratified_sample(order(source, ends, problem.lags, rng), N_WINDOWS, rng)
+        target_ends = np.flatnonzero(target.age >= problem.depth)
+        if evenly:
+            ends = evenly_drawn(source, ends, problem.lags)
+            target_ends = evenly_drawn(target, target_ends, problem.lags)
+        ends = stratified_sample(ends, N_WINDOWS, rng)
         rows, windows = np.unique(ends[:, None] - problem.lags, return_inverse=True)
-        sample = rng.choice(windows.ravel(), min(N_ROWS, windows.size), replace=False)
+        sample = windows[:, spaced_lags(len(problem.lags), 4)].ravel()
         # The present reading alone is needed in any case, to choose the shift.
         lengths = sorted({1, *problem.windows})
 
-        def encode(window: int) -> tuple[CellBasis, csr_array]:
+        def encode(window: int) -> Cells:
             readings = source.windows(rows, spaced_lags(window))
-            basis = CellBasis.fit(readings[sample], N_CELLS, level_free=problem.source.drifts)
-            return basis, basis.encode(readings).shares
+            return CellBasis.fit(readings[sample], N_CELLS, level_free=problem.source.drifts).encode(readings)
 
-        encoded = thread_map(encode, lengths, problem.settings.n_threads)
-        bases, shares = (dict(zip(lengths, part, strict=True)) for part in zip(*encoded, strict=True))
-        return cls(problem, rows, windows, sample, bases, shares, target_ends)
+        cells = dict(zip(lengths, thread_map(encode, lengths, problem.settings.n_threads), strict=True))
+        return cls(problem, rows, windows, sample, cells, target_ends)
 
     def run(self, starts: list[Candidate]) -> list[Candidate]:
-        """Return the best map that these starts lead to, and after it any others that fit alike."""
-        survivors = self._advance(EXPLORE, starts)[:N_REFINED]
-        refined = self._advance(REFINE, thread_map(self._aligned, survivors, self.problem.settings.n_threads))
-        best, *others = self._advance(COMPARE, self.distinct(refined)[:N_COMPARED])
-        return [self._aligned(best), *(other for other in others if other.loss < best.loss + ALIKE)]
+        """Return the best map that these starts lead to, and for anchors any others that fit alike."""
+        best = self._advance(COMPARE, self.distinct(self._advance(REFINE, self._advance(EXPLORE, starts))))
+        alike = [each for each in best if each.loss < best[0].loss + ALIKE]
+        return [self._aligned(each) for each in (alike if self.problem.settings.anchored else best[:1])]
 
     def distinct(self, candidates: list[Candidate]) -> list[Candidate]:
         """Drop each map that is much the same as an earlier one."""
@@ -163,65 +146,78 @@ class Search:
         return starts
 
     def fitted(self, window: int, readings: Floats, positions: Integers | slice = slice(None)) -> Candidate:
-        """Fit a value in each cell to `readings`: local means, plus those of the residuals."""
-        shares = self.shares[window][positions]
+        """Fit each cell to `readings`: local means, which blunt a fold, plus those of the residuals."""
+        shares = self.cells[window].shares[positions]
         mass = shares.sum(axis=0)[:, None] + 1e-9
         means = shares.T @ readings / mass
         return Candidate(window, means + shares.T @ (readings - shares @ means) / mass)
 
     def translation(self, candidate: Candidate) -> Floats:
         """Return a map's values at `rows`."""
-        return self.shares[candidate.window] @ candidate.values
+        return self.cells[candidate.window].shares @ candidate.values
+
+    def refined(self, candidate: Candidate) -> WindowMap:
+        """Return the local linear map that fits the readings with which a candidate's are paired."""
+        problem, cells, translation = self.problem, self.cells[candidate.window], self.translation(candidate)
+        # The candidate's means blunt a steep tail, and so mislead the first pairs there.
+        for _ in range(2):
+            pairs = self._partners(translation)
+            weights = measured_weights(problem.target.readings, pairs.target, problem.rate)
+            totals, counts = pairs.sums(problem.target.readings.values, len(self.rows), weights)
+            function = LocalLinearMap.fit(cells, totals / counts[:, None], counts / counts.mean())
+            translation = problem.target.scaler(function.at(cells))
+        return WindowMap.of(function, problem.source, spaced_lags(candidate.window))
+
+    def _partners(self, translation: Floats) -> Pairs:
+        """Pair all windows with fresh ones of the target. Return positions in `rows`, and target places."""
+        rng, target = self.problem.settings.rng, self.problem.target.signal
+        places = stratified_sample(self.target_ends, 2 * N_WINDOWS, rng)[:, None] - self.problem.lags
+        pairs = pair_with_nearest(translation[self.windows], target.values[places])
+        return pairs._replace(source=self.windows[pairs.source].ravel(), target=places[pairs.target].ravel())
 
     def _advance(self, stage: Stage, candidates: list[Candidate]) -> list[Candidate]:
         """Improve all candidates on the same batches, so that chance favours none, and sort them."""
-        problem, settings = self.problem, self.problem.settings
+        problem, settings, candidates = self.problem, self.problem.settings, candidates[: stage.n_best]
         batches, lengths = [], {candidate.window for candidate in candidates}
         for round_number in range(stage.n_rounds):
-            # An odd stride visits every batch, and dissimilar ones in succession.
-            positions = self.windows[3 * round_number % stage.n_batches :: stage.n_batches]
-            rows = stratified_sample(self.target_ends, len(positions), settings.rng)[:, None] - problem.lags
-            shares = {window: self.shares[window][positions.ravel()] for window in lengths}
-            batches.append(Batch(positions, shares, rows, problem.target.signal.values.take(rows, axis=0)))
-        improve, progress = partial(self._improved, stage, batches), stage.name if settings.verbose else None
-        return sorted(
-            thread_map(improve, candidates, settings.n_threads, progress), key=lambda each: each.loss
-        )
+            positions = self.windows[round_number % stage.n_batches :: stage.n_batches]
+            ends = stratified_sample(self.target_ends, len(positions), settings.rng)
+            sliced = {window: self.cells[window].shares[positions.ravel()] for window in lengths}
+            batches.append((sliced, problem.target.signal.windows(ends, problem.lags)))
+        present = problem.source.signal.values[self.rows[positions[:, 0]]]
 
-    def _improved(self, stage: Stage, batches: list[Batch], candidate: Candidate) -> Candidate:
-        window, values, costs = candidate.window, candidate.values, []
-        for batch in batches:
-            shares = batch.shares[window]
-            translation = (shares @ values).reshape(batch.wanted.shape)
-            pairs = stage.pair(translation, batch.wanted)
-            costs.append(pairs.cost)
-            totals, counts = pairs.sums(batch.wanted, len(translation))
-            residuals = (totals - counts[:, None, None] * translation).reshape(-1, values.shape[1])
-            sums = shares.T @ np.column_stack([counts.repeat(len(self.problem.lags)), residuals])
-            values = values + RELAXATION * sums[:, 1:] / (sums[:, :1] + LEAST_MASS)
+        def improved(candidate: Candidate) -> Candidate:
+            (window, values, _), costs = candidate, []
+            for shares, wanted in batches:
+                translation = (shares[window] @ values).reshape(wanted.shape)
+                pairs = stage.pair(translation, wanted)
+                costs.append(pairs.cost)
+                totals, counts = pairs.sums(wanted, len(translation))
+                residuals = (totals - counts[:, None, None] * translation).reshape(-1, values.shape[1])
+                sums = shares[window].T @ np.column_stack([counts.repeat(len(problem.lags)), residuals])
+                values = values + RELAXATION * sums[:, 1:] / (sums[:, :1] + LEAST_MASS)
+            loss = np.log(np.mean(costs[-2:]).clip(0) + LEAST_COST)
+            loss += WINDOW_PENALTY * problem.windows.index(window)
+            return Candidate(window, values, loss - RISING_BONUS * rise(present, translation[:, 0]))
 
-        loss = np.log(np.mean(costs[-2:]).clip(0) + LEAST_COST)
-        loss += WINDOW_PENALTY * self.problem.windows.index(window)
-        present = self.problem.source.signal.values[self.rows[batch.positions[:, 0]]]
-        loss -= RISING_BONUS * rise(present, translation[:, 0])
-        partners = np.stack([batch.positions[pairs.source].ravel(), batch.target_rows[pairs.target].ravel()])
-        return Candidate(window, values, loss, partners)
+        progress = stage.name if settings.verbose else None
+        return sorted(thread_map(improved, candidates, settings.n_threads, progress), key=lambda c: c.loss)
 
     def _aligned(self, candidate: Candidate) -> Candidate:
         """Shift a map in time so that the present reading best predicts it."""
-        target, longest = self.problem.target, self.problem.longest_shift
-        positions, partners = candidate.partners
-        usable = np.flatnonzero(target.signal.has_room(partners, longest, longest))
-        if candidate.window == 1 or not len(usable):
+        target, longest = self.problem.target.signal, self.problem.longest_shift
+        if candidate.window == 1:
             return candidate
-        some, shifts = thin(usable, N_ROWS), np.arange(-longest, longest + 1)
-        shifted = target.signal.windows(partners[some], -shifts)
-        cells = self.shares[1][positions[some]]
+        positions, partners, _ = self._partners(self.translation(candidate))
+        if not len(usable := np.flatnonzero(target.has_room(partners, longest, longest))):
+            return candidate
+        some, shifts = thin(usable, len(self.sample)), np.arange(-longest, longest + 1)
+        shifted, cells = target.windows(partners[some], -shifts), self.cells[1].shares[positions[some]]
         sums = cells.T @ (shifted - shifted.mean(axis=0)).reshape(len(some), -1)
         explained = (np.square(sums) / (cells.sum(axis=0)[:, None] + 1e-9)).sum(axis=0) / len(some)
         present = self.problem.source.signal.values[self.rows[positions[some]]]
-        loss = -explained.reshape(len(shifts), -1).mean(axis=1) - RISING_SHIFT * rise(
-            present, shifted.swapaxes(0, 1)
+        fits = explained.reshape(len(shifts), -1).mean(axis=1)
+        best = np.argmax(fits + RISING_SHIFT * rise(present, shifted.swapaxes(0, 1)))
+        return self.fitted(
+            candidate.window, target.values[partners[usable] + shifts[best]], positions[usable]
         )
-        readings = target.signal.values[partners[usable] + shifts[loss.argmin()]]
-        return self.fitted(candidate.window, readings, positions[usable])

@@ -129,11 +129,7 @@ class WindowMap:
 
     def windows(self, recording: Recording, ends: Integers) -> Floats:
         """Return the completed windows. One whose newest row has no reading is all zeros."""
-        windows = recording.values.take(ends[:, None] - self.lags, axis=0, mode="clip")
-        early = np.flatnonzero(recording.age[ends] < self.lags[-1])
-        windows[early] = np.where(
-            (recording.age[ends[early], None] < self.lags)[..., None], np.nan, windows[early]
-        )
+        windows = recording.partial_windows(ends, self.lags)
         windows[np.isnan(windows[:, 0]).all(axis=1)] = 0
         if len(partial := np.flatnonzero(np.isnan(windows.sum(axis=(1, 2))))):
             windows[partial] = self._completed(windows[partial])

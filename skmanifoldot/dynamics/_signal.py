@@ -8,11 +8,10 @@ from skmanifoldot._typing import Floats, Integers
 from skmanifoldot.delay._channels import TAIL_SHARE, ChannelScaler
 from skmanifoldot.delay._recording import run_bounds
 from skmanifoldot.delay._time_scale import standardise, time_scale
+from skmanifoldot.dynamics._basis import SAMPLED_ROWS
 
 # A repeated value is taken for a missing-value code if it lies this many times the others' range from them.
 SENTINEL_GAP = 3
-# Rows in which such a code is looked for.
-MAX_CHECKED_ROWS = 4096
 # Up to this many consecutive missing readings are interpolated in training, or a few scattered ones would
 # spoil every window.
 LONGEST_BRIDGE = 2
@@ -37,7 +36,7 @@ def find_sentinels(readings: Floats) -> Floats:
     A code lies far from all other values, and is too frequent to be clipped away. A value that comes and goes
     in a cycle, as when a machine is off at night, is real.
     """
-    sample, codes = readings[subsample(len(readings), MAX_CHECKED_ROWS)], np.full(readings.shape[1], np.nan)
+    sample, codes = readings[subsample(len(readings), SAMPLED_ROWS)], np.full(readings.shape[1], np.nan)
     for extreme in (np.fmin.reduce(sample), np.fmax.reduce(sample)):
         rest = np.where(sample == extreme, np.nan, sample)
         low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)

@@ -63,6 +63,12 @@ def test_an_anchor_far_beyond_the_range_of_the_target_is_kept_if_the_others_fore
     assert not len(model.wrong_anchors_)
 
 
+def test_anchors_keep_the_peaks_of_a_map_that_needs_no_shift():
+    here, there, later = (np.exp(x_of(day).to_numpy() / 3) for day in range(3))
+    model = DelayTransport(there).fit(x_of(0), anchors=sparse_readings(here, 30))
+    assert r2(model.transform(x_of(2)), later) > 0.97
+
+
 def test_four_anchors_already_fix_the_shift():
     (spikes, pulse), (new, truth) = heart(0), heart(2)
     model = DelayTransport(heart(1)[1]).fit(

@@ -53,7 +53,8 @@ def test_no_other_variance_or_width_is_likelier(name):
         return oracle(process, X, y, weights, own)[0].log_marginal_likelihood_value_ + prior
 
     assert log_posterior(1) > max(log_posterior(0.8), log_posterior(1.25))
-    assert process.evidence == pytest.approx(log_posterior(1) + 20 * np.log(2 * np.pi))
+    evidence = oracle(process, X, y, weights)[0].log_marginal_likelihood_value_
+    assert process.covariance.log_prior == pytest.approx(log_posterior(1) - evidence)
 
 
 def test_a_left_out_row_is_forecast_as_by_a_fit_without_it():

@@ -78,13 +78,10 @@ matching = Case(
     0.2,
     same={"dynamics._sensor.ROWS_PER_JOB": 130},
     close={
-        "dynamics._matching.MAX_CANDIDATES": 400,
+        "dynamics._basis.SAMPLED_ROWS": 300,
         "dynamics._mismatch.N_PROBES": 100,
-        "dynamics._mismatch.N_STORED": 300,
         "dynamics._rate.N_WINDOWS": NEVER,
-        "dynamics._search.N_ROWS": NEVER,
         "dynamics._sensor.N_PROBES": 300,
-        "dynamics._signal.MAX_CHECKED_ROWS": 300,
     },
 )
 anchored = Case(
@@ -98,7 +95,7 @@ anchored = Case(
         "dynamics._calibration.MAX_ANCHORS": 30,
         "dynamics._models.EVIDENCE_ANCHORS": 20,
         "dynamics._models.INDUCING_ANCHORS": 20,
-        "dynamics._shifts.N_ROWS": 300,
+        "dynamics._basis.SAMPLED_ROWS": 300,
     },
 )
 
@@ -126,7 +123,7 @@ likelihood = Case(
     {"transform": walk[4000:5000] ** 2},
     0.3,
     close={
-        "dynamics._pairwise.MAX_CELL_ROWS": 1000,
+        "dynamics._basis.SAMPLED_ROWS": 1000,
         "dynamics._pairwise.MAX_PAIRS": 3000,
     },
 )
