@@ -66,6 +66,12 @@ def test_hum_and_a_shift_of_the_level_change_neither_delay_nor_n_delays():
     assert choices(series) == (pytest.approx(25, abs=3), 1)
 
 
+def test_frequent_glitches_change_neither_delay_nor_n_delays():
+    rng = np.random.default_rng(0)
+    series = noisy(sine(100.4) + 1e3 * rng.normal(size=3000) * (rng.random(3000) < 0.015), 0)
+    assert choices(series) == (pytest.approx(25, abs=3), 1)
+
+
 def test_the_logistic_map_depends_on_its_last_value():
     assert choices(noisy(logistic_orbit(3000), 0.05)) == (1, 0)
 
