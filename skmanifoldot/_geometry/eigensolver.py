@@ -136,8 +136,11 @@ class Eigensolver:
 
     def _in_double(self) -> "Eigensolver":
         """LOBPCG's preconditioner would blow up the error that single precision leaves in the null space."""
-        if self.S.dtype == float:
-            return self
+        return self if self.S.dtype == float else self._converted
+
+    @cached_property
+    def _converted(self) -> "Eigensolver":
+        """The solver in double precision, with a diagonal that makes the null space exact."""
         S, null = self.S.astype(float), self.null.data
         S.setdiag(S.diagonal() + 1 - S @ null / null)
         return replace(self, S=S)

@@ -24,7 +24,7 @@ Bounds = tuple[Integers, Singles, Floats]
 
 
 class Sieve:
-    """Brute-force search that filters the pairs in single precision, and refines the rest in double."""
+    """Brute-force search. The nodes' factors of the product are kept in `storage`, if that is given."""
 
     def __init__(self, nodes: Floats, storage: Singles | None = None) -> None:
         self.nodes = np.ascontiguousarray(nodes)

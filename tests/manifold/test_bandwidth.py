@@ -287,3 +287,16 @@ def test_the_compiled_shortcut_energy_agrees_with_numpy():
     expected = energies.sum(axis=(0, 1)), (energies * (paths > longest[..., None])).sum(axis=(0, 1))
     nodes = weights, np.sqrt(bandwidths), slack
     assert_allclose(_energies(unsigned_parts(pairs), exponents.ravel(), nodes, distances), expected)
+
+
+def test_outliers_in_line_with_a_curve_do_not_lengthen_it():
+    u = np.random.default_rng(0).random(300)
+    E = DiffusionMap(1).fit_transform(np.c_[np.r_[u, 2, 2.1, -1], np.zeros(303)])
+    assert unexplained(E[:300], np.cos(np.pi * u)[:, None]) < 0.03
+
+
+def test_near_copies_do_not_hide_a_direction_under_a_given_bandwidth():
+    rng = np.random.default_rng(0)
+    sites = np.repeat(rng.random((300, 2)) * [3.5, 1], 10, axis=0)
+    E = DiffusionMap(epsilon=0.03, solver="exact").fit_transform(rng.normal(sites, 1e-6))
+    assert rank_correlation(E[:, 1], sites[:, 1]) > 0.7
