@@ -1,7 +1,7 @@
 """Sphinx settings. Build with `python -m sphinx -W docs docs/_build`.
 
-The pages are plain Markdown, so that they read well in the repository too. Their tables of contents, and the
-page of each public name, are made here.
+The pages are plain Markdown, so that they read well in the repository too. Their tables of contents, the
+front page's copy of the README, and the page of each public name are made here.
 """
 
 import inspect
@@ -73,6 +73,12 @@ def add_contents(app, page, source):
             lambda m: f"[{m[0]}](generated/{MODULES[m[1]].__name__}.{m[1]}.rst)",
             source[0],
         )
+    if page == "index":
+        readme = Path(app.srcdir, "../README.md").read_text("utf-8")
+        front = readme[readme.index("| Estimator |") : readme.index("## Built on them")].replace(
+            "(docs/", "("
+        )
+        source[0] = re.sub(r".*\[README\].*", lambda _: front, source[0])
     patterns = {
         "index": r"\]\((guide/index|\w+)\.md\)",
         "guide/index": r"\]\((\w+)\.md",
