@@ -40,7 +40,7 @@ def place(table: Keys, X: Keys, owners: Integers, name: str, remedy: str, reach:
 
     That row has its index label, or else the nearest time within `reach`. It is of its group, if it has one.
     """
-    if table.time is None and table.has_labels_of(X):
+    if table.has_labels_of(X) and (table.time is None or table.time in table.index.names):
         return owners[X.index.get_indexer(table.index)]
     positions, tolerance = _on_one_axis(table, X, name, remedy, reach)
     both = pd.DataFrame({"at": positions, "group": 0})

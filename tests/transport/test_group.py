@@ -346,6 +346,11 @@ LATE = FEW.shift(freq="300ms")
         (RUNS.reset_index(), FEW[["z"]].set_axis([3, 2, 2]), None),
         (RUNS.reset_index(), LATE[["z"]].reset_index(), "t"),
         (RUNS.set_index("run", append=True), FEW.set_index("run", append=True)["z"], None),
+        (
+            RUNS.assign(at=[0, 1, 2] * 3).set_index("at", append=True),
+            FEW.assign(at=[0, 2, 2]).set_index("at", append=True)["z"],
+            "at",
+        ),
     ],
 )
 def test_a_few_anchors_reach_their_groups(X, anchors, time):
