@@ -1,5 +1,7 @@
 """What the regressor and the classifier share: everything but the reading of labels and of predictions."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -69,13 +71,8 @@ class BaseFewLabels(BaseEstimator):
         -------
         self
         """
-        metadata = {
-            "bursts": bursts,
-            "covariances": covariances,
-            "trajectories": trajectories,
-            "times": times,
-        }
-        return self._fit(X, y, metadata | {"sample_weight": sample_weight})
+        metadata = {"sample_weight": sample_weight, "bursts": bursts, "covariances": covariances}
+        return self._fit(X, y, metadata | {"trajectories": trajectories, "times": times})
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², or the accuracy of a classifier, over the labelled rows alone.
@@ -129,8 +126,8 @@ class BaseFewLabels(BaseEstimator):
                 "least 2. In a search, use folds whose training rows all hold labels."
             )
         targets, n_components = self._encode(labels)
-        sample = sample_of(X, weights)
-        embedding = self.embedding or default_embedding(n_components, len(sample[1]))
+        sample = cache(lambda: sample_of(X, weights))
+        embedding = self.embedding or default_embedding(n_components, len(sample()[1]))
         self.embedding_ = fit_embedding(embedding, X, metadata)
         self._learn(rows_at(X, labelled), targets, weights[labelled], sample)
         return self
@@ -170,8 +167,8 @@ class BaseFewLabels(BaseEstimator):
         """Return the labels as numbers, and how many coordinates they call for."""
         raise NotImplementedError
 
-    def _learn(self, rows: Any, targets: Any, weights: Floats, sample: tuple[Any, Floats]) -> None:
-        """Fit the labelled rows. The weighted `sample` stands for all rows."""
+    def _learn(self, rows: Any, targets: Any, weights: Floats, sample: Callable[[], Any]) -> None:
+        """Fit the labelled rows. `sample` draws rows that stand for all, and their weights."""
         raise NotImplementedError
 
     def _score(self, views: list[Any], labels: Any, weights: Floats) -> float:
@@ -193,12 +190,11 @@ class Labelled:
         self.checked = evenly_spaced(len(distinct), CALIBRATION_ROWS)
 
     @single_threaded_blas()
-    def fit(
-        self, y: Floats, prior: Prior, n_threads: int, strata: Integers | None = None
-    ) -> tuple[GaussianProcess, Floats, Floats]:
-        """Return the process, and its leave-one-out means and variances at the `checked` rows."""
-        process, some = (
-            GaussianProcess.fit(self.views, y, self.weights, prior, strata, n_threads),
-            self.checked,
-        )
-        return process, *process.left_out([view[some] for view in self.views], y[some], self.weights[some])
+    def fit(self, y: Floats, prior: Prior, n_threads: int, strata: Integers | None = None) -> GaussianProcess:
+        return GaussianProcess.fit(self.views, y, self.weights, prior, strata, n_threads)
+
+    @single_threaded_blas()
+    def left_out(self, process: GaussianProcess, y: Floats) -> tuple[Floats, Floats]:
+        """Return the leave-one-out means and variances at the `checked` rows."""
+        some = self.checked
+        return process.left_out([view[some] for view in self.views], y[some], self.weights[some])

@@ -1,5 +1,6 @@
 """Classification from few labels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -142,11 +143,12 @@ class DiffusionClassifier(ClassifierMixin, BaseFewLabels):
             )
         return codes, _COMPONENTS_PER_CLASS * len(self.classes_)
 
-    def _learn(self, rows: Any, targets: Integers, weights: Floats, sample: tuple[Any, Floats]) -> None:
+    def _learn(self, rows: Any, targets: Integers, weights: Floats, sample: Callable[[], Any]) -> None:
         self._discriminants: Floats | None = None
         labelled = Labelled(self._views(rows), targets, weights)
         codes, indicators = labelled.labels, np.eye(len(self.classes_))[labelled.labels]
-        self._process, left_out = self._fit_process(labelled, indicators)
+        self._process = self._fit_process(labelled, indicators)
+        left_out = labelled.left_out(self._process, indicators)[0]
         # Without its only label a class cannot be forecast, which says nothing about new rows.
         weights = labelled.weights * (np.bincount(codes)[codes] > 1)
         self._sharpness = _sharpness(left_out, codes[labelled.checked], weights[labelled.checked])
@@ -154,14 +156,15 @@ class DiffusionClassifier(ClassifierMixin, BaseFewLabels):
         # Fewer labels than columns cannot fix a direction by themselves. This comes after the calibration,
         # because each label shapes the directions, and could no longer be left out.
         if self.embedding_._has_rows and len(codes) < min(rows.shape[1], INDUCING_ROWS):
-            self._discriminants = discriminants(self._views(sample[0]), sample[1], labelled.views, indicators)
+            some, mass = sample()
+            self._discriminants = discriminants(self._views(some), mass, labelled.views, indicators)
             labelled.views.append(labelled.views[0] @ self._discriminants)
-            self._process = self._fit_process(labelled, indicators)[0]
+            self._process = self._fit_process(labelled, indicators)
 
-    def _fit_process(self, labelled: Labelled, indicators: Floats) -> tuple[GaussianProcess, Floats]:
+    def _fit_process(self, labelled: Labelled, indicators: Floats) -> GaussianProcess:
         shapes = np.full(len(labelled.views), _KERNEL_SHAPE)
         shapes[0] = _ROWS_SHAPE if self.embedding_._has_rows else _KERNEL_SHAPE
-        return labelled.fit(indicators, Prior(shapes, _NOISE_SHAPE), self._n_threads, labelled.labels)[:2]
+        return labelled.fit(indicators, Prior(shapes, _NOISE_SHAPE), self._n_threads, labelled.labels)
 
     def _views(self, rows: Any) -> list[Any]:
         views = views_of(self.embedding_, rows, by_direction=True)
@@ -172,11 +175,8 @@ class DiffusionClassifier(ClassifierMixin, BaseFewLabels):
         return self._process.predict(views, self._n_threads)
 
     def _score(self, views: list[Any], labels: Any, weights: Floats) -> float:
-        return float(
-            accuracy_score(
-                labels, self.classes_[self._indicators(views).argmax(axis=1)], sample_weight=weights
-            )
-        )
+        guesses = self.classes_[self._indicators(views).argmax(axis=1)]
+        return float(accuracy_score(labels, guesses, sample_weight=weights))
 
 
 def _sharpness(indicators: Floats, codes: Integers, weights: Floats) -> float:

@@ -1,5 +1,6 @@
 """Regression from few labels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ class DiffusionRegressor(RegressorMixin, BaseFewLabels):
             )
         return labels, N_COMPONENTS
 
-    def _learn(self, rows: Any, targets: Floats, weights: Floats, sample: tuple[Any, Floats]) -> None:
+    def _learn(self, rows: Any, targets: Floats, weights: Floats, sample: Callable[[], Any]) -> None:
         views, fits = self._views(rows), []
         for column in targets.T:
             known = np.flatnonzero(~np.isnan(column))
@@ -139,9 +140,10 @@ class DiffusionRegressor(RegressorMixin, BaseFewLabels):
 
     def _fit_output(self, labelled: Labelled) -> tuple[GaussianProcess, float]:
         """Return the process, and the factor that calibrates its variances."""
-        process, means, variances = labelled.fit(labelled.labels[:, None], REGRESSION, self._n_threads)
+        process = labelled.fit(labelled.labels[:, None], REGRESSION, self._n_threads)
         if not process.unit:
             return process, 1.0
+        means, variances = labelled.left_out(process, labelled.labels[:, None])
         errors = labelled.labels[labelled.checked] - means[:, 0]
         seen = np.average(errors**2 / variances, weights=labelled.weights[labelled.checked])
         # The kernels were fitted to these labels, so small errors prove nothing. And as in Student's t, a
