@@ -18,12 +18,15 @@ from skmanifoldot.transport._exact.any_cost import certify
 from skmanifoldot.transport._exact.basis import TOLERANCE
 from skmanifoldot.transport._exact.boxes import BoxedCosts, BoxTree, paired_costs
 from skmanifoldot.transport._exact.overlay import Overlay, overlay
-from skmanifoldot.transport._exact.shortlist import COARSE_SLACK, REPAIRS, improve, start_from_coarse
+from skmanifoldot.transport._exact.shortlist import REPAIRS, improve, start_from_coarse
 from skmanifoldot.transport._exact.simplex import Simplex, Solution, scaled_masses
 from skmanifoldot.transport._exact.tables import BRANCHING
 from skmanifoldot.transport._exact.ties import TIE, break_ties
 from skmanifoldot.transport._plan import GAP_TOLERANCE, Plan, SparseCoupling
 
+# The fraction of a coarse solve's rows that may still improve. With ten times as many, a million points can
+# take twice as long.
+COARSE_SLACK = 0.002
 # Arcs that each point of either side lists at first. In the plane they serve all but a row in 250.
 CANDIDATES_A_SIDE = 12
 # Sources in the smallest and largest subdomains. Python's overhead dominates smaller ones; larger ones delay

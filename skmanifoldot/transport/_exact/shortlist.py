@@ -26,11 +26,11 @@ CANDIDATES, REPAIRS = 20, 8
 # A shortlist with more arcs than this for each row drops the worse half.
 _MOST_ARCS = 64
 # A coarse solve only guides the next, and may stop with this fraction of its rows still improving.
-COARSE_SLACK = 0.02
+_COARSE_SLACK = 0.05
 
 
 def optimise(
-    costs: Table, a: Floats, b: Floats, slack: float = COARSE_SLACK, verbose: bool = False
+    costs: Table, a: Floats, b: Floats, slack: float = _COARSE_SLACK, verbose: bool = False
 ) -> Solution:
     """Return a plan and its potentials, once at most a fraction `slack` of the rows can improve on it."""
     if suits_pot(a, b):
