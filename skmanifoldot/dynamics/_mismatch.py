@@ -12,15 +12,13 @@ from skmanifoldot.delay._channels import ChannelScaler
 from skmanifoldot.delay._recording import Recording
 from skmanifoldot.dynamics._basis import SAMPLED_ROWS, spaced_lags
 from skmanifoldot.dynamics._matching import squared_differences
-from skmanifoldot.dynamics._problem import N_LAGS, Problem
+from skmanifoldot.dynamics._problem import N_LAGS, SPAN, Problem
 from skmanifoldot.dynamics._sensor import WindowMap
 
 # Lies between the mismatch of sensors that have a map and of those that have none.
 LARGE_MISMATCH = 0.15
 # One block of windows in this many is held out. A block is at most this many cycles long.
 FOLDS, CYCLES_PER_BLOCK = 5, 4
-# Windows are this many cycles long. Their newest third is forecast from the rest.
-SPAN = 2
 # A random walk's cycle is a few steps, in which it hardly moves. Its windows span this fraction of its
 # correlation time.
 LEAST_SPAN = 0.5

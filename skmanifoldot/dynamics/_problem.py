@@ -12,8 +12,9 @@ from skmanifoldot.dynamics._basis import spaced_lags
 from skmanifoldot.dynamics._rate import estimate_rate, resampled
 from skmanifoldot.dynamics._sensor import Sensor
 
-# In cycles: the windows that are tried besides the present reading alone, and the span that is matched.
-WINDOWS, SPAN = (0.3, 0.8), 1.5
+# In cycles: the windows that are tried besides the present reading alone, and the span that is matched. With
+# a shorter span, each wing of an attractor may settle at a shift of its own.
+WINDOWS, SPAN = (0.3, 0.8), 2
 # An iterated map has no time scale but its step, and this many steps embed its state.
 SHORTEST_CYCLE = 4
 # Without a period, this many correlation times stand in for the cycle.
@@ -92,7 +93,7 @@ class Problem:
             cycle = max(SHORTEST_CYCLE, round(cycle))
             # It takes a whole cycle to tell the baseline from the waveform.
             windows = [cycle] if source.drifts else [1, *(max(2, round(part * cycle)) for part in WINDOWS)]
-            span, n_lags = round(SPAN * cycle), N_LAGS
+            span, n_lags = min(SPAN * cycle, run_length // 2 + 1), N_LAGS
         windows = sorted({settings.window or min(length, (run_length + 1) // 2) for length in windows})
         lags = spaced_lags(min(span, run_length + 1 - windows[-1]), n_lags)
         if not diffusive:

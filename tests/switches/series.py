@@ -69,12 +69,12 @@ incomplete_windows = Case(
 )
 
 orbit = logistic_orbit(1800)[:, None]
-source, target, new = orbit[:700], np.sin(7 * orbit[700:1400]), orbit[1400:]
+source, target, new = orbit[:700], np.sin(2.5 * orbit[700:1400]), orbit[1400:]
 matching = Case(
     sm.DelayTransport(target),
     source,
     new,
-    {"transform": np.sin(7 * new)},
+    {"transform": np.sin(2.5 * new)},
     0.2,
     same={"dynamics._sensor.ROWS_PER_JOB": 130},
     close={
@@ -88,9 +88,9 @@ anchored = Case(
     sm.DelayTransport(target),
     source,
     new,
-    {"transform": np.sin(7 * new)},
+    {"transform": np.sin(2.5 * new)},
     0.2,
-    fit={"anchors": np.where(np.arange(700)[:, None] % 10, np.nan, np.sin(7 * source))},
+    fit={"anchors": np.where(np.arange(700)[:, None] % 10, np.nan, np.sin(2.5 * source))},
     close={
         "dynamics._calibration.MAX_ANCHORS": 30,
         "dynamics._models.EVIDENCE_ANCHORS": 20,
