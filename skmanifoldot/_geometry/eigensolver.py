@@ -141,8 +141,9 @@ class Eigensolver:
     @cached_property
     def _converted(self) -> "Eigensolver":
         """The solver in double precision, with a diagonal that makes the null space exact."""
-        S, null = self.S.astype(float), self.null.data
-        S.setdiag(S.diagonal() + 1 - S @ null / null)
+        # Converted here, as `astype` would first sort every row.
+        S = csr_array((self.S.data, self.S.indices, self.S.indptr), self.S.shape, float, copy=True)
+        S.setdiag(S.diagonal() + 1 - S @ self.null.data / self.null.data)
         return replace(self, S=S)
 
     def _start(self, width: int, guess: Floats | None) -> Floats:
