@@ -22,8 +22,8 @@ _REMEDY = (
 
 def read_anchors(
     anchors: Any, X: Any, recording: Recording, group: Any, time: Hashable, names: list[str] | None
-) -> Floats:
-    """Return the mean of the anchors at each place of the recording of `X`, and NaN where there is none."""
+) -> Floats | None:
+    """Return the mean of the anchors at each place of the recording of `X`, or NaN. None if all are blank."""
     ours, whole = (Keys(each, key_names(group), time) for each in (X, anchors))
     readings = anchors
     if is_table(anchors):
@@ -32,7 +32,7 @@ def read_anchors(
     readings = check_sample(readings, "anchors", ensure_all_finite="allow-nan")
     known, places = np.flatnonzero(~np.isnan(readings).all(axis=1)), recording.places
     if not len(known):
-        return np.full((len(recording.age), 1), np.nan)
+        return None
     theirs = Keys(_safe_indexing(anchors if is_table(anchors) else readings, known), ours.group, time)
     # With an entry for each row of X, position decides, unless the anchors have times and groups to go by.
     is_timed = recording.step and theirs.group == ours.group and theirs.times()

@@ -158,14 +158,17 @@ class Search:
 
     def refined(self, candidate: Candidate) -> WindowMap:
         """Return the local linear map that fits the readings with which a candidate's are paired."""
-        problem, cells, translation = self.problem, self.cells[candidate.window], self.translation(candidate)
-        # The candidate's means blunt a steep tail, and so mislead the first pairs there.
-        for _ in range(2):
+        problem, cells = self.problem, self.cells[candidate.window]
+
+        def regression(translation: Floats) -> LocalLinearMap:
             pairs = self._partners(translation)
             weights = measured_weights(problem.target.readings, pairs.target, problem.rate)
             totals, counts = pairs.sums(problem.target.readings.values, len(self.rows), weights)
-            function = LocalLinearMap.fit(cells, totals / counts[:, None], counts / counts.mean())
-            translation = problem.target.scaler(function.at(cells))
+            return LocalLinearMap.fit(cells, totals / counts[:, None], counts / counts.mean())
+
+        # The candidate's means blunt a steep tail, and so mislead the first pairs there.
+        first = regression(self.translation(candidate))
+        function = regression(problem.target.scaler(first.at(cells)))
         return WindowMap.of(function, problem.source, spaced_lags(candidate.window))
 
     def _partners(self, translation: Floats) -> Pairs:

@@ -3,6 +3,7 @@
 Each solver takes a `Problem`, and returns a `Solution`, or None where it does not apply.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -43,10 +44,13 @@ class Solution:
     """That of the best map, on held-out rows."""
 
 
+Solver = Callable[[Problem, MismatchScorer], Solution | None]
+
+
 def solve(problem: Problem) -> Solution:
     """Try the solvers that apply, until one fits. Return the best solution."""
     one_walk = problem.diffusive and problem.source.signal.values.shape[1] == 1
-    solvers: list[Any] = [by_likelihood] if one_walk else [by_matching, partial(by_matching, evenly=True)]
+    solvers: list[Solver] = [by_likelihood] if one_walk else [by_matching, partial(by_matching, evenly=True)]
     if problem.forced:
         # A function of a random walk's present reading is a random walk too, and is the simpler map.
         solvers.insert(int(problem.diffusive and problem.target.time_scale.diffusive), by_filter)
@@ -70,16 +74,18 @@ def by_matching(problem: Problem, scorer: MismatchScorer, evenly: bool = False) 
                 "tell the right map from others. Record longer runs or histories, at best a cycle or more, "
                 "or pass anchors."
             )
-    search = Search.among(_split(problem)[0], problem, evenly)
+    training, held_out = _split(problem)
+    search = Search.among(training, problem, evenly)
     starts = _likeliest(search) if problem.diffusive else []
-    return _finish("matching", search, search.run(starts + search.folded_starts()), scorer)
+    return _finish("matching", search, search.run(starts + search.folded_starts()), scorer, held_out)
 
 
 def by_likelihood(problem: Problem, scorer: MismatchScorer) -> Solution:
     """Find the function of a random walk that makes the target's pairs of readings likeliest."""
-    search = Search.among(_split(problem)[0], problem)
-    candidates = search.distinct(_likeliest(search))
-    return _finish("likelihood", search, candidates[: 2 if problem.settings.anchored else 1], scorer)
+    training, held_out = _split(problem)
+    search = Search.among(training, problem)
+    candidates = search.distinct(_likeliest(search))[: 2 if problem.settings.anchored else 1]
+    return _finish("likelihood", search, candidates, scorer, held_out)
 
 
 def by_filter(problem: Problem, scorer: MismatchScorer) -> Solution:
@@ -137,8 +143,10 @@ def _likeliest(search: Search) -> list[Candidate]:
     return [search.fitted(problem.windows[0], values) for values in maps[: REFINE.n_best]]
 
 
-def _finish(solver: str, search: Search, candidates: list[Candidate], scorer: MismatchScorer) -> Solution:
+def _finish(
+    solver: str, search: Search, candidates: list[Candidate], scorer: MismatchScorer, held_out: Integers
+) -> Solution:
     problem = search.problem
     maps = [search.refined(each) for each in (search.at_best_window(candidates[0]), *candidates[1:])]
-    misfit = scorer.misfit(maps[0], problem.source.signal, _split(problem)[1], problem.settings.n_threads)
+    misfit = scorer.misfit(maps[0], problem.source.signal, held_out, problem.settings.n_threads)
     return Solution(problem, solver, maps, scorer, misfit)

@@ -179,12 +179,13 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
         rate = None if self.rate == "auto" else float(self.rate)
         step_ratio = rate or _step_ratio(recording.step, other.step)
         problem = Problem.of(source, target, rate, step_ratio, settings)
+        if known is not None:
+            refuse_codes(known, target.as_recorded.scaler)
         solution = solve(problem)
         self._scaler, self._scorer = problem.source.input_scaler(), solution.scorer
         self._uncalibrated = self._map = solution.maps[0]
         self._map_scaler, self.anchor_score_, wrong = self._scaler, np.nan, np.empty(0, np.intp)
         if known is not None:
-            refuse_codes(known, target.as_recorded.scaler)
             self._map, self.anchor_score_, wrong = calibrate(solution, known)
             self._map_scaler = self._scaler.without_clipping()
         self.wrong_anchors_ = np.flatnonzero(np.isin(recording.places, wrong))
@@ -261,7 +262,7 @@ class DelayTransport(ClassNamePrefixFeaturesOutMixin, SeriesTransformer):
                 )
             return None
         known = read_anchors(anchors, X, recording, self.group, self.time, self._names)
-        if np.isnan(known).all():
+        if known is None:
             return None
         if known.shape[1] != self._n_features_out:
             raise ValueError(

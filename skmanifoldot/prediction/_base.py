@@ -71,8 +71,14 @@ class BaseFewLabels(BaseEstimator):
         -------
         self
         """
-        metadata = {"sample_weight": sample_weight, "bursts": bursts, "covariances": covariances}
-        return self._fit(X, y, metadata | {"trajectories": trajectories, "times": times})
+        metadata = {
+            "sample_weight": sample_weight,
+            "bursts": bursts,
+            "covariances": covariances,
+            "trajectories": trajectories,
+            "times": times,
+        }
+        return self._fit(X, y, metadata)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², or the accuracy of a classifier, over the labelled rows alone.
